@@ -1,0 +1,66 @@
+"""Train one Transformer, then decode it at any encoder and decoder depth.
+
+Importing this package is cheap: PyTorch and fairseq load only in `register` and `load`.
+"""
+
+import importlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from depthplug.errors import DepthplugError
+
+if TYPE_CHECKING:
+    import torch
+
+    from depthplug.translator import Translator
+
+__all__ = ["DepthplugError", "load", "register"]
+__version__ = "0.1.0"
+
+
+def register() -> None:
+    """Add the plugin's tasks, models and criterions to fairseq. A second call does nothing."""
+    importlib.import_module("depthplug.compat").apply()
+    for module in ("models.depth_transformer", "criterions.nxm", "tasks.depth_translation"):
+        importlib.import_module(f"depthplug.{module}")
+
+
+def load(
+    checkpoint: "str | os.PathLike[str]",
+    *,
+    data: "str | os.PathLike[str] | None" = None,
+    tokenizer: str | None = None,
+    lowercase: bool = False,
+    device: "str | torch.device | None" = None,
+    precision: str = "fp32",
+    threads: int | None = None,
+) -> "Translator":
+    """Load a depthplug or stock `transformer` checkpoint for translation.
+
+    Args:
+        checkpoint: the `.pt` file.
+        data: for a stock checkpoint, the folder with its `dict.*.txt` and its subword model
+            (`sentencepiece.model` or `bpecodes`).
+        tokenizer: "moses" if the model was trained on Moses-tokenised text.
+        lowercase: whether the model was trained on lowercased text.
+        device: a PyTorch device. The default is the GPU if there is one.
+        precision: "fp32", "fp16" or "bf16".
+        threads: the number of CPU threads. This is a setting of the whole process.
+    """
+    register()
+    from depthplug.loading import load_translator
+
+    return load_translator(
+        checkpoint,
+        data=data,
+        tokenizer=tokenizer,
+        lowercase=lowercase,
+        device=device,
+        precision=precision,
+        threads=threads,
+    )
+
+
+if "fairseq" in sys.modules:
+    register()

@@ -1,0 +1,175 @@
+"""Every workaround for a fairseq or PyTorch version, each with its reason.
+
+Numbers are issues of facebookresearch/fairseq.
+"""
+
+import argparse
+import collections
+import functools
+import os
+import pickle
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import checkpoint_utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+from fairseq.logging import meters, metrics
+from fairseq.ngram_repeat_block import NGramRepeatBlock
+from omegaconf import DictConfig, OmegaConf
+
+from depthplug.errors import DepthplugError
+
+
+@functools.cache
+def apply() -> None:
+    """Put all workarounds in place, once."""
+    _allow_plain_data_in_checkpoints()
+    _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
+    _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
+    _wrap(distributed_utils, "broadcast_object", _broadcast_object)
+    _wrap(metrics, "state_dict", _metrics_state)
+    _wrap(PathManager, "copy", _copy_atomically, static=True)
+    _wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
+    _wrap(sys, "excepthook", _report_in_one_line)
+    # fairseq calls this deprecated context manager in every training step.
+    warnings.filterwarnings("ignore", message=r"`torch\.cuda\.amp\.autocast")
+
+
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any], *, static: bool = False) -> None:
+    """Replace `owner.name` by `wrapper`, which gets the original as its first argument."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, staticmethod(wrapped) if static else wrapped)
+
+
+def _allow_plain_data_in_checkpoints() -> None:
+    """PyTorch 2.6 unpickles only listed classes, so fairseq cannot read its own files (#5610).
+
+    The check stays on, so that a stranger's checkpoint cannot run code. These classes hold data
+    only: configs, the NumPy arrays of --eval-bleu, and the meters of fairseq before 0.10.
+    """
+    array_makers = np.zeros(0).__reduce__()[0], np.float64(0).__reduce__()[0]
+    allowed: list[Any] = [
+        argparse.Namespace,
+        collections.defaultdict,
+        distributed_utils._TensorPlaceholder,
+        np.ndarray,
+        np.dtype,
+        *(type(np.dtype(name)) for name in ("bool", "int32", "int64", "float32", "float64")),
+    ]
+    for package in "numpy.core", "numpy._core":  # NumPy 1 and 2
+        allowed += [(maker, f"{package}.multiarray.{maker.__name__}") for maker in array_makers]  # type: ignore[union-attr]
+    for meter in meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter:
+        allowed.append((meter, f"fairseq.meters.{meter.__name__}"))
+    torch.serialization.add_safe_globals(allowed)
+
+
+@contextmanager
+def reading_checkpoint(path: object) -> Iterator[None]:
+    """Turn the many ways in which reading a bad checkpoint fails into one line."""
+    try:
+        yield
+    except (DepthplugError, MemoryError):
+        raise
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise DepthplugError(f"{path}: cannot read the checkpoint: {error.strerror}") from error
+    except Exception as error:
+        named = re.search(r"GLOBAL (\S+)", str(error))
+        if isinstance(error, pickle.UnpicklingError) and named:
+            reason = f"it holds a Python object ({named[1]}) that is not safe to load"
+        elif isinstance(error, KeyError | TypeError | AttributeError):
+            reason = "it is not a fairseq checkpoint"
+        else:
+            reason = "it is cut off, damaged or not a fairseq checkpoint"
+        raise DepthplugError(f"{path}: cannot read the checkpoint: {reason}") from error
+
+
+def _load_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's error for a bad file is a page long, and advises switching the check off."""
+    with reading_checkpoint(path):
+        return original(path, *args, **kwargs)
+
+
+def _load_ensemble(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A mistyped --path ends in a traceback."""
+    try:
+        return original(*args, **kwargs)
+    except OSError as error:
+        if str(error).startswith("Model file not found"):
+            raise DepthplugError(str(error)) from error
+        raise
+
+
+def _broadcast_object(original: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any) -> Any:
+    """On resuming, rank 0 sends the checkpoint with a DictConfig, which no rank may unpickle."""
+    if isinstance(obj, dict) and isinstance(obj.get("cfg"), DictConfig):
+        obj = {**obj, "cfg": OmegaConf.to_container(obj["cfg"], enum_to_str=True)}
+    return original(obj, *args, **kwargs)
+
+
+def _metrics_state(original: Callable[[], Any]) -> Any:
+    """--eval-bleu leaves NumPy arrays in the checkpoint, which plain `torch.load` rejects."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return torch.from_numpy(np.array(value))
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(plain, value))
+        return value
+
+    return plain(original())
+
+
+def _copy_atomically(
+    original: Callable[..., Any], src_path: str, dst_path: str, overwrite: bool = False
+) -> Any:
+    """checkpoint_last.pt and checkpoint_best.pt are plain copies, which a kill leaves cut off."""
+    if not overwrite or not PathManager.supports_rename(dst_path):
+        return original(src_path, dst_path, overwrite)
+    copied = original(src_path, f"{dst_path}.tmp", overwrite)
+    os.replace(f"{dst_path}.tmp", dst_path)
+    return copied
+
+
+def _block_ngrams(
+    original: Callable[..., Any],
+    blocker: NGramRepeatBlock,
+    tokens: torch.Tensor,
+    lprobs: torch.Tensor,
+    bsz: int,
+    beam_size: int,
+    step: int,
+) -> Any:
+    """Without its CUDA extension, fairseq's --no-repeat-ngram-size blocks nothing.
+
+    It reads the newest tokens from the end of a buffer that is still padding there.
+    """
+    return original(blocker, tokens[:, : step + 1], lprobs, bsz, beam_size, step)
+
+
+def _report_in_one_line(
+    original: Callable[..., None],
+    kind: type[BaseException],
+    error: BaseException,
+    traceback: TracebackType | None,
+) -> None:
+    """fairseq's commands have no way to report a user's mistake without a traceback."""
+    command = os.path.basename(sys.argv[0])
+    if isinstance(error, DepthplugError) and command.startswith("fairseq-"):
+        print(f"{command}: error: {error}", file=sys.stderr)
+    else:
+        original(kind, error, traceback)

@@ -1,0 +1,1 @@
+"""fairseq criterions: flags and logging around the losses."""

@@ -1,0 +1,24 @@
+"""The one exception that stands for a user's mistake."""
+
+from collections.abc import Collection
+
+
+class DepthplugError(ValueError):
+    """Bad input or options. The message is one line that names the cause."""
+
+
+def flag(name: str) -> str:
+    """The command-line spelling of an option."""
+    return "--" + name.replace("_", "-")
+
+
+def check_at_least(name: str, value: object, minimum: int) -> None:
+    """Refuse an option that is not a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
+        raise DepthplugError(f"{flag(name)} {value!r}: must be a whole number, {minimum} or more")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse an option that is not among `choices`."""
+    if value not in choices:
+        raise DepthplugError(f"{flag(name)} {value}: must be one of {', '.join(choices)}")

@@ -1,0 +1,55 @@
+"""Which generator serves a set of fairseq's generation flags."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from fairseq.data import Dictionary
+from fairseq.sequence_scorer import SequenceScorer
+
+from depthplug.errors import DepthplugError, flag
+from depthplug.generators.sequence_generator import DepthSequenceGenerator
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.search.options import SearchOptions
+
+_REFUSED = {
+    "print_alignment": "its attention kernels return no weights",
+    "replace_unk": "its attention kernels return no weights",
+    "retain_dropout": "dropout is off when it decodes",
+}
+
+
+class ReferenceScorer(SequenceScorer):
+    """--score-reference on the models that it was built with, which are views at a depth."""
+
+    def __init__(self, models: Sequence[DepthTransformerModel], dictionary: Dictionary) -> None:
+        super().__init__(dictionary)
+        self.models = models
+
+    def generate(self, models: object, sample: dict[str, Any], **kwargs: Any) -> Any:
+        return super().generate(self.models, sample, **kwargs)
+
+
+def own_generator(
+    models: Sequence[DepthTransformerModel], args: Any
+) -> DepthSequenceGenerator | ReferenceScorer | None:
+    """Our generator for the flags `args`, or None if they need one of fairseq's searches."""
+    for name, reason in _REFUSED.items():
+        if getattr(args, name, None):
+            raise DepthplugError(f"{flag(name)} is not supported by depth_transformer: {reason}")
+    if getattr(args, "score_reference", False):
+        return ReferenceScorer(models, models[0].decoder.dictionary)
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+    options = SearchOptions(**given(*(option.name for option in fields(SearchOptions))))
+    switches = given("sampling", "constraints", "match_source_len", "prefix_allowed_tokens_fn")
+    sizes = given("diverse_beam_groups", "sampling_topk", "sampling_topp")
+    if (
+        any(switches.values())
+        or any(size > 0 for size in sizes.values())
+        or getattr(args, "diversity_rate", -1) > -1
+    ):
+        return None
+    return DepthSequenceGenerator(models, options, **given("max_len_a", "max_len_b"))

@@ -1,0 +1,1 @@
+"""Training losses, in plain PyTorch. Values are in nats, summed over tokens."""

@@ -1,0 +1,48 @@
+"""The weight of each (encoder depth, decoder depth) cell in the N×M loss."""
+
+import math
+import re
+
+from depthplug.errors import DepthplugError
+
+CellWeights = list[list[float]]
+"""`weights[n - 1][m - 1]` belongs to cell (n, m). They are not negative, and sum to 1."""
+
+_RULE = re.compile(r"(\*|\d+)\+(\*|\d+)=(.+)")
+
+
+def parse_cell_weights(rules: str | None, encoder_layers: int, decoder_layers: int) -> CellWeights:
+    """Read rules such as `*+*=0,6+*=1,6+6=5`.
+
+    Every cell starts at 1. Each rule `N+M=WEIGHT` then sets a cell, or with `*` a whole row or
+    column, and a later rule wins.
+    """
+
+    def refuse(reason: str) -> DepthplugError:
+        return DepthplugError(f"--nxm-weights {rules}: {reason}")
+
+    def depths(text: str, layers: int, stack: str) -> range:
+        if text == "*":
+            return range(layers)
+        if not 1 <= int(text) <= layers:
+            raise refuse(f"{stack} depth {text} is not in 1 to {layers}")
+        return range(int(text) - 1, int(text))
+
+    weights = [[1.0] * decoder_layers for _ in range(encoder_layers)]
+    for rule in rules.replace(" ", "").split(",") if rules else []:
+        match = _RULE.fullmatch(rule)
+        if match is None:
+            raise refuse(f"'{rule}' is not of the form N+M=WEIGHT, such as 6+2=3 or *+1=0")
+        try:
+            weight = float(match[3])
+        except ValueError:
+            weight = math.nan
+        if not 0 <= weight < math.inf:
+            raise refuse(f"the weight '{match[3]}' must be a number, 0 or more")
+        for n in depths(match[1], encoder_layers, "encoder"):
+            for m in depths(match[2], decoder_layers, "decoder"):
+                weights[n][m] = weight
+    total = sum(map(sum, weights))
+    if total == 0:
+        raise refuse("at least one cell needs a weight above 0")
+    return [[weight / total for weight in row] for row in weights]

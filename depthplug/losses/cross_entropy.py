@@ -1,0 +1,121 @@
+"""Label-smoothed cross-entropy over many exits, with one chunk of logits alive at a time."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+# Logits per chunk. A CPU is fastest when they stay in its cache, a GPU on large products.
+_CPU_CHUNK_LOGITS = 2**21
+_GPU_CHUNK_LOGITS = 2**26
+_MIN_CHUNK_ROWS = 256
+
+
+class CrossEntropy(NamedTuple):
+    """The weighted sum, which has a gradient, and its (exits, tokens) terms, which have none."""
+
+    total: Tensor
+    smoothed: Tensor
+    nll: Tensor
+
+
+def chunked_cross_entropy(
+    states: Sequence[Tensor],
+    classifier: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    *,
+    smoothing: float = 0.0,
+    chunk_rows: int | None = None,
+) -> CrossEntropy:
+    """Σ weights · CE(softmax(classifier · states), targets), with fairseq's label smoothing.
+
+    The gold token gets 1 - ε, and every other one ε / (types - 1). Each chunk's gradient is taken
+    at once, so the backward pass neither keeps nor recomputes any logits.
+
+    Args:
+        states: for each exit, (tokens, width), without padding.
+        classifier: (types, width).
+        targets: (tokens,).
+        weights: (exits, tokens), or anything that broadcasts to it.
+        chunk_rows: tokens per chunk. The default suits the device.
+    """
+    device = classifier.device.type
+    if chunk_rows is None:
+        logits = _CPU_CHUNK_LOGITS if device == "cpu" else _GPU_CHUNK_LOGITS
+        chunk_rows = max(logits // len(classifier), _MIN_CHUNK_ROWS)
+    autocast = torch.is_autocast_enabled(device)
+    dtype = torch.get_autocast_dtype(device) if autocast else classifier.dtype
+    weights = weights.expand(len(states), len(targets))
+    options = _Options(smoothing, chunk_rows, dtype, torch.is_grad_enabled())
+    with torch.autocast(device, enabled=False):
+        return CrossEntropy(*_Chunked.apply(options, targets, weights, classifier, *states))
+
+
+class _Options(NamedTuple):
+    smoothing: float
+    chunk_rows: int
+    product_dtype: torch.dtype
+    needs_gradient: bool
+
+
+def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The smoothed loss, the NLL, and the smoothed loss's gradient in the logits.
+
+    Args:
+        logits: (rows, types), in fp32 or wider.
+        targets: (rows, 1).
+    """
+    other = smoothing / (logits.size(1) - 1)
+    gold = 1 - smoothing - other
+    probabilities = logits.softmax(dim=1)
+    # logsumexp, read off the likeliest token, which saves a second exponential of every logit.
+    normaliser = logits.amax(dim=1) - probabilities.amax(dim=1).log()
+    gold_logits = logits.gather(1, targets)[:, 0]
+    smoothed = normaliser - gold * gold_logits - other * logits.sum(dim=1)
+    gradient = probabilities.sub_(other)
+    gradient.scatter_(1, targets, gradient.gather(1, targets) - gold)
+    return smoothed, normaliser - gold_logits, gradient
+
+
+class _Chunked(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        options: _Options,
+        targets: Tensor,
+        weights: Tensor,
+        classifier: Tensor,
+        *states: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        dtype = options.product_dtype
+        wide = torch.promote_types(dtype, torch.float32)
+        weights, matrix = weights.to(wide), classifier.to(dtype)
+        transposed = matrix.t().contiguous()
+        smoothed, nll = weights.new_empty(weights.shape), weights.new_empty(weights.shape)
+        gradients = []
+        if options.needs_gradient:
+            gradients = [torch.zeros_like(tensor, dtype=wide) for tensor in (classifier, *states)]
+
+        for index, exit_states in enumerate(states):
+            for start in range(0, len(targets), options.chunk_rows):
+                rows = slice(start, start + options.chunk_rows)
+                inputs = exit_states[rows].to(dtype)
+                smoothed[index, rows], nll[index, rows], gradient = _chunk(
+                    (inputs @ transposed).to(wide), targets[rows, None], options.smoothing
+                )
+                if gradients:
+                    gradient, weight = gradient.to(dtype), weights[index, rows, None]
+                    gradients[0] += gradient.t() @ (inputs * weight).to(dtype)
+                    gradients[index + 1][rows] = (gradient @ matrix) * weight
+
+        ctx.save_for_backward(*gradients)
+        ctx.mark_non_differentiable(smoothed, nll)
+        return (smoothed * weights).sum(), smoothed, nll
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        # fp16's loss scale is applied here, before autograd narrows the gradients to fp16.
+        return None, None, None, *(gradient * scale for gradient in ctx.saved_tensors)

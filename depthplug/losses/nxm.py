@@ -1,0 +1,145 @@
+"""The N×M loss of Dabre & Fujita 2019 (arXiv 1908.10118, algorithm 1), exact and sampled."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from depthplug.losses.cell_weights import CellWeights
+from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
+from depthplug.nn.decoder import Decoder
+from depthplug.nn.encoder import Encoder
+from depthplug.nn.layers import Source
+
+
+class Batch(NamedTuple):
+    """Padded tokens: (batch, source time), (batch, time) and (batch, time)."""
+
+    src_tokens: Tensor
+    prev_output_tokens: Tensor
+    target: Tensor
+
+
+class NxMResult(NamedTuple):
+    """A loss and what the logs show of it.
+
+    Attributes:
+        loss: the weighted, label-smoothed loss. It alone has a gradient.
+        nll: the same without label smoothing.
+        cell_losses: (N, M), each cell's smoothed loss, summed over the tokens that it saw.
+        cell_tokens: (N, M), how many those were.
+    """
+
+    loss: Tensor
+    nll: Tensor
+    cell_losses: Tensor
+    cell_tokens: Tensor
+
+
+def stratified_depths(choices: Tensor, permutation: Tensor, offset: Tensor | int) -> Tensor:
+    """n_b = R[(π(b) + r) mod K]: uniform for each sentence, and even within the batch.
+
+    Args:
+        choices: (K,), the depths R.
+        permutation: (batch,), π.
+        offset: r, in 0..K-1.
+    """
+    return choices[(permutation + offset) % len(choices)]
+
+
+@dataclass(frozen=True)
+class NxMLoss:
+    """L = Σ w(n, m) · loss(n, m), where cell (n, m) has n encoder and m decoder layers."""
+
+    weights: CellWeights
+    smoothing: float = 0.0
+    chunk_rows: int | None = None
+
+    @property
+    def encoder_depths(self) -> list[int]:
+        """The encoder depths that have any weight."""
+        return [n for n, row in enumerate(self.weights, 1) if any(row)]
+
+    def exact(
+        self, encoder: Encoder, decoder: Decoder, batch: Batch, *, every_cell: bool = False
+    ) -> NxMResult:
+        """One encoder pass, and a decoder pass for each encoder depth.
+
+        Cells of weight 0 are skipped, unless `every_cell` asks for their losses.
+        """
+        weights = self._weights(decoder, batch)
+        exits = {
+            n: depths
+            for n, row in enumerate(self.weights, 1)
+            if (depths := [m for m, weight in enumerate(row, 1) if weight or every_cell])
+        }
+        loss, nll = weights.new_zeros(()), weights.new_zeros(())
+        losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
+        sources = encoder.encode(batch.src_tokens, list(exits))
+        for (n, depths), source in zip(exits.items(), sources, strict=True):
+            columns = [m - 1 for m in depths]
+            row_weights = weights[n - 1, columns][:, None]
+            terms = self._decode(decoder, batch, source, depths, row_weights)
+            loss, nll = loss + terms.total, nll + (terms.nll * row_weights).sum()
+            losses[n - 1, columns] = terms.smoothed.sum(dim=1)
+            tokens[n - 1, columns] = terms.smoothed.size(1)
+        ran = max(exits), max(depths[-1] for depths in exits.values())
+        return NxMResult(loss + _idle_layers(encoder, decoder, *ran), nll, losses, tokens)
+
+    def sampled(
+        self, encoder: Encoder, decoder: Decoder, batch: Batch, depths: Tensor | None = None
+    ) -> NxMResult:
+        """An unbiased estimate from one decoder pass: each sentence draws one encoder depth.
+
+        Args:
+            depths: (batch,), in place of the random draw.
+        """
+        weights = self._weights(decoder, batch)
+        choices = batch.target.new_tensor(self.encoder_depths)
+        if depths is None:
+            permutation = torch.randperm(len(batch.target), device=choices.device)
+            offset = torch.randint(len(choices), (), device=choices.device)
+            depths = stratified_depths(choices, permutation, offset)
+        columns = [m for m, column in enumerate(zip(*self.weights, strict=True)) if any(column)]
+        token_rows = (depths - 1)[:, None].expand_as(batch.target)[batch.target.ne(decoder.pad)]
+        token_weights = len(choices) * weights[token_rows][:, columns].t()
+
+        source = encoder.encode_each(batch.src_tokens, depths)
+        terms = self._decode(decoder, batch, source, [m + 1 for m in columns], token_weights)
+
+        in_row = torch.nn.functional.one_hot(token_rows, len(weights)).t().to(weights.dtype)
+        losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
+        losses[:, columns] = (in_row[:, None, :] * terms.smoothed).sum(dim=2)
+        tokens[:, columns] = in_row.sum(dim=1, keepdim=True)
+        loss = terms.total + _idle_layers(encoder, decoder, int(depths.max()), columns[-1] + 1)
+        return NxMResult(loss, (terms.nll * token_weights).sum(), losses, tokens)
+
+    def _weights(self, decoder: Decoder, batch: Batch) -> Tensor:
+        dtype = torch.promote_types(decoder.dtype, torch.float32)
+        return batch.target.new_tensor(self.weights, dtype=dtype)
+
+    def _decode(
+        self, decoder: Decoder, batch: Batch, source: Source, depths: list[int], weights: Tensor
+    ) -> CrossEntropy:
+        """One decoder pass, classified at `depths` with (exits, tokens) `weights`."""
+        target = batch.target.flatten()
+        real = target.ne(decoder.pad).nonzero()[:, 0]
+        exits = decoder.decode(batch.prev_output_tokens, source, depths)
+        return chunked_cross_entropy(
+            [states.flatten(0, 1).index_select(0, real) for states in exits],
+            decoder.output_projection.weight,
+            target[real],
+            weights,
+            smoothing=self.smoothing,
+            chunk_rows=self.chunk_rows,
+        )
+
+
+def _idle_layers(encoder: Encoder, decoder: Decoder, n: int, m: int) -> Tensor | float:
+    """Zero, as a function of the layers above (n, m).
+
+    DistributedDataParallel waits for a gradient of every parameter, and these did not run.
+    """
+    idle = [*encoder.layers[n:].parameters(), *decoder.layers[m:].parameters()]
+    return 0.0 * sum(parameter.view(-1)[0] for parameter in idle)

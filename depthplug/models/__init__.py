@@ -1,0 +1,1 @@
+"""The model as fairseq sees it: flags, presets, checkpoints and thin adapters."""

@@ -1,0 +1,92 @@
+"""The two stacks behind fairseq's interfaces, so that its own generators can drive them."""
+
+from typing import Any
+
+from fairseq.data import Dictionary
+from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
+from torch import Tensor, nn
+
+from depthplug.nn.cache import DecoderCache
+from depthplug.nn.config import StackConfig
+from depthplug.nn.decoder import Decoder
+from depthplug.nn.encoder import Encoder
+from depthplug.nn.layers import Source
+
+_CACHE = "depthplug.cache"
+
+
+class DepthEncoder(Encoder, FairseqEncoder):
+    """Runs `depth` layers: all, except in a view made by `DepthTransformerModel.at_depth`."""
+
+    def __init__(self, config: StackConfig, dictionary: Dictionary, table: nn.Embedding) -> None:
+        FairseqEncoder.__init__(self, dictionary)
+        Encoder.__init__(self, config, table)
+        self.depth = config.layers
+
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Source:
+        """Encode (batch, time) tokens."""
+        return self.encode(src_tokens, [self.depth])[0]
+
+    def reorder_encoder_out(self, encoder_out: Source, new_order: Tensor) -> Source:
+        return encoder_out.select(new_order)
+
+    def max_positions(self) -> int:
+        return self.config.max_positions
+
+
+class DepthDecoder(Decoder, FairseqIncrementalDecoder):
+    """Runs `depth` layers: all, except in a view made by `DepthTransformerModel.at_depth`."""
+
+    def __init__(
+        self,
+        config: StackConfig,
+        dictionary: Dictionary,
+        table: nn.Embedding,
+        source_width: int,
+        *,
+        tied: bool,
+    ) -> None:
+        FairseqIncrementalDecoder.__init__(self, dictionary)
+        Decoder.__init__(self, config, table, source_width, tied=tied)
+        self.depth = config.layers
+
+    def extract_features(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: Source,
+        incremental_state: dict[str, Any] | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """(batch, time) tokens to (batch, time, width) states; incrementally, the last alone."""
+        if incremental_state is None:
+            (states,) = self.decode(prev_output_tokens, encoder_out, [self.depth])
+        else:
+            # fairseq's rows are hypotheses. To the cache, each is a sentence with one hypothesis.
+            capacity = 2 * encoder_out.states.size(1)
+            cache = incremental_state.setdefault(_CACHE, DecoderCache(capacity))
+            states = self.step(prev_output_tokens[:, -1:], encoder_out, cache, self.depth)
+        return states, {"attn": None}
+
+    def output_layer(self, features: Tensor) -> Tensor:
+        """(..., width) states to (..., types) logits."""
+        return self.classify(features)
+
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: Source,
+        incremental_state: dict[str, Any] | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """As `extract_features`, but logits."""
+        states, extra = self.extract_features(prev_output_tokens, encoder_out, incremental_state)
+        return self.output_layer(states), extra
+
+    def reorder_incremental_state_scripting(
+        self, incremental_state: dict[str, Any], new_order: Tensor
+    ) -> None:
+        if _CACHE in incremental_state:
+            incremental_state[_CACHE].reorder(sentences=new_order)
+
+    reorder_incremental_state = reorder_incremental_state_scripting
+
+    def max_positions(self) -> int:
+        return self.config.max_positions

@@ -1,0 +1,199 @@
+"""From flags, presets and checkpoints to one complete, checked set of model options."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any
+
+from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
+
+from depthplug.errors import DepthplugError, check_at_least, check_choice, flag
+from depthplug.models.config import DepthTransformerConfig
+from depthplug.nn.config import StackConfig
+from depthplug.nn.layers import ACTIVATIONS
+from depthplug.nn.residuals import RESIDUALS
+
+Options = dict[str, Any]
+
+STACKS = {"encoder": "max_source_positions", "decoder": "max_target_positions"}
+DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+
+PRESETS: dict[str, Options] = {
+    "depth_transformer": {},
+    "depth_transformer_tiny": {
+        "encoder_embed_dim": 128,
+        "encoder_ffn_embed_dim": 512,
+        "encoder_attention_heads": 4,
+        "decoder_attention_heads": 4,
+        "encoder_normalize_before": True,
+        "decoder_normalize_before": True,
+        "share_all_embeddings": True,
+    },
+    "depth_transformer_iwslt_de_en": {
+        "encoder_ffn_embed_dim": 1024,
+        "decoder_embed_dim": 256,
+        "encoder_attention_heads": 4,
+        "decoder_attention_heads": 4,
+        "dropout": 0.3,
+    },
+    "depth_transformer_big": {
+        "encoder_embed_dim": 1024,
+        "encoder_ffn_embed_dim": 4096,
+        "encoder_attention_heads": 16,
+        "decoder_attention_heads": 16,
+        "dropout": 0.3,
+    },
+}
+
+# Stock fairseq's Transformer base. They also serve a checkpoint that predates an option.
+_DEFAULTS: Options = {
+    "activation_fn": "relu",
+    "dropout": 0.1,
+    "attention_dropout": 0.0,
+    "activation_dropout": 0.0,
+    "encoder_layers": 6,
+    "decoder_layers": 6,
+    "encoder_embed_dim": 512,
+    "encoder_ffn_embed_dim": 2048,
+    "encoder_attention_heads": 8,
+    "decoder_attention_heads": 8,
+    "encoder_normalize_before": False,
+    "decoder_normalize_before": False,
+    "encoder_learned_pos": False,
+    "decoder_learned_pos": False,
+    "max_source_positions": 1024,
+    "max_target_positions": 1024,
+    "share_decoder_input_output_embed": False,
+    "share_all_embeddings": False,
+    "no_token_positional_embeddings": False,
+    "no_scale_embedding": False,
+    "layernorm_embedding": False,
+}
+
+_FIELDS = {one.name: one.metadata for one in fields(DepthTransformerConfig) if one.name != "_name"}
+
+
+def flatten(config: Any) -> Options:
+    """Any form of fairseq config as a flat dict of the values that are set."""
+    if is_dataclass(config) and not isinstance(config, type):
+        config = asdict(config)
+    flat = {}
+    for key, value in (config if isinstance(config, Mapping) else vars(config)).items():
+        if isinstance(value, Mapping):
+            flat.update({f"{key}_{inner}": item for inner, item in flatten(value).items()})
+        elif value is not None:
+            flat[key] = value
+    return flat
+
+
+def given_options(config: Any, *, trained: bool) -> tuple[str, Options]:
+    """The architecture's name and the options that a depthplug or stock model config sets.
+
+    Args:
+        trained: whether the config comes from a checkpoint, and not from flags.
+    """
+    flat = flatten(config)
+    name = flat.get("_name") or flat.get("arch") or "depth_transformer"
+    if ARCH_MODEL_NAME_REGISTRY.get(name) == "transformer":
+        flat["activation_dropout"] = flat.get("activation_dropout") or flat.get("relu_dropout", 0.0)
+        stock = Namespace(**flat)
+        ARCH_CONFIG_REGISTRY[name](stock)
+        flat = flatten(stock)
+    elif name not in PRESETS:
+        raise DepthplugError(
+            f"architecture '{name}' is not supported: depthplug takes "
+            f"{', '.join(PRESETS)} and fairseq's own `transformer` architectures"
+        )
+    options = {}
+    for key, metadata in _FIELDS.items():
+        if not metadata.get("refused"):
+            if key in flat:
+                options[key] = flat[key]
+        elif flat.get(key) and not (trained and metadata["training_only"]):
+            advice = f": {metadata['advice']}" if metadata["advice"] else ""
+            raise DepthplugError(f"{flag(key)} is not supported by depth_transformer{advice}")
+    return name, options
+
+
+def resolve(name: str, given: Options) -> Options:
+    """Complete the `given` options from the preset `name` and the defaults, and check them."""
+    options = {**_DEFAULTS, **PRESETS.get(name, {}), **given}
+    for size in "embed_dim", "ffn_embed_dim":
+        options.setdefault(f"decoder_{size}", options[f"encoder_{size}"])
+    for key in "decoder_input_dim", "decoder_output_dim":
+        if int(value := options.pop(key, 0)) not in (0, options["decoder_embed_dim"]):
+            raise DepthplugError(
+                f"{flag(key)} {value} is not supported: it must equal "
+                f"--decoder-embed-dim {options['decoder_embed_dim']}"
+            )
+    options["activation_fn"] = str(options["activation_fn"])
+    if options["share_all_embeddings"]:
+        options["share_decoder_input_output_embed"] = True
+    if "residual" in options:
+        check_choice("residual", options["residual"], RESIDUALS)
+        for stack in STACKS:
+            options[f"{stack}_normalize_before"] = options["residual"] == "pre"
+    _check(options)
+    return options
+
+
+def _check(options: Options) -> None:
+    check_choice("activation_fn", options["activation_fn"], ACTIVATIONS)
+    for key in DROPOUTS:
+        if not 0 <= options[key] <= 1:
+            raise DepthplugError(f"{flag(key)} {options[key]}: must be between 0 and 1")
+    for stack, positions in STACKS.items():
+        width, heads = f"{stack}_embed_dim", f"{stack}_attention_heads"
+        for key in f"{stack}_layers", f"{stack}_ffn_embed_dim", width, heads, positions:
+            check_at_least(key, options[key], 1)
+        if options[width] % options[heads]:
+            raise DepthplugError(
+                f"{flag(width)} {options[width]} must be a multiple of "
+                f"{flag(heads)} {options[heads]}"
+            )
+    widths = options["encoder_embed_dim"], options["decoder_embed_dim"]
+    if options["share_all_embeddings"] and widths[0] != widths[1]:
+        raise DepthplugError(
+            f"--share-all-embeddings needs --encoder-embed-dim {widths[0]} "
+            f"to equal --decoder-embed-dim {widths[1]}"
+        )
+
+
+def inherit(given: Options, trained: Options, origin: object) -> Options:
+    """The options for training on from a checkpoint: its network, with the given dropouts.
+
+    A flag that contradicts the checkpoint is refused. fairseq would load some, such as another
+    number of heads, without a word.
+    """
+    free = set(DROPOUTS) | {
+        positions for stack, positions in STACKS.items() if not trained[f"{stack}_learned_pos"]
+    }
+    network = {key: value for key, value in trained.items() if key not in free}
+    designs = {stack_config(trained, stack).residual for stack in STACKS}
+    actual = {"residual": " and ".join(sorted(designs)), **network}
+    for key, value in given.items():
+        if actual.get(key, value) != value:
+            raise DepthplugError(
+                f"{flag(key)} {value} does not fit {origin}, which has {actual[key]}: "
+                "leave the flag out"
+            )
+    return {**given, **network}
+
+
+def stack_config(options: Options, stack: str) -> StackConfig:
+    """The "encoder" or "decoder" of resolved options."""
+    positions = "learned" if options[f"{stack}_learned_pos"] else "sinusoidal"
+    by_flag = "pre" if options[f"{stack}_normalize_before"] else "post"
+    return StackConfig(
+        layers=options[f"{stack}_layers"],
+        width=options[f"{stack}_embed_dim"],
+        ffn_width=options[f"{stack}_ffn_embed_dim"],
+        heads=options[f"{stack}_attention_heads"],
+        residual=options.get("residual", by_flag),
+        max_positions=options[STACKS[stack]],
+        activation=options["activation_fn"],
+        positions="none" if options["no_token_positional_embeddings"] else positions,
+        scale_embedding=not options["no_scale_embedding"],
+        normalize_embedding=options["layernorm_embedding"],
+        **{key: options[key] for key in DROPOUTS},
+    )

@@ -1,0 +1,55 @@
+"""Reading a checkpoint without building anything from it."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from depthplug.compat import reading_checkpoint
+from depthplug.errors import DepthplugError
+from depthplug.models.architecture import Options, flatten, given_options, resolve
+from depthplug.vocabulary import Vocabulary
+
+TASK_STATE_KEY = "depthplug"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a depthplug or stock checkpoint says about its model.
+
+    Attributes:
+        options: the resolved model options.
+        vocabulary: None in a stock checkpoint.
+    """
+
+    path: Path
+    options: Options
+    weights: dict[str, Tensor]
+    vocabulary: Vocabulary | None
+    source_lang: str | None
+    target_lang: str | None
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        """Tensors are mapped, so those that nobody uses, such as the optimiser's, are not read."""
+        with reading_checkpoint(path):
+            mmap = zipfile.is_zipfile(path)
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+            configs = state.get("cfg") or {"model": state["args"], "task": state["args"]}
+            model, task, weights = configs["model"], flatten(configs["task"]), dict(state["model"])
+            try:
+                options = resolve(*given_options(model, trained=True))
+            except DepthplugError as error:
+                raise DepthplugError(f"{path}: {error}") from error
+            vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
+        languages = task.get("source_lang"), task.get("target_lang")
+        return cls(path, options, weights, vocabulary, *languages)
+
+
+def stored_vocabulary(task_state: dict[str, Any], origin: object) -> Vocabulary | None:
+    """The vocabulary in a checkpoint's `task_state`, if depthplug wrote it."""
+    state = task_state.get(TASK_STATE_KEY)
+    return None if state is None else Vocabulary.from_state_dict(state, origin)

@@ -1,0 +1,85 @@
+"""The model's flags.
+
+The dataclass is flat, as a nested one does not compose on both fairseq builds. Every default is
+None, for "not given", so that presets and checkpoints can fill in the rest: see `architecture`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+
+from depthplug.nn.layers import ACTIVATIONS
+from depthplug.nn.residuals import RESIDUALS
+
+
+def _option(description: str, **metadata: Any) -> Any:
+    return field(default=None, metadata={"help": description, **metadata})
+
+
+def _refused(*, training_only: bool = False, advice: str = "") -> Any:
+    """A stock option that is parsed only so that it can be refused by name.
+
+    One that is `training_only` leaves no trace in the trained network, so a checkpoint may have it.
+    """
+    return _option("not supported", refused=True, training_only=training_only, advice=advice)
+
+
+@dataclass
+class DepthTransformerConfig(FairseqDataclass):
+    residual: Optional[str] = _option(
+        f"residual design of both stacks: {', '.join(RESIDUALS)}; overrides --*-normalize-before"
+    )
+    activation_fn: Optional[str] = _option(f"one of {', '.join(ACTIVATIONS)}")
+    dropout: Optional[float] = _option("dropout after the embeddings and each sublayer")
+    attention_dropout: Optional[float] = _option("dropout of the attention weights")
+    activation_dropout: Optional[float] = _option(
+        "dropout inside the feed-forward network", argparse_alias="--relu-dropout"
+    )
+
+    encoder_layers: Optional[int] = _option("number of encoder layers")
+    encoder_embed_dim: Optional[int] = _option("encoder width")
+    encoder_ffn_embed_dim: Optional[int] = _option("encoder feed-forward width")
+    encoder_attention_heads: Optional[int] = _option("encoder attention heads")
+    encoder_normalize_before: Optional[bool] = _option("pre-norm encoder")
+    encoder_learned_pos: Optional[bool] = _option("learned source positions")
+    max_source_positions: Optional[int] = _option("most tokens in a source")
+
+    decoder_layers: Optional[int] = _option("number of decoder layers")
+    decoder_embed_dim: Optional[int] = _option("decoder width")
+    decoder_ffn_embed_dim: Optional[int] = _option("decoder feed-forward width")
+    decoder_attention_heads: Optional[int] = _option("decoder attention heads")
+    decoder_normalize_before: Optional[bool] = _option("pre-norm decoder")
+    decoder_learned_pos: Optional[bool] = _option("learned target positions")
+    max_target_positions: Optional[int] = _option("most tokens in a target")
+
+    share_decoder_input_output_embed: Optional[bool] = _option(
+        "tie the classifier to the decoder's embedding"
+    )
+    share_all_embeddings: Optional[bool] = _option("tie both embeddings and the classifier")
+    no_token_positional_embeddings: Optional[bool] = _option("add no positions")
+    no_scale_embedding: Optional[bool] = _option("do not scale embeddings by the root of the width")
+    layernorm_embedding: Optional[bool] = _option("normalise the embeddings")
+    decoder_input_dim: Optional[int] = _option("must equal --decoder-embed-dim")
+    decoder_output_dim: Optional[int] = _option("must equal --decoder-embed-dim")
+
+    encoder_layers_to_keep: Optional[str] = _refused(advice="use --encoder-depth")
+    decoder_layers_to_keep: Optional[str] = _refused(advice="use --decoder-depth")
+    adaptive_input: Optional[bool] = _refused()
+    adaptive_softmax_cutoff: Optional[str] = _refused()
+    tie_adaptive_weights: Optional[bool] = _refused()
+    merge_src_tgt_embed: Optional[bool] = _refused(advice="use --share-all-embeddings")
+    no_cross_attention: Optional[bool] = _refused()
+    cross_self_attention: Optional[bool] = _refused()
+    no_decoder_final_norm: Optional[bool] = _refused()
+    base_layers: Optional[int] = _refused()
+    quant_noise_pq: Optional[float] = _refused()
+    quant_noise_scalar: Optional[float] = _refused()
+    encoder_xformers_att_config: Optional[str] = _refused()
+    decoder_xformers_att_config: Optional[str] = _refused()
+    encoder_layerdrop: Optional[float] = _refused(training_only=True)
+    decoder_layerdrop: Optional[float] = _refused(training_only=True)
+    encoder_embed_path: Optional[str] = _refused(training_only=True)
+    decoder_embed_path: Optional[str] = _refused(training_only=True)
+    checkpoint_activations: Optional[bool] = _refused(training_only=True)
+    offload_activations: Optional[bool] = _refused(training_only=True)

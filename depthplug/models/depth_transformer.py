@@ -1,0 +1,160 @@
+"""`depth_transformer` and its presets."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from fairseq.data import Dictionary
+from fairseq.models import FairseqEncoderDecoderModel, register_model, register_model_architecture
+from omegaconf import DictConfig, open_dict
+from torch import Tensor
+
+from depthplug.errors import DepthplugError
+from depthplug.models import architecture
+from depthplug.models.adapters import DepthDecoder, DepthEncoder
+from depthplug.models.checkpoint import Checkpoint
+from depthplug.models.config import DepthTransformerConfig
+from depthplug.models.weights import check_fit, current_names
+from depthplug.nn.embeddings import embedding_table
+from depthplug.nn.projection import pack_projections
+
+StackT = TypeVar("StackT", DepthEncoder, DepthDecoder)
+
+
+@register_model("depth_transformer", dataclass=DepthTransformerConfig)
+class DepthTransformerModel(FairseqEncoderDecoderModel):
+    """A Transformer that can stop after any encoder and any decoder layer."""
+
+    encoder: DepthEncoder
+    decoder: DepthDecoder
+
+    def __init__(self, encoder: DepthEncoder, decoder: DepthDecoder) -> None:
+        super().__init__(encoder, decoder)
+        self._packed = False
+
+    @classmethod
+    def build_model(
+        cls, cfg: Any, task: Any, *, trained: bool = False, start: Checkpoint | None = None
+    ) -> "DepthTransformerModel":
+        """Build from a depthplug or stock `transformer` config.
+
+        The resolved options are written back to `cfg`, which fairseq saves: a checkpoint then
+        does not depend on the presets of the version that reads it.
+
+        Args:
+            trained: whether `cfg` comes from a checkpoint.
+            start: the checkpoint that training will start from, which decides the sizes.
+        """
+        name, given = architecture.given_options(cfg, trained=trained)
+        if start is not None:
+            given = architecture.inherit(given, start.options, start.path)
+        limits = dict(zip(architecture.STACKS.values(), task.max_positions() or (), strict=False))
+        options = architecture.resolve(name, {**limits, **given})
+        if isinstance(cfg, DictConfig) and name in architecture.PRESETS:
+            with open_dict(cfg):
+                cfg.update(options)
+        model = cls.from_options(options, task.source_dictionary, task.target_dictionary)
+        if start is not None:
+            model.fitting_weights(start.weights)
+        return model
+
+    @classmethod
+    def from_options(
+        cls, options: architecture.Options, source: Dictionary, target: Dictionary
+    ) -> "DepthTransformerModel":
+        """Build from resolved options and two dictionaries."""
+        encoder, decoder = (architecture.stack_config(options, one) for one in architecture.STACKS)
+        source_table = embedding_table(len(source), encoder.width, source.pad())
+        if not options["share_all_embeddings"]:
+            target_table = embedding_table(len(target), decoder.width, target.pad())
+        elif source == target:
+            target_table = source_table
+        else:
+            raise DepthplugError(
+                "--share-all-embeddings needs one dictionary for both languages, but they differ "
+                f"({len(source)} and {len(target)} types)"
+            )
+        tied = options["share_decoder_input_output_embed"]
+        return cls(
+            DepthEncoder(encoder, source, source_table),
+            DepthDecoder(decoder, target, target_table, encoder.width, tied=tied),
+        )
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor | None,
+        prev_output_tokens: Tensor,
+        objective: Callable[[DepthEncoder, DepthDecoder], Any] | None = None,
+    ) -> Any:
+        """(batch, time) tokens to `(logits, extra)`, as stock criterions expect.
+
+        A criterion that needs more than the last exit passes an `objective`, whose result is
+        returned. It runs in here because DistributedDataParallel watches only this call.
+        """
+        if objective is not None:
+            return objective(self.encoder, self.decoder)
+        return self.decoder(prev_output_tokens, self.encoder(src_tokens))
+
+    def at_depth(
+        self, encoder_depth: int | None, decoder_depth: int | None
+    ) -> "DepthTransformerModel":
+        """A view of the first layers of each stack, sharing all weights. None means all layers."""
+        return DepthTransformerModel(
+            _view(self.encoder, encoder_depth, "encoder"),
+            _view(self.decoder, decoder_depth, "decoder"),
+        )
+
+    def fitting_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A checkpoint's weights under this model's names, or an error that says what differs."""
+        expected = self.state_dict()
+        tied = self.decoder.output_projection.weight is self.decoder.embed_tokens.weight
+        markers = {name: expected[name] for name in ("encoder.version", "decoder.version")}
+        renamed = {**current_names(weights, tied=tied), **markers}
+        check_fit(renamed, expected)
+        return renamed
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor], strict: bool = True, **_: Any
+    ) -> Any:
+        weights = self.fitting_weights(state_dict) if strict else dict(state_dict)
+        result = super().load_state_dict(weights, strict)
+        self._repack()
+        return result
+
+    def prepare_for_inference_(self, cfg: Any = None) -> None:
+        """Fuse and pack the weights.
+
+        This cannot wait for the generator: --eval-bleu builds that before training starts.
+        """
+        self.eval()
+        self._packed = True
+        self._repack()
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "DepthTransformerModel":
+        """`.to()`, `.half()` and `.cuda()` end up here, and the packed copies must follow."""
+        super()._apply(*args, **kwargs)
+        self._repack()
+        return self
+
+    def _repack(self) -> None:
+        if self._packed:
+            pack_projections(self)
+
+
+def _view(stack: StackT, depth: int | None, name: str) -> StackT:
+    layers = stack.config.layers
+    if depth is None:
+        depth = layers
+    if isinstance(depth, bool | float) or depth not in range(1, layers + 1):
+        raise DepthplugError(
+            f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
+        )
+    view = copy.copy(stack)
+    view.depth = depth
+    return view
+
+
+for _preset in sorted(architecture.PRESETS.keys() - {"depth_transformer"}):
+    # The names alone: hydra never calls these functions, so `build_model` applies the presets.
+    register_model_architecture("depth_transformer", _preset)(lambda args: None)

@@ -1,0 +1,24 @@
+"""fairseq dictionaries from the text that a `Vocabulary` holds."""
+
+import io
+
+from fairseq.data import Dictionary
+
+from depthplug.errors import DepthplugError
+from depthplug.vocabulary import Vocabulary
+
+
+def build_dictionaries(vocabulary: Vocabulary) -> tuple[Dictionary, Dictionary]:
+    """The source and the target dictionary."""
+    return (
+        _parse(vocabulary.source_dictionary, vocabulary.source_lang),
+        _parse(vocabulary.target_dictionary, vocabulary.target_lang),
+    )
+
+
+def _parse(text: str, lang: str) -> Dictionary:
+    try:
+        return Dictionary.load(io.StringIO(text))
+    except (ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).split(". ")[0].split())
+        raise DepthplugError(f"dict.{lang}.txt is not a fairseq dictionary: {reason}") from error

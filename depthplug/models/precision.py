@@ -1,0 +1,21 @@
+"""Number formats: of decoding (--precision) and of training (--autocast)."""
+
+import torch
+
+from depthplug.errors import check_choice
+
+PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def precision_dtype(precision: str) -> torch.dtype:
+    check_choice("precision", precision, PRECISIONS)
+    return PRECISIONS[precision]
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether the hardware has bf16 instructions. Emulated bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    if device.type == "cpu":
+        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return False

@@ -1,0 +1,55 @@
+"""State dicts: reading the names of older fairseq versions, and saying why one does not fit."""
+
+import re
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from depthplug.errors import DepthplugError
+
+_NUMBERED_NORMS = {
+    "encoder": ("self_attn_layer_norm", "final_layer_norm"),
+    "decoder": ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"),
+}
+
+
+def current_names(weights: Mapping[str, Tensor], *, tied: bool) -> dict[str, Tensor]:
+    """A stock state dict of any age under today's names, without its position buffers."""
+    renamed = {}
+    for name, tensor in weights.items():
+        if re.search(r"embed_positions\.(_float_tensor|weights)$", name):
+            continue
+        if match := re.fullmatch(r"(.*)\.in_proj_(weight|bias)", name):
+            for part, third in zip("qkv", tensor.chunk(3), strict=True):
+                renamed[f"{match[1]}.{part}_proj.{match[2]}"] = third
+        elif match := re.fullmatch(r"((encoder|decoder)\..*)\.layer_norms\.(\d)\.(\w+)", name):
+            renamed[f"{match[1]}.{_NUMBERED_NORMS[match[2]][int(match[3])]}.{match[4]}"] = tensor
+        elif name == "decoder.embed_out":
+            renamed["decoder.output_projection.weight"] = tensor
+        else:
+            renamed[name] = tensor
+    if tied and "decoder.embed_tokens.weight" in renamed:
+        table = renamed["decoder.embed_tokens.weight"]
+        renamed.setdefault("decoder.output_projection.weight", table)
+    return renamed
+
+
+def check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+    """Refuse `weights` unless they have the names and shapes of `expected`."""
+    for stack, side in ("encoder", "source"), ("decoder", "target"):
+        name = f"{stack}.embed_tokens.weight"
+        if name in weights and len(weights[name]) != len(expected[name]):
+            raise DepthplugError(
+                f"the {side} dictionary has {len(expected[name])} types, but the checkpoint was "
+                f"trained with {len(weights[name])}: use the model's own dict.*.txt"
+            )
+    for name in sorted(weights.keys() | expected.keys()):
+        found, wanted = (
+            f"shape {tuple(side[name].shape)}" if name in side else "nothing"
+            for side in (weights, expected)
+        )
+        if found != wanted:
+            raise DepthplugError(
+                f"the checkpoint does not fit the model: for {name} it has {found}, "
+                f"and the model has {wanted}"
+            )

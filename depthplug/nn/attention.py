@@ -1,0 +1,85 @@
+"""Multi-head self-attention and cross-attention."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from depthplug.nn.cache import LayerCache
+from depthplug.nn.config import StackConfig
+from depthplug.nn.dropout import Dropout
+from depthplug.nn.projection import Projection
+
+
+class Attention(nn.Module):
+    """The parameters and the arithmetic that both kinds of attention share."""
+
+    def __init__(self, config: StackConfig, key_width: int) -> None:
+        super().__init__()
+        self.heads = config.heads
+        self.head_width = config.width // config.heads
+        # In fairseq's order, so that an optimiser state fits either model.
+        self.k_proj = nn.Linear(key_width, config.width)
+        self.v_proj = nn.Linear(key_width, config.width)
+        self.q_proj = nn.Linear(config.width, config.width)
+        self.out_proj = nn.Linear(config.width, config.width)
+        self.dropout = Dropout(config.attention_dropout)
+        self.project_output = Projection(self.out_proj)
+
+        gain = math.sqrt(0.5) if key_width == config.width else 1.0
+        for linear in self.k_proj, self.v_proj, self.q_proj:
+            nn.init.xavier_uniform_(linear.weight, gain=gain)
+        nn.init.xavier_uniform_(self.out_proj.weight)
+        nn.init.zeros_(self.out_proj.bias)
+
+    def split_heads(self, projected: Tensor) -> Tensor:
+        """(batch, time, parts * width) to (batch, parts, heads, time, head width)."""
+        batch, time, _ = projected.shape
+        return projected.view(batch, time, -1, self.heads, self.head_width).permute(0, 2, 3, 1, 4)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        """Three (batch, heads, time, head width) tensors to (batch, query time, width)."""
+        if queries.requires_grad and queries.device.type == "cpu":
+            # The fused kernel's backward pass is slow on a CPU, and very slow in bf16.
+            scores = (queries * self.head_width**-0.5) @ keys.transpose(2, 3) + mask
+            mixed = self.dropout(torch.softmax(scores, dim=3).to(values.dtype)) @ values
+        else:
+            rate = self.dropout.rate if self.training else 0.0
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
+        return self.project_output(mixed.transpose(1, 2).flatten(2))
+
+
+class SelfAttention(Attention):
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__(config, config.width)
+        self.project_all = Projection(self.q_proj, self.k_proj, self.v_proj)
+
+    def forward(self, states: Tensor, mask: Tensor, cache: LayerCache | None = None) -> Tensor:
+        """(batch, time, width) to the same. With a cache, its earlier slots are keys too."""
+        parts = self.split_heads(self.project_all(states))
+        queries, keys, values = parts.unbind(1)
+        if cache is not None:
+            keys, values = cache.append(parts.narrow(1, 1, 2)).unbind(1)
+        return self.attend(queries, keys, values, mask)
+
+
+class CrossAttention(Attention):
+    def __init__(self, config: StackConfig, source_width: int) -> None:
+        super().__init__(config, source_width)
+        self.project_queries = Projection(self.q_proj)
+        self.project_source = Projection(self.k_proj, self.v_proj)
+
+    def forward(
+        self, states: Tensor, source: Tensor, mask: Tensor, cache: LayerCache | None = None
+    ) -> Tensor:
+        """(batch, time, width) to the same. `source` is (batch, source time, source width)."""
+        if cache is not None and cache.source is not None:
+            projected = cache.source
+        else:
+            projected = self.split_heads(self.project_source(source))
+            if cache is not None:
+                projected = cache.source = projected.contiguous()
+        queries = self.split_heads(self.project_queries(states)).squeeze(1)
+        keys, values = projected.unbind(1)
+        return self.attend(queries, keys, values, mask)

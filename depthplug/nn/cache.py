@@ -1,0 +1,97 @@
+"""What a decoder remembers between the steps of a search."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from depthplug.nn.masks import additive
+
+
+class LayerCache:
+    """One decoder layer's keys and values, each pair stacked on axis 1.
+
+    Attributes:
+        source: (sentences, 2, heads, source time, head width), made when the layer first runs.
+        target: (sentences, 2, heads, capacity, head width), of which `used` slots are filled.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self.used = 0
+        self.source: Tensor | None = None
+        self.target: Tensor | None = None
+
+    def append(self, new: Tensor) -> Tensor:
+        """Store (sentences, 2, heads, new slots, head width) and return all filled slots."""
+        start, stop = self.used, self.used + new.size(3)
+        if self.target is None or stop > self.target.size(3):
+            capacity = self._capacity if stop <= self._capacity else 2 * stop
+            grown = new.new_empty(*new.shape[:3], capacity, new.size(4))
+            if self.target is not None:
+                grown.narrow(3, 0, start).copy_(self.target.narrow(3, 0, start))
+            self.target = grown
+        self.target.narrow(3, start, stop - start).copy_(new)
+        self.used = stop
+        return self.target.narrow(3, 0, stop)
+
+    def select(self, sentences: Tensor, moved: Tensor) -> None:
+        """Keep the rows `sentences`, given the places `moved` at which they differ from 0, 1..."""
+        if self.source is not None:
+            self.source = _select_in_place(self.source, self.source.size(3), sentences, moved)
+        if self.target is not None:
+            self.target = _select_in_place(self.target, self.used, sentences, moved)
+
+
+def _select_in_place(buffer: Tensor, used: int, rows: Tensor, moved: Tensor) -> Tensor:
+    if len(rows) > len(buffer):
+        return buffer[rows]
+    filled = buffer.narrow(3, 0, used)
+    filled[moved] = filled[rows[moved]]
+    return buffer[: len(rows)]
+
+
+class DecoderCache:
+    """The keys and values of a batch of sentences, each with several hypotheses.
+
+    All hypotheses of a sentence write to one row of slots, and a mask says which slots make up
+    each one's history. So they share the source keys, and reordering a beam moves no key.
+
+    Attributes:
+        layers: by layer index. A layer that never runs has no entry.
+        position: how many tokens each hypothesis has.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        """`capacity` slots are reserved per sentence. It doubles whenever it runs out."""
+        self.layers: dict[int, LayerCache] = defaultdict(lambda: LayerCache(capacity))
+        self.position = 0
+        self._history: Tensor | None = None  # (sentences, 1, hypotheses, slots), additive
+
+    def advance(self, sentences: int, hypotheses: int, like: Tensor) -> Tensor:
+        """Give each hypothesis a new slot, and return the self-attention mask of this step."""
+        others = ~torch.eye(hypotheses, dtype=torch.bool, device=like.device)
+        mask = additive(others, like.dtype).expand(sentences, 1, -1, -1)
+        if self._history is not None:
+            mask = torch.cat([self._history, mask], dim=3)
+        self._history = mask
+        self.position += 1
+        return mask
+
+    def reorder(self, *, sentences: Tensor | None = None, parents: Tensor | None = None) -> None:
+        """Drop, move or repeat sentences, then choose the hypotheses that go on in each.
+
+        Args:
+            sentences: (kept,) old rows. Only those that change place are copied.
+            parents: (kept, hypotheses), the old hypothesis that each new one continues.
+        """
+        if self._history is None:
+            return
+        if sentences is not None:
+            places = torch.arange(len(sentences), device=sentences.device)
+            moved = places[sentences != places]
+            for layer in self.layers.values():
+                layer.select(sentences, moved)
+            self._history = self._history[sentences]
+        if parents is not None:
+            self._history = self._history.take_along_dim(parents[:, None, :, None], dim=2)

@@ -1,0 +1,22 @@
+"""Sizes and options of one stack of layers."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackConfig:
+    """What an encoder or a decoder is built from."""
+
+    layers: int
+    width: int
+    ffn_width: int
+    heads: int
+    residual: str
+    max_positions: int
+    activation: str = "relu"
+    positions: str = "sinusoidal"  # or "learned", or "none"
+    scale_embedding: bool = True
+    normalize_embedding: bool = False
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0

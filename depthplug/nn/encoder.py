@@ -1,0 +1,37 @@
+"""The encoder, at one depth, at several, or at a depth per sentence."""
+
+import torch
+from torch import Tensor
+
+from depthplug.nn.embeddings import position_numbers
+from depthplug.nn.layers import Context, Source
+from depthplug.nn.masks import padding_mask
+from depthplug.nn.residuals import Stream
+from depthplug.nn.stack import Stack
+
+
+class Encoder(Stack):
+    """Every method takes (batch, time) tokens, padded on either side."""
+
+    def _start(self, tokens: Tensor) -> tuple[Stream, Tensor]:
+        stream = self.embed(tokens, position_numbers(tokens, self.pad))
+        return stream, padding_mask(tokens, self.pad, self.dtype)
+
+    def encode(self, tokens: Tensor, depths: list[int]) -> list[Source]:
+        """The exits at some ascending depths."""
+        stream, mask = self._start(tokens)
+        return [Source(states, mask) for states in self.read_exits(stream, Context(mask), depths)]
+
+    def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
+        """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer."""
+        stream, mask = self._start(tokens)
+        rows = torch.arange(len(tokens), device=tokens.device)
+        exits, exit_rows, start = [], [], 0
+        for depth in depths.unique().tolist():
+            stream = self.run(stream, Context(mask[rows]), depth, start)
+            leaves = depths[rows] == depth
+            leaving, staying = leaves.nonzero()[:, 0], (~leaves).nonzero()[:, 0]
+            exits.append(self.read_exit(self.residual.select(stream, leaving), depth))
+            exit_rows.append(rows[leaving])
+            stream, rows, start = self.residual.select(stream, staying), rows[staying], depth
+        return Source(torch.cat(exits).index_select(0, torch.cat(exit_rows).argsort()), mask)

@@ -1,0 +1,112 @@
+"""One Transformer layer, for either stack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from depthplug.nn.attention import CrossAttention, SelfAttention
+from depthplug.nn.cache import DecoderCache
+from depthplug.nn.config import StackConfig
+from depthplug.nn.dropout import Dropout
+from depthplug.nn.projection import Projection
+from depthplug.nn.residuals import Residual, Site, Stream
+
+
+def _relu_squared(states: Tensor) -> Tensor:
+    return F.relu(states).square()
+
+
+def _identity(states: Tensor) -> Tensor:
+    return states
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": partial(F.relu, inplace=True),
+    "relu_squared": _relu_squared,
+    "gelu": F.gelu,
+    "gelu_accurate": partial(F.gelu, approximate="tanh"),
+    "gelu_fast": partial(F.gelu, approximate="tanh"),
+    "tanh": torch.tanh,
+    "linear": _identity,
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """An encoder exit.
+
+    Attributes:
+        states: (batch, source time, source width).
+        mask: (batch, 1, 1, source time).
+    """
+
+    states: Tensor
+    mask: Tensor
+
+    def select(self, rows: Tensor) -> "Source":
+        return Source(self.states.index_select(0, rows), self.mask.index_select(0, rows))
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all layers of one walk see beside the stream."""
+
+    mask: Tensor
+    source: Source | None = None
+    cache: DecoderCache | None = None
+
+
+class Layer(nn.Module):
+    """Self-attention, cross-attention if there is a source, and a feed-forward network."""
+
+    def __init__(self, config: StackConfig, index: int, source_width: int | None) -> None:
+        super().__init__()
+        self.index = index
+        self.self_attn = SelfAttention(config)
+        self.self_attn_layer_norm = nn.LayerNorm(config.width)
+        norms = [self.self_attn_layer_norm]
+        if source_width is not None:
+            self.encoder_attn = CrossAttention(config, source_width)
+            self.encoder_attn_layer_norm = nn.LayerNorm(config.width)
+            norms.append(self.encoder_attn_layer_norm)
+        self.fc1 = nn.Linear(config.width, config.ffn_width)
+        self.fc2 = nn.Linear(config.ffn_width, config.width)
+        self.final_layer_norm = nn.LayerNorm(config.width)
+        norms.append(self.final_layer_norm)
+
+        self.dropout = Dropout(config.dropout)
+        self.activation_dropout = Dropout(config.activation_dropout)
+        self.activation = ACTIVATIONS[config.activation]
+        self.expand = Projection(self.fc1)
+        self.contract = Projection(self.fc2)
+        self.sites = [
+            Site(index, index * len(norms) + place, norm, self.dropout)
+            for place, norm in enumerate(norms)
+        ]
+
+    def forward(self, stream: Stream, residual: Residual[Any], context: Context) -> Stream:
+        cache = None if context.cache is None else context.cache.layers[self.index]
+
+        site = self.sites[0]
+        output = self.self_attn(residual.read(stream, site), context.mask, cache)
+        stream = residual.write(stream, site, output)
+
+        if (source := context.source) is not None:
+            site = self.sites[1]
+            states = residual.read(stream, site)
+            output = self.encoder_attn(states, source.states, source.mask, cache)
+            stream = residual.write(stream, site, output)
+
+        site = self.sites[-1]
+        return residual.write(stream, site, self.feed_forward(residual.read(stream, site)))
+
+    def feed_forward(self, states: Tensor) -> Tensor:
+        """(batch, time, width) to the same."""
+        # On flat rows the projection is no view, so ReLU can work in place at no cost to autograd.
+        hidden = self.activation(self.expand(states.flatten(0, 1)))
+        return self.contract(self.activation_dropout(hidden)).view_as(states)

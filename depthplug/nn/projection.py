@@ -1,0 +1,46 @@
+"""Linear layers that read the same input, run as one matrix product."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from depthplug.nn.kernels import Kernel, best_kernel
+
+
+class Projection:
+    """The concatenated outputs of some `nn.Linear` layers.
+
+    It owns no parameters, so the layers keep fairseq's names in the state dict. It is also the
+    seam between training and inference: `pack` swaps the kernel, and no layer code changes.
+    """
+
+    def __init__(self, *linears: nn.Linear) -> None:
+        self._linears = linears
+        self._kernel: Kernel | None = None
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """(..., inputs) to (..., the sum of the layers' outputs)."""
+        if self._kernel is None or torch.is_grad_enabled():
+            return F.linear(states, *self._fused())
+        return self._kernel(states)
+
+    def _fused(self) -> tuple[Tensor, Tensor | None]:
+        if len(self._linears) == 1:
+            return self._linears[0].weight, self._linears[0].bias
+        return (
+            torch.cat([linear.weight for linear in self._linears]),
+            torch.cat([linear.bias for linear in self._linears]),
+        )
+
+    def pack(self) -> None:
+        """Take a copy of the weights as they are now, for the fastest inference kernel."""
+        weight, bias = self._fused()
+        self._kernel = best_kernel(weight.detach(), None if bias is None else bias.detach())
+
+
+def pack_projections(model: nn.Module) -> None:
+    """Pack every projection of a model. Call it again if the weights change or move."""
+    for module in model.modules():
+        for attribute in vars(module).values():
+            if isinstance(attribute, Projection):
+                attribute.pack()

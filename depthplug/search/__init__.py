@@ -1,0 +1,1 @@
+"""Beam search, in plain PyTorch, with fairseq's scores, length penalty and stopping rule."""

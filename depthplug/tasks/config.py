@@ -1,0 +1,37 @@
+"""The flags of `depth_translation`."""
+
+from dataclasses import dataclass, field
+from typing import Optional
+
+from fairseq.dataclass import ChoiceEnum
+from fairseq.tasks.translation import TranslationConfig
+from omegaconf import II
+
+_AUTOCAST = ChoiceEnum(["off", "auto", "bf16"])
+
+
+@dataclass
+class DepthTranslationConfig(TranslationConfig):
+    encoder_depth: Optional[int] = field(
+        default=None, metadata={"help": "decode with the first N encoder layers; default all"}
+    )
+    decoder_depth: Optional[int] = field(
+        default=None, metadata={"help": "decode with the first M decoder layers; default all"}
+    )
+    precision: Optional[str] = field(
+        default=None,
+        metadata={"help": "decode in fp32, fp16 or bf16; default fp32, or fp16 with --fp16"},
+    )
+    autocast: _AUTOCAST = field(  # type: ignore[valid-type]
+        default="off",
+        metadata={"help": "train under bf16 autocast; auto does where the hardware has bf16"},
+    )
+
+    # fairseq gives a task only its own part of the config. These are no new flags.
+    fp16: bool = II("common.fp16")
+    bf16: bool = II("common.bf16")
+    amp: bool = II("common.amp")
+    save_dir: str = II("checkpoint.save_dir")
+    restore_file: str = II("checkpoint.restore_file")
+    checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
+    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")

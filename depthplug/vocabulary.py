@@ -1,0 +1,146 @@
+"""A model's dictionaries and text pipeline, as plain data that a checkpoint can carry."""
+
+import base64
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from depthplug.errors import DepthplugError
+
+FORMAT_VERSION = 1
+PIPELINE_FILE = "pipeline.json"
+SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """The steps from raw text to dictionary symbols, in order."""
+
+    normalization: str = "NFC"
+    tokenizer: str | None = None  # or "moses"
+    lowercase: bool = False
+    subwords: str | None = None  # or a key of SUBWORD_FILES
+    subword_model: bytes = b""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """Everything between text and token indices. A dictionary is the text of its file."""
+
+    source_lang: str
+    target_lang: str
+    source_dictionary: str
+    target_dictionary: str
+    pipeline: Pipeline
+
+    def state_dict(self) -> dict[str, Any]:
+        """Strings, numbers and booleans only."""
+        state = asdict(self)
+        state["pipeline"]["subword_model"] = base64.b64encode(self.pipeline.subword_model).decode()
+        return {"format_version": FORMAT_VERSION, **state}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any], origin: object) -> "Vocabulary":
+        """The inverse of `state_dict`. `origin` names the file in errors."""
+        try:
+            fields = _versioned(state, origin)
+            steps = fields.pop("pipeline")
+            model = base64.b64decode(steps["subword_model"])
+            return cls(**fields, pipeline=Pipeline(**{**steps, "subword_model": model}))
+        except (KeyError, TypeError) as error:
+            raise DepthplugError(f"{origin}: its vocabulary is damaged ({error})") from error
+
+    @classmethod
+    def read(cls, folder: Path, source_lang: str, target_lang: str) -> "Vocabulary":
+        """Read a folder that `depthplug prepare` or `fairseq-preprocess` wrote."""
+        if not folder.is_dir():
+            raise DepthplugError(f"{folder}: no such folder")
+        return cls(
+            source_lang=source_lang,
+            target_lang=target_lang,
+            source_dictionary=_read_dictionary(folder, source_lang),
+            target_dictionary=_read_dictionary(folder, target_lang),
+            pipeline=_read_pipeline(folder),
+        )
+
+    def write(self, folder: Path) -> None:
+        """The inverse of `read`."""
+        (folder / f"dict.{self.source_lang}.txt").write_bytes(self.source_dictionary.encode())
+        (folder / f"dict.{self.target_lang}.txt").write_bytes(self.target_dictionary.encode())
+        steps = asdict(self.pipeline)
+        model = steps.pop("subword_model")
+        if self.pipeline.subwords is not None:
+            (folder / SUBWORD_FILES[self.pipeline.subwords]).write_bytes(model)
+        record = {"format_version": FORMAT_VERSION, **steps}
+        (folder / PIPELINE_FILE).write_text(json.dumps(record, indent=2) + "\n")
+
+    def with_steps(self, tokenizer: str | None, lowercase: bool) -> "Vocabulary":
+        """Add the steps that a stock model's files do not record."""
+        pipeline = replace(
+            self.pipeline,
+            tokenizer=tokenizer or self.pipeline.tokenizer,
+            lowercase=lowercase or self.pipeline.lowercase,
+        )
+        return replace(self, pipeline=pipeline)
+
+    def check_same_symbols(self, other: "Vocabulary", name: object, other_name: object) -> None:
+        """Refuse dictionaries that would give a token another index. Counts may differ."""
+        for lang, mine, theirs in (
+            (self.source_lang, self.source_dictionary, other.source_dictionary),
+            (self.target_lang, self.target_dictionary, other.target_dictionary),
+        ):
+            if symbols(mine) != symbols(theirs):
+                raise DepthplugError(
+                    f"the '{lang}' dictionary of {name} ({len(symbols(mine))} entries) is not the "
+                    f"one in {other_name} ({len(symbols(theirs))} entries): "
+                    "make data for this model with `depthplug prepare --like`"
+                )
+
+
+def symbols(dictionary: str) -> list[str]:
+    """The symbols in the text of a dictionary file, without fairseq's four special ones."""
+    return [line.rsplit(" ", 1)[0] for line in dictionary.split("\n") if line]
+
+
+def _versioned(record: dict[str, Any], origin: object) -> dict[str, Any]:
+    fields = dict(record)
+    version = fields.pop("format_version")
+    if version > FORMAT_VERSION:
+        raise DepthplugError(
+            f"{origin} has format version {version}, and this depthplug reads up to "
+            f"{FORMAT_VERSION}: upgrade depthplug"
+        )
+    return fields
+
+
+def _read_dictionary(folder: Path, lang: str) -> str:
+    path = folder / f"dict.{lang}.txt"
+    if not path.is_file():
+        present = ", ".join(sorted(found.name for found in folder.glob("dict.*.txt")))
+        raise DepthplugError(f"{path}: no such file (dictionaries there: {present or 'none'})")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DepthplugError(f"{path}: a dictionary must be UTF-8 text") from error
+
+
+def _read_pipeline(folder: Path) -> Pipeline:
+    path = folder / PIPELINE_FILE
+    if path.is_file():
+        try:
+            pipeline = Pipeline(**_versioned(json.loads(path.read_bytes()), path))
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise DepthplugError(f"{path} is damaged ({error})") from error
+    else:
+        present = [kind for kind, name in SUBWORD_FILES.items() if (folder / name).is_file()]
+        if len(present) > 1:
+            names = " and ".join(SUBWORD_FILES.values())
+            raise DepthplugError(f"{folder} holds both {names}: keep the one that the model uses")
+        pipeline = Pipeline(subwords=present[0] if present else None)
+    if pipeline.subwords is None:
+        return pipeline
+    model = folder / SUBWORD_FILES.get(pipeline.subwords, pipeline.subwords)
+    if not model.is_file():
+        raise DepthplugError(f"{model}: no such file, though {path} asks for it")
+    return replace(pipeline, subword_model=model.read_bytes())
