@@ -35,6 +35,10 @@ class NxMCriterionConfig(FairseqDataclass):
         default=None,
         metadata={"help": "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5'; default all 1"},
     )
+    nxm_exits_per_token: Optional[int] = field(
+        default=None,
+        metadata={"help": "in sampled mode, classify a token at only K random exits; default all"},
+    )
     nxm_chunk_size: Optional[int] = field(
         default=None,
         metadata={"help": "tokens whose logits are held at once; the default suits the device"},
@@ -53,6 +57,7 @@ class NxMCriterion(FairseqCriterion):
         label_smoothing: float = 0.0,
         nxm_mode: str = "exact",
         nxm_weights: str | None = None,
+        nxm_exits_per_token: int | None = None,
         nxm_chunk_size: int | None = None,
     ) -> None:
         super().__init__(task)
@@ -60,10 +65,15 @@ class NxMCriterion(FairseqCriterion):
             raise DepthplugError(f"--label-smoothing {label_smoothing}: must be from 0 to below 1")
         if nxm_chunk_size is not None:
             check_at_least("nxm_chunk_size", nxm_chunk_size, 1)
+        if nxm_exits_per_token is not None:
+            check_at_least("nxm_exits_per_token", nxm_exits_per_token, 1)
+            if str(nxm_mode) != "sampled":
+                raise DepthplugError("--nxm-exits-per-token needs --nxm-mode sampled")
         self.sentence_avg = sentence_avg
         self.smoothing = label_smoothing
         self.sampled = str(nxm_mode) == "sampled"
         self.weight_rules = nxm_weights
+        self.exits_per_token = nxm_exits_per_token
         self.chunk_rows = nxm_chunk_size
 
     def forward(
@@ -99,7 +109,7 @@ class NxMCriterion(FairseqCriterion):
         weights = parse_cell_weights(self.weight_rules, len(encoder.layers), len(decoder.layers))
         loss = NxMLoss(weights, self.smoothing, self.chunk_rows)
         if self.sampled and decoder.training:
-            return loss.sampled(encoder, decoder, batch)
+            return loss.sampled(encoder, decoder, batch, exits_per_token=self.exits_per_token)
         return loss.exact(encoder, decoder, batch, every_cell=not decoder.training)
 
     @classmethod

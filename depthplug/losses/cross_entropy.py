@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # Logits per chunk. A CPU is fastest when they stay in its cache, a GPU on large products.
-_CPU_CHUNK_LOGITS = 2**21
+_CPU_CHUNK_LOGITS = 2**20
 _GPU_CHUNK_LOGITS = 2**26
 _MIN_CHUNK_ROWS = 256
 
@@ -64,19 +64,27 @@ def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, T
     """The smoothed loss, the NLL, and the smoothed loss's gradient in the logits.
 
     Args:
-        logits: (rows, types), in fp32 or wider.
+        logits: (rows, types), in fp32 or wider. The gradient overwrites them.
         targets: (rows, 1).
     """
     other = smoothing / (logits.size(1) - 1)
     gold = 1 - smoothing - other
-    probabilities = logits.softmax(dim=1)
+    largest, total, gold_logits = logits.amax(dim=1), logits.sum(dim=1), logits.gather(1, targets)
+    probabilities = torch.softmax(logits, dim=1, out=logits)
     # logsumexp, read off the likeliest token, which saves a second exponential of every logit.
-    normaliser = logits.amax(dim=1) - probabilities.amax(dim=1).log()
-    gold_logits = logits.gather(1, targets)[:, 0]
-    smoothed = normaliser - gold * gold_logits - other * logits.sum(dim=1)
+    normaliser = largest - probabilities.amax(dim=1).log()
+    smoothed = normaliser - gold * gold_logits[:, 0] - other * total
     gradient = probabilities.sub_(other)
     gradient.scatter_(1, targets, gradient.gather(1, targets) - gold)
-    return smoothed, normaliser - gold_logits, gradient
+    return smoothed, normaliser - gold_logits[:, 0], gradient
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """total += left @ right, where `total` may have a wider dtype."""
+    if total.dtype == left.dtype:
+        total.addmm_(left, right)
+    else:
+        total += left @ right
 
 
 class _Chunked(torch.autograd.Function):
@@ -94,6 +102,7 @@ class _Chunked(torch.autograd.Function):
         weights, matrix = weights.to(wide), classifier.to(dtype)
         transposed = matrix.t().contiguous()
         smoothed, nll = weights.new_empty(weights.shape), weights.new_empty(weights.shape)
+        buffer = matrix.new_empty(min(options.chunk_rows, len(targets)), len(matrix))
         gradients = []
         if options.needs_gradient:
             gradients = [torch.zeros_like(tensor, dtype=wide) for tensor in (classifier, *states)]
@@ -102,12 +111,13 @@ class _Chunked(torch.autograd.Function):
             for start in range(0, len(targets), options.chunk_rows):
                 rows = slice(start, start + options.chunk_rows)
                 inputs = exit_states[rows].to(dtype)
+                logits = torch.mm(inputs, transposed, out=buffer[: len(inputs)])
                 smoothed[index, rows], nll[index, rows], gradient = _chunk(
-                    (inputs @ transposed).to(wide), targets[rows, None], options.smoothing
+                    logits.to(wide), targets[rows, None], options.smoothing
                 )
                 if gradients:
                     gradient, weight = gradient.to(dtype), weights[index, rows, None]
-                    gradients[0] += gradient.t() @ (inputs * weight).to(dtype)
+                    _add_product(gradients[0], gradient.t(), (inputs * weight).to(dtype))
                     gradients[index + 1][rows] = (gradient @ matrix) * weight
 
         ctx.save_for_backward(*gradients)

@@ -1,5 +1,6 @@
 """The N×M loss of Dabre & Fujita 2019 (arXiv 1908.10118, algorithm 1), exact and sampled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from depthplug.losses.cell_weights import CellWeights
 from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
-from depthplug.nn.layers import Source
 
 
 class Batch(NamedTuple):
@@ -48,6 +48,17 @@ def stratified_depths(choices: Tensor, permutation: Tensor, offset: Tensor | int
     return choices[(permutation + offset) % len(choices)]
 
 
+def spaced_exits(exits: int, count: int, tokens: Tensor) -> Tensor:
+    """For each of the (tokens,), `count` different exits from 0..exits-1, as (count, tokens).
+
+    They are evenly spaced from a random start, so each of them is uniform.
+    """
+    count = min(count, exits)
+    start = torch.randint_like(tokens, exits) if count < exits else torch.zeros_like(tokens)
+    steps = torch.arange(count, device=tokens.device) * exits // count
+    return (steps[:, None] + start) % exits
+
+
 @dataclass(frozen=True)
 class NxMLoss:
     """L = Σ w(n, m) · loss(n, m), where cell (n, m) has n encoder and m decoder layers."""
@@ -76,24 +87,34 @@ class NxMLoss:
         }
         loss, nll = weights.new_zeros(()), weights.new_zeros(())
         losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
+        real = _real_tokens(decoder, batch)
         sources = encoder.encode(batch.src_tokens, list(exits))
         for (n, depths), source in zip(exits.items(), sources, strict=True):
             columns = [m - 1 for m in depths]
             row_weights = weights[n - 1, columns][:, None]
-            terms = self._decode(decoder, batch, source, depths, row_weights)
+            padded = decoder.decode(batch.prev_output_tokens, source, depths)
+            states = [one.flatten(0, 1).index_select(0, real) for one in padded]
+            terms = self._classify(decoder, batch, states, real, row_weights)
             loss, nll = loss + terms.total, nll + (terms.nll * row_weights).sum()
             losses[n - 1, columns] = terms.smoothed.sum(dim=1)
-            tokens[n - 1, columns] = terms.smoothed.size(1)
+            tokens[n - 1, columns] = len(real)
         ran = max(exits), max(depths[-1] for depths in exits.values())
         return NxMResult(loss + _idle_layers(encoder, decoder, *ran), nll, losses, tokens)
 
     def sampled(
-        self, encoder: Encoder, decoder: Decoder, batch: Batch, depths: Tensor | None = None
+        self,
+        encoder: Encoder,
+        decoder: Decoder,
+        batch: Batch,
+        depths: Tensor | None = None,
+        *,
+        exits_per_token: int | None = None,
     ) -> NxMResult:
         """An unbiased estimate from one decoder pass: each sentence draws one encoder depth.
 
         Args:
             depths: (batch,), in place of the random draw.
+            exits_per_token: classify each token at only so many of the exits, drawn at random.
         """
         weights = self._weights(decoder, batch)
         choices = batch.target.new_tensor(self.encoder_depths)
@@ -101,39 +122,54 @@ class NxMLoss:
             permutation = torch.randperm(len(batch.target), device=choices.device)
             offset = torch.randint(len(choices), (), device=choices.device)
             depths = stratified_depths(choices, permutation, offset)
-        columns = [m for m, column in enumerate(zip(*self.weights, strict=True)) if any(column)]
-        token_rows = (depths - 1)[:, None].expand_as(batch.target)[batch.target.ne(decoder.pad)]
-        token_weights = len(choices) * weights[token_rows][:, columns].t()
-
+        exits = [m for m, column in enumerate(zip(*self.weights, strict=True), 1) if any(column)]
         source = encoder.encode_each(batch.src_tokens, depths)
-        terms = self._decode(decoder, batch, source, [m + 1 for m in columns], token_weights)
+        states = torch.stack(decoder.decode(batch.prev_output_tokens, source, exits))
 
-        in_row = torch.nn.functional.one_hot(token_rows, len(weights)).t().to(weights.dtype)
-        losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
-        losses[:, columns] = (in_row[:, None, :] * terms.smoothed).sum(dim=2)
-        tokens[:, columns] = in_row.sum(dim=1, keepdim=True)
-        loss = terms.total + _idle_layers(encoder, decoder, int(depths.max()), columns[-1] + 1)
-        return NxMResult(loss, (terms.nll * token_weights).sum(), losses, tokens)
+        real = _real_tokens(decoder, batch)
+        drawn = spaced_exits(len(exits), exits_per_token or len(exits), real)
+        rows = (drawn * batch.target.numel() + real).flatten()
+        states = states.flatten(0, 2).index_select(0, rows).unflatten(0, drawn.shape)
+        cells = depths[real // batch.target.size(1)] - 1, real.new_tensor(exits)[drawn] - 1
+        token_weights = weights[cells] * (len(choices) * len(exits) / len(drawn))
+        terms = self._classify(decoder, batch, states.unbind(0), real, token_weights)
+
+        def by_cell(values: Tensor) -> Tensor:
+            return torch.zeros_like(weights).index_put_(cells, values, accumulate=True)
+
+        return NxMResult(
+            terms.total + _idle_layers(encoder, decoder, int(depths.max()), exits[-1]),
+            (terms.nll * token_weights).sum(),
+            by_cell(terms.smoothed),
+            by_cell(torch.ones_like(terms.smoothed)),
+        )
 
     def _weights(self, decoder: Decoder, batch: Batch) -> Tensor:
         dtype = torch.promote_types(decoder.dtype, torch.float32)
         return batch.target.new_tensor(self.weights, dtype=dtype)
 
-    def _decode(
-        self, decoder: Decoder, batch: Batch, source: Source, depths: list[int], weights: Tensor
+    def _classify(
+        self,
+        decoder: Decoder,
+        batch: Batch,
+        states: Sequence[Tensor],
+        real: Tensor,
+        weights: Tensor,
     ) -> CrossEntropy:
-        """One decoder pass, classified at `depths` with (exits, tokens) `weights`."""
-        target = batch.target.flatten()
-        real = target.ne(decoder.pad).nonzero()[:, 0]
-        exits = decoder.decode(batch.prev_output_tokens, source, depths)
+        """The loss of each exit's (tokens, width) states of the `real` tokens."""
         return chunked_cross_entropy(
-            [states.flatten(0, 1).index_select(0, real) for states in exits],
+            states,
             decoder.output_projection.weight,
-            target[real],
+            batch.target.flatten()[real],
             weights,
             smoothing=self.smoothing,
             chunk_rows=self.chunk_rows,
         )
+
+
+def _real_tokens(decoder: Decoder, batch: Batch) -> Tensor:
+    """(tokens,), the places in the flattened target that are no padding."""
+    return batch.target.flatten().ne(decoder.pad).nonzero()[:, 0]
 
 
 def _idle_layers(encoder: Encoder, decoder: Decoder, n: int, m: int) -> Tensor | float:

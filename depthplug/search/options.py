@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from depthplug.errors import DepthplugError, check_at_least, flag
+from depthplug.errors import DepthplugError, check_at_least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,30 @@ class SearchOptions:
 
 def length_limit(source_length: int, max_len_a: float, max_len_b: int, positions: int) -> int:
     """The most tokens that an output may have before its end-of-sentence token."""
-    for name, value in ("max_len_a", max_len_a), ("max_len_b", max_len_b):
-        if not math.isfinite(value):
-            raise DepthplugError(f"{flag(name)} {value}: must be a finite number")
     return min(int(max_len_a * source_length + max_len_b), positions - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodeOptions(SearchOptions):
+    """All that one call of `Translator.translate` can choose. A depth of None means all layers."""
+
+    encoder_depth: int | None = None
+    decoder_depth: int | None = None
+    max_len_a: float | None = None
+    max_len_b: int | None = None
+    batch_size: int = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_at_least("batch_size", self.batch_size, 1)
+        if self.max_len_b is not None:
+            check_at_least("max_len_b", self.max_len_b, 0)
+        if self.max_len_a is not None and not 0 <= self.max_len_a < math.inf:
+            raise DepthplugError(f"--max-len-a {self.max_len_a}: must be 0 or more")
+
+    def limit(self, source_length: int, positions: int) -> int:
+        """One output's length limit. Without flags: fairseq's 200, or twice a long source."""
+        if self.max_len_a is None and self.max_len_b is None:
+            return length_limit(source_length, 0, max(200, 2 * source_length), positions)
+        constant = 200 if self.max_len_b is None else self.max_len_b
+        return length_limit(source_length, self.max_len_a or 0, constant, positions)

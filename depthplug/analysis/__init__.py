@@ -1,0 +1,1 @@
+"""Scores, significance, the depth grid and its picture."""

@@ -1,0 +1,85 @@
+"""The grid's picture."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from depthplug.analysis.significance import SIGNIFICANCE_LEVEL
+from depthplug.outputs import whole_file
+
+
+def plot_grid(report: dict[str, Any], path: Path) -> None:
+    """BLEU by depth beside BLEU against speed, from the contents of `grid.json`."""
+    figure = Figure(figsize=(12, 5.2), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[1, 1.25])
+    _depth_map(left, report["cells"])
+    _speed_and_quality(right, report["cells"])
+    title = f"{report['label']} (per-sentence oracle: {report['oracle']['bleu']:.1f} BLEU)"
+    figure.suptitle(title, parse_math=False)
+    figure.supxlabel(
+        f"{report['sentences']} sentences, beam {report['settings']['beam']}, "
+        f"{report['machine']}. BLEU: {report['signatures']['bleu']}",
+        fontsize=8,
+        color="dimgrey",
+    )
+    with whole_file(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=110)
+
+
+def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
+    rows, columns = (
+        sorted({cell[key] for cell in cells}) for key in ("decoder_depth", "encoder_depth")
+    )
+    places = [
+        (rows.index(cell["decoder_depth"]), columns.index(cell["encoder_depth"])) for cell in cells
+    ]
+    scores = np.full((len(rows), len(columns)), np.nan)
+    for place, cell in zip(places, cells, strict=True):
+        scores[place] = cell["bleu"]
+    image = axes.imshow(scores, origin="lower", cmap="Blues", aspect="auto")
+    for (row, column), cell in zip(places, cells, strict=True):
+        differs = (cell["bleu_p_value"] or 1) < SIGNIFICANCE_LEVEL
+        axes.text(
+            column,
+            row,
+            f"{cell['bleu']:.1f}{'*' if differs else ''}",
+            ha="center",
+            va="center",
+            fontsize=min(10, 66 / max(scores.shape)),
+            color="white" if image.norm(cell["bleu"]) > 0.6 else "black",
+        )
+    axes.set_xticks(range(len(columns)), map(str, columns))
+    axes.set_yticks(range(len(rows)), map(str, rows))
+    axes.set(xlabel="encoder layers", ylabel="decoder layers")
+    axes.set_title(f"BLEU (* differs from full depth, p < {SIGNIFICANCE_LEVEL})", fontsize=11)
+
+
+def _speed_and_quality(axes: Axes, cells: list[dict[str, Any]]) -> None:
+    depths = sorted({cell["decoder_depth"] for cell in cells})
+    colours = colormaps["viridis"](np.linspace(0.9, 0, len(depths)))
+    for depth, colour in zip(depths, colours, strict=True):
+        group = [cell for cell in cells if cell["decoder_depth"] == depth]
+        axes.scatter(*_points(group), color=colour, label=str(depth), zorder=2)
+    front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
+    axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
+    for cell in front if cells[0] in front else [cells[0], *front]:
+        axes.annotate(
+            f"{cell['encoder_depth']}+{cell['decoder_depth']}",
+            (cell["speedup"], cell["bleu"]),
+            xytext=(3, 5),
+            textcoords="offset points",
+            fontsize=9,
+        )
+    axes.legend(title="decoder layers", ncols=3, loc="lower left", fontsize=9)
+    axes.margins(0.08)
+    axes.grid(alpha=0.25)
+    axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
+    axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
+
+
+def _points(cells: list[dict[str, Any]]) -> tuple[list[float], list[float]]:
+    return [cell["speedup"] for cell in cells], [cell["bleu"] for cell in cells]

@@ -1,0 +1,101 @@
+"""BLEU and chrF of several systems, with sacreBLEU's paired test against the first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sacrebleu.metrics.bleu import BLEU
+from sacrebleu.metrics.chrf import CHRF
+from sacrebleu.significance import PairedTest
+
+from depthplug.errors import DepthplugError, check_at_least
+
+METRICS = {"bleu": "BLEU", "chrf": "chrF"}
+SIGNIFICANCE_LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Score:
+    """A corpus score.
+
+    Attributes:
+        p_value: of the difference from the baseline, for which it is None.
+        interval: half the width of the 95% bootstrap interval, if that test was used.
+    """
+
+    score: float
+    p_value: float | None
+    interval: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """For each system its scores by metric, and for each metric its signature."""
+
+    systems: list[dict[str, Score]]
+    signatures: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """How systems are scored and tested.
+
+    Attributes:
+        tokenize: BLEU's tokeniser. The default follows `target_lang`, as sacreBLEU's does.
+        test: "bs" for the paired bootstrap, "ar" for approximate randomisation.
+        samples: of the test. The default is sacreBLEU's.
+    """
+
+    target_lang: str = ""
+    tokenize: str | None = None
+    lowercase: bool = False
+    test: str = "bs"
+    samples: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.samples is not None:
+            check_at_least("samples", self.samples, 1)
+        self.bleu(None)
+
+    def bleu(self, references: Sequence[str] | None) -> BLEU:
+        try:
+            return BLEU(
+                lowercase=self.lowercase,
+                force=True,
+                tokenize=self.tokenize,
+                trg_lang=self.target_lang,
+                references=None if references is None else [references],
+            )
+        except (RuntimeError, ImportError) as error:
+            reason = " ".join(str(error).split())
+            raise DepthplugError(f"BLEU's tokeniser is missing: {reason}") from error
+
+    def chrf(self, references: Sequence[str] | None) -> CHRF:
+        return CHRF(
+            lowercase=self.lowercase, references=None if references is None else [references]
+        )
+
+    def compare(self, outputs: Sequence[Sequence[str]], references: Sequence[str]) -> Comparison:
+        """Score each system's `outputs`. The first is the baseline."""
+        metrics = {"bleu": self.bleu(references), "chrf": self.chrf(references)}
+        systems = [(str(place), lines) for place, lines in enumerate(outputs)]
+        test = PairedTest(systems, metrics, None, test_type=self.test, n_samples=self.samples or 0)
+        signatures, results = test()
+
+        scores: list[dict[str, Score]] = [{} for _ in outputs]
+        for metric, name in zip(metrics, signatures, strict=True):
+            column: list[Any] = results[name]
+            for system, result in zip(scores, column, strict=True):
+                p_value = None if result.p_value is None else float(result.p_value)
+                if p_value is not None and result.score == column[0].score:
+                    p_value = 1.0  # sacreBLEU gives equal scores its smallest p-value.
+                interval = None if result.ci is None else float(result.ci)
+                system[metric] = Score(float(result.score), p_value, interval)
+        return Comparison(scores, dict(zip(metrics, map(str, signatures.values()), strict=True)))
+
+
+def format_p(p_value: float | None) -> str:
+    """A p-value for a table, starred if it is significant."""
+    if p_value is None:
+        return ""
+    return f"{p_value:.3f}" + ("*" if p_value < SIGNIFICANCE_LEVEL else " ")

@@ -1,0 +1,56 @@
+"""Train one Transformer, then decode it at any encoder and decoder depth."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from depthplug import __version__
+from depthplug.cli import compare, fetch, grid, path, prepare, translate
+from depthplug.errors import DepthplugError
+
+_COMMANDS = path, fetch, prepare, translate, grid, compare
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="depthplug", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"depthplug {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = build_parser().parse_args(argv)
+    # Before fairseq is imported, which would otherwise set up logging in its own way.
+    logging.basicConfig(format=f"depthplug {args.command}: %(message)s", level=logging.WARNING)
+    logging.getLogger("depthplug").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (DepthplugError, OSError) as error:
+        print(f"depthplug {args.command}: error: {error}", file=sys.stderr)
+        return getattr(error, "exit_status", 1)
+    return 0

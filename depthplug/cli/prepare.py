@@ -1,0 +1,124 @@
+"""Clean raw parallel text, split it into subwords and binarise it for fairseq-train."""
+
+import argparse
+import logging
+import re
+from pathlib import Path
+
+import depthplug
+from depthplug.cli import shared
+from depthplug.corpus.cleaning import Cleaning
+from depthplug.errors import DepthplugError, check_at_least
+from depthplug.vocabulary import Pipeline, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A PREFIX names the files PREFIX.SOURCE_LANG and PREFIX.TARGET_LANG, or one .tsv or .tmx "
+        "file. Each may be compressed with gzip, xz or bzip2."
+    )
+    parser.add_argument("-s", "--source-lang", required=True)
+    parser.add_argument("-t", "--target-lang", required=True)
+    parser.add_argument("--train", required=True, metavar="PREFIX")
+    parser.add_argument("--valid", required=True, metavar="PREFIX")
+    parser.add_argument("--test", metavar="PREFIX", help="no line of it is ever dropped")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder")
+    vocabulary = parser.add_mutually_exclusive_group(required=True)
+    vocabulary.add_argument(
+        "--vocab-size", type=int, metavar="N", help="learn one SentencePiece model of N types"
+    )
+    vocabulary.add_argument(
+        "--like",
+        type=Path,
+        metavar="CKPT_OR_DIR",
+        help="use this model's dictionaries and text pipeline",
+    )
+    parser.add_argument(
+        "--character-coverage",
+        type=float,
+        default=1.0,
+        help="share of the characters that a new vocabulary covers (default: %(default)s)",
+    )
+    shared.add_text_arguments(parser)
+    parser.add_argument(
+        "--max-length",
+        type=int,
+        default=Cleaning.max_length,
+        help="drop pairs with more subwords on a side (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--max-ratio",
+        type=float,
+        default=Cleaning.max_ratio,
+        help="drop pairs with a larger ratio of lengths (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--columns",
+        type=shared.number_list,
+        metavar="S,T",
+        help="the source and target columns of a TSV file, counted from 1",
+    )
+    shared.add_encoding_argument(parser)
+
+
+def _check(args: argparse.Namespace) -> None:
+    for name, lang in ("-s", args.source_lang), ("-t", args.target_lang):
+        # fairseq finds the pair by splitting file names at "." and "-".
+        if not re.fullmatch(r"\w+", lang):
+            raise DepthplugError(f"{name} {lang}: use only letters, digits and _, as in pt_BR")
+    if args.source_lang == args.target_lang:
+        raise DepthplugError(f"-s and -t are both {args.source_lang}: they must differ")
+    if args.vocab_size is not None:
+        check_at_least("vocab_size", args.vocab_size, 5)
+    if not 0.98 <= args.character_coverage <= 1:
+        raise DepthplugError(f"--character-coverage {args.character_coverage}: must be 0.98 to 1")
+    if args.columns and (
+        len(args.columns) != 2 or len(set(args.columns)) != 2 or min(args.columns) < 1
+    ):
+        given = ",".join(map(str, args.columns))
+        raise DepthplugError(f"--columns {given}: must be two different numbers, from 1")
+
+
+def run(args: argparse.Namespace) -> None:
+    _check(args)
+    cleaning = Cleaning(args.max_length, args.max_ratio)
+    depthplug.register()
+    from depthplug.corpus.parallel import ParallelReader
+    from depthplug.corpus.prepare import NewSubwords, prepare
+    from depthplug.loading import vocabulary_like
+
+    source, target = args.source_lang, args.target_lang
+    subwords = None
+    if args.like is not None:
+        vocabulary = vocabulary_like(args.like, source, target)
+    else:
+        subwords = NewSubwords(args.vocab_size, args.character_coverage)
+        vocabulary = Vocabulary(
+            source_lang=source,
+            target_lang=target,
+            source_dictionary="",
+            target_dictionary="",
+            pipeline=Pipeline(),
+        )
+    columns = args.columns and (args.columns[0], args.columns[1])
+    reports = prepare(
+        ParallelReader(source, target, args.encoding, columns),
+        {split: vars(args)[split] for split in ("train", "valid", "test") if vars(args)[split]},
+        vocabulary.with_steps(args.tokenizer, args.lowercase),
+        subwords,
+        cleaning,
+        args.out,
+    )
+    for split, report in reports.items():
+        reasons = "".join(f"; dropped {count} with {why}" for why, count in report.dropped.items())
+        unknown = f"{report.unknown / max(report.tokens, 1):.2%} unknown"
+        logger.info(
+            "%s: kept %d pairs (%d tokens, %s)%s",
+            split,
+            report.kept,
+            report.tokens,
+            unknown,
+            reasons,
+        )

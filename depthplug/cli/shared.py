@@ -1,0 +1,91 @@
+"""Flags that several commands take."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import depthplug
+from depthplug.errors import DepthplugError, flag
+from depthplug.search.options import DecodeOptions
+
+if TYPE_CHECKING:
+    from depthplug.translator import Translator
+
+_SEARCH_FLAGS = {
+    "beam": (int, "beam width"),
+    "batch_size": (int, "sentences per batch; with 1, each line is answered as it arrives"),
+    "lenpen": (float, "length penalty: above 1 favours longer outputs"),
+    "unkpen": (float, "penalty on the unknown token"),
+    "min_len": (int, "fewest output tokens"),
+    "max_len_a": (float, "an output has at most A * its source's length + B tokens"),
+    "max_len_b": (int, "B; without either flag the limit is 200, or twice a longer source"),
+    "no_repeat_ngram_size": (int, "no n-gram of this size occurs twice; 0 is off"),
+    "temperature": (float, "divides the logits"),
+}
+_BLEU_TOKENIZERS = "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"
+
+
+def number_list(text: str) -> list[int]:
+    """An argparse type for "1,3,6"."""
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 1,2") from None
+
+
+def add_encoding_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", help="of input without a byte order mark (default: utf-8)")
+
+
+def add_bleu_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bleu-tokenizer", choices=_BLEU_TOKENIZERS, help="default: sacreBLEU's own choice"
+    )
+
+
+def add_text_arguments(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--tokenizer", choices=["moses"], help="the model's text is tokenised so")
+    parser.add_argument("--lowercase", action="store_true", help="the model's text is lowercased")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `depthplug.load`, and the search options."""
+    parser.add_argument("checkpoint", type=Path, help="a depthplug or stock transformer checkpoint")
+    stock = parser.add_argument_group("stock checkpoints")
+    stock.add_argument("--data", type=Path, help="the folder with dict.*.txt and the subword model")
+    add_text_arguments(stock)
+
+    hardware = parser.add_argument_group("hardware")
+    hardware.add_argument("--device", help="such as cpu or cuda:1 (default: the GPU, if any)")
+    hardware.add_argument("--threads", type=int, help="CPU threads (default: PyTorch's choice)")
+    hardware.add_argument("--precision", choices=["fp32", "fp16", "bf16"], help="default: fp32")
+    hardware.add_argument("--fp16", action="store_true", help="the same as --precision fp16")
+
+    search, defaults = parser.add_argument_group("search"), DecodeOptions()
+    for name, (kind, description) in _SEARCH_FLAGS.items():
+        default = getattr(defaults, name)
+        shown = description if default is None else f"{description} (default: {default})"
+        search.add_argument(flag(name), type=kind, default=default, metavar="N", help=shown)
+    search.add_argument("--unnormalized", action="store_true", help="apply no length penalty")
+
+
+def decode_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The checked keyword arguments of `Translator.translate` that the flags hold."""
+    options = {one.name: vars(args)[one.name] for one in fields(DecodeOptions) if one.name in args}
+    DecodeOptions(**options)
+    return options
+
+
+def load_model(args: argparse.Namespace) -> "Translator":
+    if args.fp16 and args.precision not in (None, "fp16"):
+        raise DepthplugError(f"--precision {args.precision} cannot be combined with --fp16")
+    return depthplug.load(
+        args.checkpoint,
+        data=args.data,
+        tokenizer=args.tokenizer,
+        lowercase=args.lowercase,
+        device=args.device,
+        precision="fp16" if args.fp16 else args.precision or "fp32",
+        threads=args.threads,
+    )

@@ -1,0 +1,1 @@
+"""Users' text: reading, cleaning, subwords, binarising and downloads."""

@@ -1,0 +1,134 @@
+"""Subword models: applying SentencePiece or subword-nmt BPE, and learning SentencePiece."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Protocol
+
+import sentencepiece
+
+from depthplug.errors import DepthplugError
+from depthplug.vocabulary import SUBWORD_FILES, Pipeline
+
+# SentencePiece holds its training text in memory, so it gets a random sample of a large corpus.
+_SAMPLE_SENTENCES = 2_000_000
+
+
+class Segmenter(Protocol):
+    def split(self, text: str) -> list[str]:
+        """Text to dictionary symbols."""
+
+    def join(self, symbols: list[str]) -> str:
+        """Dictionary symbols to text."""
+
+    def starts_word(self, symbols: list[str], place: int) -> bool:
+        """Whether `symbols[place]`, which is not the first, begins a word."""
+
+
+class Words:
+    """No subwords."""
+
+    def split(self, text: str) -> list[str]:
+        return text.split()
+
+    def join(self, symbols: list[str]) -> str:
+        return " ".join(symbols)
+
+    def starts_word(self, symbols: list[str], place: int) -> bool:
+        return True
+
+
+class SentencePiece:
+    def __init__(self, model: bytes) -> None:
+        self._model = sentencepiece.SentencePieceProcessor()
+        self._model.LoadFromSerializedProto(model)
+        self._has_bytes = self._model.is_byte(self._model.piece_to_id("<0x41>"))
+
+    def split(self, text: str) -> list[str]:
+        return list(self._model.encode(text, out_type=str))
+
+    def join(self, symbols: list[str]) -> str:
+        if self._has_bytes:
+            return str(self._model.decode_pieces(symbols))
+        return "".join(symbols).replace("▁", " ").strip()  # keeps <unk>, as fairseq does
+
+    def starts_word(self, symbols: list[str], place: int) -> bool:
+        return symbols[place].startswith("▁")
+
+    def symbols(self) -> list[str]:
+        """All pieces but the special ones."""
+        model = self._model
+        return [
+            model.id_to_piece(index)
+            for index in range(model.get_piece_size())
+            if not (model.is_control(index) or model.is_unknown(index))
+        ]
+
+
+class BytePairs:
+    """The codes of subword-nmt, or of fastBPE, which adds a count to each merge."""
+
+    def __init__(self, codes: bytes) -> None:
+        from subword_nmt.apply_bpe import BPE
+
+        lines = [line.rstrip("\r ") for line in codes.decode("utf-8-sig").strip().split("\n")]
+        if all(line.count(" ") == 2 for line in lines):
+            lines = ["#version: 0.2", *(line.rsplit(" ", 1)[0] for line in lines)]
+        if any(line.count(" ") != 1 for line in lines):
+            raise ValueError("each line must be one merge")
+        self._codes = BPE(io.StringIO("\n".join(lines)))
+
+    def split(self, text: str) -> list[str]:
+        if len(self._codes.cache) > 100_000:  # subword-nmt remembers every word
+            self._codes.cache.clear()
+        return list(self._codes.segment_tokens(text.split()))
+
+    def join(self, symbols: list[str]) -> str:
+        return (" ".join(symbols) + " ").replace("@@ ", "").rstrip()
+
+    def starts_word(self, symbols: list[str], place: int) -> bool:
+        return not symbols[place - 1].endswith("@@")
+
+
+def build_segmenter(pipeline: Pipeline) -> Segmenter:
+    if pipeline.subwords is None:
+        return Words()
+    try:
+        if pipeline.subwords == "sentencepiece":
+            return SentencePiece(pipeline.subword_model)
+        return BytePairs(pipeline.subword_model)
+    except (RuntimeError, ValueError) as error:
+        name = SUBWORD_FILES[pipeline.subwords]
+        raise DepthplugError(f"{name} is cut off or is not a subword model") from error
+
+
+def learn_sentencepiece(sentences: Iterator[str], size: int, character_coverage: float) -> bytes:
+    """A BPE model of `size` types, fairseq's four special symbols included."""
+    model = io.BytesIO()
+    sentencepiece.set_random_generator_seed(1)
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=sentences,
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            character_coverage=character_coverage,
+            input_sentence_size=_SAMPLE_SENTENCES,
+            bos_id=0,
+            pad_id=1,
+            eos_id=2,
+            unk_id=3,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if most := re.search(r"value <= (\d+)", str(error)):
+            reason = f"too large for this text, which allows at most {most[1]}"
+        elif least := re.search(r"\d+ vs (\d+)", str(error)):
+            reason = (
+                f"too small for this text's characters, which need at least {least[1]} "
+                "(or lower --character-coverage)"
+            )
+        else:
+            reason = f"SentencePiece failed: {' '.join(str(error).split())}"
+        raise DepthplugError(f"--vocab-size {size}: {reason}") from error
+    return model.getvalue()

@@ -1,0 +1,52 @@
+"""A model's text pipeline at work: raw text to dictionary symbols, and back."""
+
+from collections.abc import Callable
+from functools import partial
+
+from depthplug.corpus.lines import one_line
+from depthplug.corpus.subwords import Words, build_segmenter
+from depthplug.errors import DepthplugError, check_choice
+from depthplug.vocabulary import Vocabulary, symbols
+
+
+class TextProcessor:
+    """Normalisation, Moses tokenisation, lowercasing and subwords, for one language."""
+
+    def __init__(self, vocabulary: Vocabulary, lang: str) -> None:
+        pipeline = vocabulary.pipeline
+        self.segmenter = build_segmenter(pipeline)
+        self._lowercase = pipeline.lowercase
+        self._tokenize: Callable[[str], str] = str
+        self._detokenize: Callable[[list[str]], str] | None = None
+
+        known = symbols(vocabulary.source_dictionary) + symbols(vocabulary.target_dictionary)
+        subwords = sum(one.startswith("▁") or one.endswith("@@") for one in known)
+        if isinstance(self.segmenter, Words) and subwords > len(known) / 20:
+            raise DepthplugError(
+                "the model's dictionary holds subwords, but no subword model is known: pass --data "
+                "with a folder that has its dict.*.txt and its sentencepiece.model or bpecodes"
+            )
+        if pipeline.tokenizer is not None:
+            check_choice("tokenizer", pipeline.tokenizer, ["moses"])
+            from sacremoses import MosesDetokenizer, MosesTokenizer
+
+            # Recipes differ in these two settings, and the dictionary shows which were used.
+            self._tokenize = partial(
+                MosesTokenizer(lang).tokenize,
+                aggressive_dash_splits=not known or any("@-@" in one for one in known),
+                escape=not any("'" in one or '"' in one for one in known),
+                return_str=True,
+            )
+            self._detokenize = MosesDetokenizer(lang).detokenize
+
+    def words(self, text: str) -> str:
+        """Every step before the subwords."""
+        text = self._tokenize(" ".join(one_line(text).split()))
+        return text.lower() if self._lowercase else text
+
+    def encode(self, text: str) -> list[str]:
+        return self.segmenter.split(self.words(text))
+
+    def decode(self, pieces: list[str]) -> str:
+        text = self.segmenter.join(pieces)
+        return one_line(text if self._detokenize is None else self._detokenize(text.split()))

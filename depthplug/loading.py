@@ -1,0 +1,90 @@
+"""From a checkpoint file, and for a stock one its data folder, to a `Translator`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from depthplug.errors import DepthplugError, check_at_least
+from depthplug.models.checkpoint import Checkpoint
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.models.dictionaries import build_dictionaries
+from depthplug.models.precision import precision_dtype
+from depthplug.translator import Translator
+from depthplug.vocabulary import Vocabulary
+
+
+def load_translator(
+    path: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None,
+    tokenizer: str | None,
+    lowercase: bool,
+    device: str | torch.device | None,
+    precision: str,
+    threads: int | None,
+) -> Translator:
+    """See `depthplug.load`."""
+    dtype, device = precision_dtype(precision), _usable_device(device)
+    if threads is not None:
+        check_at_least("threads", threads, 1)
+        torch.set_num_threads(threads)
+    checkpoint = Checkpoint.read(Path(path))
+    vocabulary = _vocabulary(checkpoint, data).with_steps(tokenizer, lowercase)
+    with torch.random.fork_rng(devices=[]):  # Initialising must not move the caller's seed.
+        model = DepthTransformerModel.from_options(
+            checkpoint.options, *build_dictionaries(vocabulary)
+        )
+    model.load_state_dict(checkpoint.weights)
+    model.to(device=device, dtype=dtype).prepare_for_inference_()
+    return Translator(model, vocabulary)
+
+
+def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabulary:
+    """The vocabulary of a checkpoint or of a data folder, for `prepare --like`."""
+    if path.is_dir():
+        return Vocabulary.read(path, source_lang, target_lang)
+    known = Checkpoint.read(path).vocabulary
+    if known is None:
+        raise DepthplugError(
+            f"--like {path}: a stock checkpoint has no dictionaries; "
+            "name the folder with its dict.*.txt and its subword model"
+        )
+    pair = known.source_lang, known.target_lang
+    if pair != (source_lang, target_lang) and known.source_dictionary != known.target_dictionary:
+        raise DepthplugError(
+            f"--like {path} translates {'-'.join(pair)} with a dictionary for each, "
+            f"so it cannot serve {source_lang}-{target_lang}"
+        )
+    return replace(known, source_lang=source_lang, target_lang=target_lang)
+
+
+def _vocabulary(checkpoint: Checkpoint, data: str | os.PathLike[str] | None) -> Vocabulary:
+    own = checkpoint.vocabulary
+    if data is None:
+        if own is None:
+            raise DepthplugError(
+                f"{checkpoint.path} is a stock checkpoint and carries no dictionaries: "
+                "pass --data with the folder of its dict.*.txt and its subword model"
+            )
+        return own
+    if checkpoint.source_lang is None or checkpoint.target_lang is None:
+        raise DepthplugError(f"{checkpoint.path} does not name a source and a target language")
+    given = Vocabulary.read(Path(data), checkpoint.source_lang, checkpoint.target_lang)
+    if own is None:
+        return given
+    given.check_same_symbols(own, data, checkpoint.path)
+    return given if own.pipeline.subwords is None else own
+
+
+def _usable_device(name: str | torch.device | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        raise DepthplugError(
+            f"--device {name} is not available: this machine has {', '.join(present)}"
+        ) from error

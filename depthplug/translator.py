@@ -1,0 +1,168 @@
+"""Raw lines in, translations out: the Python API, on which the commands are built."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from fairseq.data.data_utils import collate_tokens
+from torch import Tensor
+
+from depthplug.corpus.pieces import cut_into_pieces
+from depthplug.corpus.text import TextProcessor
+from depthplug.errors import DepthplugError
+from depthplug.generators.sequence_generator import search
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.search.options import DecodeOptions
+from depthplug.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+# Lines are sorted by length within a window of this many batches, which bounds the memory.
+_WINDOW_BATCHES = 32
+# A batch of long lines is made smaller, to hold this many source tokens per line asked for.
+_TOKENS_PER_LINE = 64
+
+
+@dataclass(frozen=True)
+class Translation:
+    """One line's translation.
+
+    Attributes:
+        tokens: how many were generated, end-of-sentence tokens included.
+        pieces: in how many parts the line was translated. A blank line has none.
+        reached_limit: whether an output was stopped by the length limit.
+    """
+
+    text: str
+    tokens: int
+    pieces: int
+    reached_limit: bool
+
+
+class Translator:
+    """A loaded model with its text pipeline. `depthplug.load` makes one."""
+
+    def __init__(self, model: DepthTransformerModel, vocabulary: Vocabulary) -> None:
+        self.model = model
+        self.vocabulary = vocabulary
+        self._source_text = TextProcessor(vocabulary, vocabulary.source_lang)
+        self._target_text = TextProcessor(vocabulary, vocabulary.target_lang)
+        self._source_limit = model.encoder.max_positions() - 1  # one is for the end of sentence
+
+    @property
+    def encoder_layers(self) -> int:
+        return self.model.encoder.config.layers
+
+    @property
+    def decoder_layers(self) -> int:
+        return self.model.decoder.config.layers
+
+    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
+        """One translation per line, in order. The options are the fields of `DecodeOptions`."""
+        return [translation.text for translation in self.stream(lines, **options)]
+
+    def stream(
+        self, lines: Iterable[str], *, warn: bool = True, **options: Any
+    ) -> Iterator[Translation]:
+        """As `translate`, but lazy. With `batch_size=1`, each line is answered as it arrives.
+
+        Args:
+            warn: log the lines that were cut into pieces or reached the length limit.
+        """
+        if isinstance(lines, str | bytes):
+            raise DepthplugError("translate takes a list of lines, not one string")
+        known = [option.name for option in fields(DecodeOptions)]
+        for name in options.keys() - set(known):
+            raise DepthplugError(f"unknown option '{name}': the options are {', '.join(known)}")
+        decoding = DecodeOptions(**options)
+        model = self.model.at_depth(decoding.encoder_depth, decoding.decoder_depth)
+        translations = (
+            translation
+            for window in self._windows(lines, decoding.batch_size)
+            for translation in self._translate_window(model, window, decoding)
+        )
+        return self._with_warnings(translations) if warn else translations
+
+    def _windows(self, lines: Iterable[str], batch_size: int) -> Iterator[list[list[list[int]]]]:
+        """Runs of lines, each line as the token indices of its pieces."""
+        size = 1 if batch_size == 1 else batch_size * _WINDOW_BATCHES
+        dictionary, text = self.model.encoder.dictionary, self._source_text
+        window, tokens = [], 0
+        for number, line in enumerate(lines, 1):
+            if not isinstance(line, str):
+                raise DepthplugError(f"line {number} is of type {type(line).__name__}, not str")
+            symbols = text.encode(line)
+            pieces = cut_into_pieces(symbols, self._source_limit, text.segmenter) if symbols else []
+            window.append([[*map(dictionary.index, one), dictionary.eos()] for one in pieces])
+            tokens += len(symbols)
+            if len(window) == size or tokens > size * _TOKENS_PER_LINE:
+                yield window
+                window, tokens = [], 0
+        if window:
+            yield window
+
+    def _translate_window(
+        self, model: DepthTransformerModel, window: list[list[list[int]]], options: DecodeOptions
+    ) -> Iterator[Translation]:
+        sources = [piece for line in window for piece in line]
+        limits = [options.limit(len(one), model.max_decoder_positions()) for one in sources]
+        outputs: list[list[int]] = [[] for _ in sources]
+        for batch in _batches([len(one) for one in sources], options.batch_size):
+            tokens = self._pad([sources[place] for place in batch])
+            found = search([model], tokens, options, [limits[place] for place in batch])
+            for place, hypotheses in zip(batch, found, strict=True):
+                outputs[place] = hypotheses[0].tokens
+
+        start = 0
+        for line in window:
+            places = range(start, start + len(line))
+            start += len(line)
+            yield Translation(
+                text=" ".join(filter(None, (self._text(outputs[place]) for place in places))),
+                tokens=sum(len(outputs[place]) for place in places),
+                pieces=len(line),
+                reached_limit=any(len(outputs[place]) > limits[place] for place in places),
+            )
+
+    def _pad(self, sources: list[list[int]]) -> Tensor:
+        table = self.model.encoder.embed_tokens.weight
+        rows = [torch.tensor(source, device="cpu") for source in sources]
+        return collate_tokens(rows, self.model.encoder.pad, left_pad=True).to(table.device)
+
+    def _text(self, tokens: list[int]) -> str:
+        dictionary = self.model.decoder.dictionary
+        silent = dictionary.eos(), dictionary.bos()
+        return self._target_text.decode([dictionary[one] for one in tokens if one not in silent])
+
+    def _with_warnings(self, translations: Iterator[Translation]) -> Iterator[Translation]:
+        for number, translation in enumerate(translations, 1):
+            if translation.pieces > 1:
+                logger.warning(
+                    "line %d is longer than the model's limit of %d tokens, "
+                    "and was translated in %d pieces",
+                    number,
+                    self._source_limit,
+                    translation.pieces,
+                )
+            if translation.reached_limit:
+                logger.warning(
+                    "line %d: the translation reached its length limit and may be cut off "
+                    "(see --max-len-a and --max-len-b)",
+                    number,
+                )
+            yield translation
+
+
+def _batches(lengths: list[int], size: int) -> Iterator[list[int]]:
+    """Places in `lengths`, grouped so that a batch has little padding."""
+    batch: list[int] = []
+    for place in sorted(range(len(lengths)), key=lengths.__getitem__):
+        too_many_tokens = (len(batch) + 1) * lengths[place] > size * _TOKENS_PER_LINE
+        if batch and (len(batch) == size or too_many_tokens):
+            yield batch
+            batch = []
+        batch.append(place)
+    if batch:
+        yield batch

@@ -1,0 +1,39 @@
+"""What the benchmarks share: their flags, ratios and report."""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from tabulate import tabulate
+
+from depthplug.analysis.machine import describe_machine
+from depthplug.outputs import write_text
+
+
+def add_common_arguments(parser: argparse.ArgumentParser, *, rounds: bool = True) -> None:
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path, help="also write the results to this file")
+
+
+def synchronize(device: str) -> None:
+    if torch.device(device).type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def median_ratio(above: list[float], below: list[float]) -> float:
+    """Over rounds, each of which timed both, so that a slow spell of the machine cancels."""
+    return round(median(a / b for a, b in zip(above, below, strict=True)), 2)
+
+
+def report(rows: list[dict[str, Any]], args: argparse.Namespace) -> None:
+    machine = describe_machine(torch.device(args.device))
+    print(machine, tabulate(rows, "keys", tablefmt="github"), sep="\n\n")
+    if args.json:
+        settings = {key: value for key, value in vars(args).items() if not isinstance(value, Path)}
+        record = {"machine": machine, "settings": settings, "results": rows}
+        write_text(args.json, json.dumps(record, indent=2) + "\n")

@@ -1,0 +1,88 @@
+"""The cost of a training token beside stock fairseq in fp32, for the tiny model.
+
+Every system takes the same batches through fairseq's own trainer, optimiser included. Runs are
+interleaved, and each ratio is the median over the rounds. Use an idle machine.
+"""
+
+import argparse
+import logging
+import time
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+import torch
+from fairseq import options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.trainer import Trainer
+from timing import add_common_arguments, median_ratio, report, synchronize
+
+import depthplug
+from depthplug.models.precision import has_fast_bf16
+
+STOCK = (
+    "--task translation --arch transformer --encoder-embed-dim 128 --encoder-ffn-embed-dim 512 "
+    "--encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
+    "--encoder-normalize-before --decoder-normalize-before"
+)
+OURS = "--task depth_translation --arch depth_transformer_tiny --autocast auto"
+ORDINARY = "--criterion label_smoothed_cross_entropy"
+SYSTEMS = {
+    "stock fairseq": f"{STOCK} {ORDINARY}",
+    "fixed depth": f"{OURS} {ORDINARY}",
+    "sampled": f"{OURS} --criterion nxm_loss --nxm-mode sampled",
+    "sampled, 2 exits a token": (
+        f"{OURS} --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 2"
+    ),
+    "exact": f"{OURS} --criterion nxm_loss --nxm-mode exact",
+}
+
+
+def build_trainer(flags: str, args: argparse.Namespace) -> Trainer:
+    shared = "--label-smoothing 0.1 --optimizer adam --lr 1e-4 --distributed-world-size 1"
+    argv = [str(args.data), *flags.split(), *shared.split(), "--num-workers", "0"]
+    argv += ["--max-tokens", str(args.max_tokens), *["--cpu"] * (args.device == "cpu")]
+    parsed = options.parse_args_and_arch(options.get_training_parser(), argv)
+    cfg = convert_namespace_to_omegaconf(parsed)
+    task = tasks.setup_task(cfg.task)
+    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_arguments(parser)
+    parser.add_argument("data", type=Path, help="binarised data with one dictionary")
+    parser.add_argument("--max-tokens", type=int, default=2048)
+    parser.add_argument("--steps", type=int, default=3, help="updates in each round")
+    args = parser.parse_args()
+    depthplug.register()
+    logging.disable(logging.INFO)
+    args.bf16_hardware = has_fast_bf16(torch.device(args.device))
+
+    trainers = {name: build_trainer(flags, args) for name, flags in SYSTEMS.items()}
+    batches = trainers["stock fairseq"].get_train_iterator(epoch=1).next_epoch_itr()
+    rates: dict[str, list[float]] = {name: [] for name in trainers}
+    for steps in [1, *[args.steps] * args.rounds]:  # The first round warms up.
+        samples = list(islice(batches, steps))
+        for name, trainer in trainers.items():
+            started = time.perf_counter()
+            for sample in samples:
+                trainer.train_step([sample])
+            synchronize(args.device)
+            tokens = sum(sample["ntokens"] for sample in samples)
+            rates[name].append(tokens / (time.perf_counter() - started))
+    rates = {name: values[1:] for name, values in rates.items()}
+    rows = [
+        {
+            "system": name,
+            "target tokens/s": round(median(values)),
+            "cost / stock": median_ratio(rates["stock fairseq"], values),
+            "cost / fixed depth": median_ratio(rates["fixed depth"], values),
+        }
+        for name, values in rates.items()
+    ]
+    report(rows, args)
+
+
+if __name__ == "__main__":
+    main()

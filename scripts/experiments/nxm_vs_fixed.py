@@ -1,0 +1,79 @@
+"""Score the finished runs of nxm_vs_fixed.sh: each N×M model against each fixed-depth model.
+
+Prints a Markdown table, and writes OUT/results.json. A run's folder that holds dictionaries is
+taken for a stock fairseq model.
+"""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+import depthplug
+from depthplug.analysis.significance import Scoring, format_p
+from depthplug.corpus.lines import read_columns, read_lines
+from depthplug.outputs import write_text
+
+CELLS = "6+6", "6+2", "3+3", "6+1", "1+1"
+COMPARISONS = ("exact", "fixed"), ("sampled", "fixed"), ("sampled", "exact")
+
+
+def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
+    """A run's output at a cell, decoded once. None if the run is not finished."""
+    checkpoint, saved = run / "checkpoint.pt", run / f"test.{cell}.txt"
+    if not checkpoint.is_file():
+        return None
+    if not saved.is_file() or saved.stat().st_mtime < checkpoint.stat().st_mtime:
+        translator = depthplug.load(checkpoint, data=run if any(run.glob("dict.*.txt")) else None)
+        n, m = map(int, cell.split("+"))
+        lines = translator.translate(sources, encoder_depth=n, decoder_depth=m, warn=False)
+        write_text(saved, "\n".join(lines) + "\n")
+    return list(read_lines(saved))
+
+
+def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) -> dict[str, Any]:
+    runs = {"fixed": out / cell, "exact": out / "exact", "sampled": out / "sampled"}
+    outputs = {name: translations(run, cell, sources) for name, run in runs.items()}
+    result: dict[str, Any] = {}
+    for name, baseline in COMPARISONS:
+        if (ours := outputs[name]) and (theirs := outputs[baseline]):
+            comparison = Scoring().compare([theirs, ours], references)
+            result[f"{name} vs {baseline}"] = {
+                **{
+                    role: {metric: asdict(score) for metric, score in system.items()}
+                    for role, system in zip((baseline, name), comparison.systems, strict=True)
+                },
+                "signatures": comparison.signatures,
+            }
+    return result
+
+
+def table(results: dict[str, dict[str, Any]]) -> str:
+    rows = []
+    for cell, comparisons in results.items():
+        row = {"Cell": cell}
+        for title, comparison in comparisons.items():
+            name, baseline = title.split(" vs ")
+            ours, theirs = comparison[name]["bleu"], comparison[baseline]["bleu"]
+            row[baseline], row[name] = f"{theirs['score']:.2f}", f"{ours['score']:.2f}"
+            difference = ours["score"] - theirs["score"]
+            row[title] = f"{difference:+.2f} (p = {format_p(ours['p_value']).strip()})"
+        rows.append(row)
+    return str(tabulate(rows, "keys", tablefmt="github", disable_numparse=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    out = parser.parse_args().out
+    sources, references = read_columns([out / f"data/bin/text/test.{one}" for one in ("de", "en")])
+    results = {cell: score_cell(out, cell, sources, references) for cell in CELLS}
+    write_text(out / "results.json", json.dumps(results, indent=2) + "\n")
+    print(table(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Builds .venv/ in the checkout: fairseq, PyTorch and depthplug. A second run does nothing.
+#   DEPTHPLUG_BUILD  conda or pip; by default conda if micromamba, mamba or conda is on the PATH
+#   DEPTHPLUG_VENV   another folder for the environment
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+venv=${DEPTHPLUG_VENV:-$root/.venv}
+torch_version=2.13.0
+fairseq_fixed=fairseq-fixed==0.12.3.1
+
+fail() {
+  echo "setup.sh: error: $1" >&2
+  exit 1
+}
+
+# The stamp is written last. It holds the build, and a checksum of all that went into it.
+stamp=$venv/.depthplug-setup
+inputs=$(cd "$root" && { pwd; cat scripts/setup.sh setup.py environment.yml requirements/{common,pip}.txt; } | cksum)
+built=$(cat "$stamp" 2> /dev/null || true)
+if [[ $built == ${DEPTHPLUG_BUILD:-*}" $inputs" ]]; then
+  exit 0
+fi
+
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+build=${DEPTHPLUG_BUILD:-$([ -n "$conda" ] && echo conda || echo pip)}
+[[ $build == conda || $build == pip ]] || fail "DEPTHPLUG_BUILD=$build: must be conda or pip"
+[[ $build == pip || -n $conda ]] || fail "DEPTHPLUG_BUILD=conda needs micromamba, mamba or conda"
+variant=$(nvidia-smi -L 2> /dev/null | grep -q GPU && echo cuda || echo cpu)
+
+# Only an environment that this script began is replaced.
+if [ -d "$venv" ] && [ -n "$(ls -A "$venv")" ] && [ ! -e "$stamp" ] && [ ! -e "$venv.unfinished" ]; then
+  fail "$venv was not made by this script: remove it, or set DEPTHPLUG_VENV"
+fi
+echo "setup.sh: building $venv ($build, $variant)" >&2
+mkdir -p "$(dirname "$venv")"
+touch "$venv.unfinished"
+rm -rf "$venv"
+pip() { "$venv/bin/python" -m pip --quiet --disable-pip-version-check "$@" >&2; }
+
+if [ "$build" = conda ]; then
+  specs=("pytorch=*=$variant*")
+  while read -r spec; do
+    specs+=("$spec")
+  done < <(sed -n '/^dependencies:/,$s/^  - //p' "$root/environment.yml")
+  "$conda" create --yes --quiet --prefix "$venv" --override-channels --channel conda-forge "${specs[@]}" >&2
+else
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    fail "the pip build needs python3 to be 3.11 or later; or install micromamba"
+  python3 -m venv "$venv"
+  # PyPI's Linux wheel is the CUDA build, which also runs on a CPU.
+  pip install "torch==$torch_version" --requirement "$root/requirements/pip.txt"
+  # Compiling fairseq takes minutes, so its wheel is kept for the next environment.
+  tag=$("$venv/bin/python" -c 'import sys, torch; print(sys.implementation.cache_tag, torch.__version__, sep="-")')
+  wheels=${XDG_CACHE_HOME:-$HOME/.cache}/depthplug/$fairseq_fixed-$tag-$(uname -m)
+  if [ ! -d "$wheels" ]; then
+    echo "setup.sh: compiling $fairseq_fixed, which takes a few minutes" >&2
+    pip wheel --no-build-isolation --no-deps --wheel-dir "$wheels.$$" "$fairseq_fixed"
+    mv "$wheels.$$" "$wheels"
+  fi
+  pip install --no-deps "$wheels"/*.whl
+fi
+
+pip install --no-warn-conflicts --requirement "$root/requirements/common.txt"
+pip install --no-deps --no-build-isolation --editable "$root"
+echo "$build $inputs" > "$stamp"
+rm "$venv.unfinished"

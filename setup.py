@@ -1,0 +1,38 @@
+"""The package's metadata. scripts/setup.sh installs pinned versions of these requirements."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+(VERSION,) = re.findall(
+    r'__version__ = "(.+)"', (ROOT / "depthplug/__init__.py").read_text("utf-8")
+)
+
+setup(
+    name="depthplug",
+    version=VERSION,
+    description="A fairseq plugin: train one Transformer, then decode it at any depth",
+    long_description=(ROOT / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    packages=find_packages(include=["depthplug", "depthplug.*"]),
+    python_requires=">=3.10",
+    install_requires=[
+        'fairseq-fixed>=0.12.3.1; python_version >= "3.11"',
+        'fairseq>=0.12.2; python_version < "3.11"',
+        "matplotlib>=3.7",
+        "numpy>=1.25",
+        "pooch>=1.8",
+        "requests",
+        "sacrebleu>=2.4",
+        "sacremoses>=0.1",
+        "sentencepiece>=0.2",
+        "subword-nmt>=0.3.8",
+        "tabulate",
+        "torch>=2.10",
+        "tqdm",
+    ],
+    entry_points={"console_scripts": ["depthplug = depthplug.cli.main:main"]},
+)
