@@ -145,7 +145,7 @@ def _find(name: str) -> Path | None:
 
 
 def _cell(text: str) -> str:
-    """A TSV cell's text. Only doubled quotes inside show that a spreadsheet added the outer ones."""
+    """A TSV cell's text. Doubled quotes inside show that a spreadsheet added the outer ones."""
     if (quoted := _QUOTED.fullmatch(text)) and '""' in quoted[1]:
         return quoted[1].replace('""', '"')
     return "" if text.strip() == "__NULL__" else text

@@ -1,6 +1,6 @@
 """The model's flags.
 
-The dataclass is flat, as a nested one does not compose on both fairseq builds. Every default is
+The dataclass is flat, as a nested one does not compose on both fairseq builds. Defaults are
 None, for "not given", so that presets and checkpoints can fill in the rest: see `architecture`.
 """
 
@@ -13,16 +13,18 @@ from depthplug.nn.layers import ACTIVATIONS
 from depthplug.nn.residuals import RESIDUALS
 
 
-def _option(description: str, **metadata: Any) -> Any:
-    return field(default=None, metadata={"help": description, **metadata})
+def _option(description: str, default: int | None = None, **metadata: Any) -> Any:
+    return field(default=default, metadata={"help": description, **metadata})
 
 
-def _refused(*, training_only: bool = False, advice: str = "") -> Any:
+def _refused(*, default: int | None = None, training_only: bool = False, advice: str = "") -> Any:
     """A stock option that is parsed only so that it can be refused by name.
 
     One that is `training_only` leaves no trace in the trained network, so a checkpoint may have it.
     """
-    return _option("not supported", refused=True, training_only=training_only, advice=advice)
+    return _option(
+        "not supported", default, refused=True, training_only=training_only, advice=advice
+    )
 
 
 @dataclass
@@ -72,7 +74,7 @@ class DepthTransformerConfig(FairseqDataclass):
     no_cross_attention: Optional[bool] = _refused()
     cross_self_attention: Optional[bool] = _refused()
     no_decoder_final_norm: Optional[bool] = _refused()
-    base_layers: Optional[int] = _refused()
+    base_layers: int = _refused(default=0)  # fairseq's trainer compares it with 0
     quant_noise_pq: Optional[float] = _refused()
     quant_noise_scalar: Optional[float] = _refused()
     encoder_xformers_att_config: Optional[str] = _refused()

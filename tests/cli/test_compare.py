@@ -1,0 +1,38 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import run
+
+
+@pytest.fixture
+def files(corpus, tmp_path):
+    references = (corpus / "test.en").read_text().splitlines()
+    for name, period in ("a", 4), ("b", 3), ("copy", 4):
+        lines = [line if i % period else line[::-1] for i, line in enumerate(references)]
+        (tmp_path / name).write_text("\n".join(lines) + "\n")
+    return corpus / "test.en", tmp_path / "a", tmp_path / "b", tmp_path / "copy"
+
+
+@pytest.mark.parametrize("test", ["bs", "ar"])
+def test_compare_gives_sacrebleus_own_result(cli, files, test):
+    reference, a, b, copy = files
+    found = json.loads(
+        cli("compare", a, b, copy, f"--json --test {test} --samples 200 --reference", reference)
+    )
+    flags = f"-m bleu --paired-{test} --paired-{test}-n 200 -f text -w 4"
+    printed = run(Path(sys.executable), "-m sacrebleu", reference, "-i", a, b, flags).stdout
+    score = found["systems"][1]["bleu"]
+    assert f"{score['score']:.4f}" in printed
+    assert f"p = {score['p_value']:.4f}" in printed
+    assert found["signatures"]["bleu"] in printed
+    assert found["systems"][2]["bleu"]["p_value"] == 1
+
+
+def test_the_table_names_systems_and_signatures(cli, cli_error, files, corpus):
+    reference, a, b, _ = files
+    table = cli("compare", a, b, "--reference", reference)
+    assert all(part in table for part in (str(a), str(b), "BLEU: nrefs:1|bs:1000", "chrF: nrefs"))
+    assert "has 1500" in cli_error("compare", a, corpus / "train.en", "--reference", reference)

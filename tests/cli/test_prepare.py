@@ -1,0 +1,107 @@
+import logging
+
+import pytest
+import sentencepiece
+from fairseq.data import Dictionary, indexed_dataset
+
+import depthplug
+from tests.helpers import OURS, fairseq_train
+
+
+def binarised(folder, split, lang):
+    dictionary = Dictionary.load(str(folder / f"dict.{lang}.txt"))
+    dataset = indexed_dataset.make_dataset(str(folder / f"{split}.de-en.{lang}"), "mmap")
+    return [dictionary.string(dataset[i], "sentencepiece") for i in range(len(dataset))]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def splits(prefix):
+    return "--train", prefix, "--valid", prefix, "--test", prefix
+
+
+def test_the_binarised_data_is_the_text(data, corpus):
+    for split in "train", "valid", "test":
+        for lang in "de", "en":
+            expected = (corpus / f"{split}.{lang}").read_text("utf-8").splitlines()
+            assert binarised(data, split, lang) == expected
+    assert len(Dictionary.load(str(data / "dict.de.txt"))) == 400
+    assert len(sentencepiece.SentencePieceProcessor(str(data / "sentencepiece.model"))) == 400
+    assert (data / "text/test.de").read_bytes() == (corpus / "test.de").read_bytes()
+
+
+def test_like_a_checkpoint_or_a_folder_gives_the_same_files(
+    cli, data, checkpoint, corpus, tmp_path
+):
+    prefixes = [part for one in ("train", "valid", "test") for part in (f"--{one}", corpus / one)]
+    for name, like in ("a", checkpoint), ("b", data):
+        cli("prepare -s de -t en", *prefixes, "--like", like, "--out", tmp_path / name)
+        assert contents(tmp_path / name) == contents(data)
+
+
+def test_cleaning_drops_whole_pairs_says_why_and_spares_the_test_set(cli, data, tmp_path, caplog):
+    rows = [
+        ("der Hund", "the dog"),
+        ("", "the cat"),
+        ("die Maus " * 20, "the mouse " * 20),
+        ("der Mann sieht die Frau im Garten", "the"),
+        ("das Kind", "the child"),
+    ]
+    (tmp_path / "text.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in rows))
+    flags = "--max-length 30 --max-ratio 3 --like"
+    with caplog.at_level(logging.INFO):
+        cli(
+            "prepare -s de -t en",
+            *splits(tmp_path / "text"),
+            flags,
+            data,
+            "--out",
+            tmp_path / "out",
+        )
+    assert binarised(tmp_path / "out", "train", "de") == ["der Hund", "das Kind"]
+    assert binarised(tmp_path / "out", "train", "en") == ["the dog", "the child"]
+    assert binarised(tmp_path / "out", "test", "de") == [source.strip() for source, _ in rows]
+    (report,) = (line for line in caplog.messages if line.startswith("train: kept 2 pairs"))
+    for reason in "an empty side", "more than 30 subwords", "a length ratio above 3":
+        assert f"dropped 1 with {reason}" in report
+
+
+def test_moses_and_lowercasing_travel_with_the_checkpoint(cli, corpus, tmp_path):
+    flags = "--vocab-size 120 --tokenizer moses --lowercase --out"
+    cli("prepare -s de -t en", *splits(corpus / "test"), flags, tmp_path / "bin")
+    assert all(
+        line.islower() and line.endswith(" .") for line in binarised(tmp_path / "bin", "test", "de")
+    )
+    trained = fairseq_train(tmp_path / "bin", tmp_path, OURS, "--disable-validation")
+    (tmp_path / "bin").rename(tmp_path / "gone")
+    pipeline = depthplug.load(trained).vocabulary.pipeline
+    assert (pipeline.tokenizer, pipeline.lowercase) == ("moses", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--vocab-size 90000", "--vocab-size 90000: too large for this text, which allows at most"),
+        ("--vocab-size 10", "--vocab-size 10: too small"),
+        ("--vocab-size 100 --max-length 1", "has no usable pair (dropped: 24 with more than 1"),
+        ("--vocab-size 100 -t fr", "test.fr: no such file"),
+        ("--vocab-size 100 -t de", "they must differ"),
+        ("--vocab-size 100 -t en-US", "-t en-US: use only letters"),
+        ("--vocab-size 100 --columns 1", "--columns 1: must be two"),
+        ("--like nowhere", "nowhere: cannot read the checkpoint"),
+        ("", "one of the arguments --vocab-size --like is required"),
+    ],
+)
+def test_a_mistake_leaves_nothing_behind(cli_error, corpus, tmp_path, flags, message):
+    command = "prepare -s de -t en", *splits(corpus / "test"), "--out", tmp_path / "out"
+    assert message in cli_error(*command, flags)
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_existing_folder_is_left_alone(cli_error, corpus, tmp_path):
+    (tmp_path / "mine").write_text("keep")
+    command = "prepare -s de -t en --vocab-size 100", *splits(corpus / "test"), "--out", tmp_path
+    assert "already exists" in cli_error(*command)
+    assert contents(tmp_path) == {"mine": b"keep"}

@@ -1,0 +1,105 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import depthplug
+from depthplug.cli.main import main
+from depthplug.corpus.generated import write_generated_corpus
+from tests.helpers import OURS, STOCK, arguments, fairseq_train
+
+depthplug.register()
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+LEARN = "--max-update 200 --disable-validation --clip-norm 1"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("DEPTHPLUG_DATA")
+    if not folder or not Path(folder, "multi30k").is_dir():
+        pytest.skip("needs real corpora in the folder that DEPTHPLUG_DATA names")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A part of the generated corpus, as raw text."""
+    folder = tmp_path_factory.mktemp("corpus")
+    write_generated_corpus(folder)
+    for path in folder.iterdir():
+        lines = path.read_bytes().splitlines(keepends=True)
+        path.write_bytes(b"".join(lines[: 1500 if path.stem == "train" else 24]))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(corpus, tmp_path_factory):
+    out = tmp_path_factory.mktemp("data") / "bin"
+    splits = [part for one in ("train", "valid", "test") for part in (f"--{one}", corpus / one)]
+    assert main(arguments("prepare -s de -t en --vocab-size 400 --out", out, *splits)) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def checkpoint(data, tmp_path_factory):
+    """A 3+3 model that has begun to learn, with the N×M loss."""
+    return fairseq_train(data, tmp_path_factory.mktemp("nxm"), OURS, LEARN, "--nxm-mode sampled")
+
+
+@pytest.fixture(scope="session")
+def stock_checkpoint(data, tmp_path_factory):
+    """The same, trained by stock fairseq's task, model and criterion."""
+    return fairseq_train(data, tmp_path_factory.mktemp("stock"), STOCK, LEARN)
+
+
+@pytest.fixture(scope="session")
+def translator(checkpoint):
+    return depthplug.load(checkpoint, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def sources(corpus):
+    return (corpus / "test.de").read_text("utf-8").splitlines()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `depthplug` in this process, and returns its standard output."""
+
+    def call(*parts):
+        capsys.readouterr()
+        status = main(arguments(*parts))
+        output = capsys.readouterr()
+        assert status == 0, output.err
+        return output.out
+
+    return call
+
+
+@pytest.fixture
+def cli_error(capsys):
+    """Runs `depthplug`, requires a failure with one line, and returns that line."""
+
+    def call(*parts):
+        capsys.readouterr()
+        try:
+            status = main(arguments(*parts))
+        except SystemExit as stop:
+            status = stop.code
+        output = capsys.readouterr()
+        assert status != 0
+        assert output.out == ""
+        (line,) = output.err.splitlines()
+        return line
+
+    return call

@@ -1,0 +1,77 @@
+import gzip
+
+import pytest
+
+from depthplug import DepthplugError
+from depthplug.corpus.parallel import ParallelReader
+
+PAIRS = [("Größe", 'a "size"'), ('"Ja", sagt er', "yes")]
+TMX = """<?xml version="1.0" encoding="{}"?>
+<tmx version="1.4"><header srclang="en"/><body>
+<tu><tuv xml:lang="EN-us">
+<seg>a <bpt i="1">&lt;b></bpt>"<hi>size</hi>"<ept i="1">&lt;/b></ept></seg></tuv>
+    <tuv xml:lang="fr"><seg>taille</seg></tuv><tuv xml:lang="de-DE"><seg>Größe</seg></tuv></tu>
+<tu><tuv lang="de"><seg>"Ja",
+sagt er</seg></tuv><tuv lang="en"><seg>yes</seg></tuv></tu>
+</body></tmx>"""
+
+
+def read(folder, name, content, strict=False, **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    reader = ParallelReader("de", "en", **options)
+    return list(reader.read(reader.locate(str(folder / "text")), strict=strict))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("text.tsv", 'Größe\ta "size"\n"Ja", sagt er\tyes\n'),
+        ("text.tsv", 'Source\tTarget\r\nGröße\ta "size"\r\n"Ja", sagt er\tyes'),
+        ("text.tsv", 'id\ten\tde\n1\ta "size"\tGröße\n2\tyes\t"Ja", sagt er\n'),
+        ("text.tsv", 'Größe\t"a ""size"""\t\n"""Ja"", sagt er"\tyes\t\n'),
+        ("text.tmx", TMX.format("UTF-8")),
+        ("text.tmx", TMX.format("UTF-16").encode("utf-16")),
+        ("text.tmx.gz", gzip.compress(TMX.format("ISO-8859-1").encode("latin-1"))),
+    ],
+    ids=range(7),
+)
+def test_formats(tmp_path, name, content):
+    assert read(tmp_path, name, content) == PAIRS
+
+
+def test_more_columns_need_a_header_or_the_flag(tmp_path):
+    with pytest.raises(DepthplugError, match=r"line 1: found 3 .*--columns"):
+        read(tmp_path, "text.tsv", "7\tja\tyes\n")
+    assert read(tmp_path, "text.tsv", "7\tja\tyes\n", columns=(2, 3)) == [("ja", "yes")]
+
+
+def test_a_row_with_a_stray_tab_is_never_misaligned(tmp_path):
+    content = "ja\tyes\nzwei\tTeile\ttwo parts\nallein\n"
+    assert read(tmp_path, "text.tsv", content) == [("ja", "yes"), None, None]
+    with pytest.raises(DepthplugError, match="line 2: found 3"):
+        read(tmp_path, "text.tsv", content, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("text.de", "ja\n", r"text\.en: no such file"),
+        ("other.de", "ja\n", "found neither"),
+        ("text.tmx", TMX.format("UTF-8")[:-20], "not valid TMX"),
+        ("text.tmx", TMX.format("UTF-8").replace('"de', '"cs'), "no segment in 'de' .*cs, cs-de"),
+    ],
+    ids=range(4),
+)
+def test_mistakes(tmp_path, name, content, message):
+    with pytest.raises(DepthplugError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_real_tmx_and_tsv(real_data):
+    pairs = list(ParallelReader("en", "es").read([real_data / "formats/en-es.tmx.gz"], strict=True))
+    assert len(pairs) == 6690
+    assert all(source and target for source, target in pairs)
+    talks = real_data / "ted/all_talks_dev.tsv"
+    pairs = list(ParallelReader("de", "en").read([talks], strict=True))
+    assert len(pairs) == talks.read_bytes().count(b"\n") - 1
+    assert not any("__NULL__" in pair for pair in pairs)

@@ -1,0 +1,231 @@
+"""Small models, batches and ways to run fairseq's commands."""
+
+import contextlib
+import io
+import os
+import socket
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import torch
+from fairseq import checkpoint_utils, options
+from fairseq.data import Dictionary
+from fairseq.data.data_utils import collate_tokens
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.models.transformer import TransformerModel
+from fairseq_cli import generate, train
+
+from depthplug.losses.nxm import Batch
+from depthplug.models.depth_transformer import DepthTransformerModel
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+PAD, EOS, UNK = 1, 2, 3
+
+SMALL = (
+    "--encoder-layers 3 --decoder-layers 3 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2"
+)
+STOCK = (
+    f"--task translation --arch transformer {SMALL} --share-all-embeddings "
+    "--encoder-normalize-before --decoder-normalize-before --criterion label_smoothed_cross_entropy"
+)
+PLUGIN = "--task depth_translation --arch depth_transformer_tiny --criterion nxm_loss"
+OURS = f"{PLUGIN} {SMALL}"
+TRAINING = (
+    "--cpu --optimizer adam --lr 8e-3 --dropout 0 --label-smoothing 0.1 --max-tokens 400 "
+    "--num-workers 0 --log-format json --no-epoch-checkpoints --max-update 2 "
+    "--distributed-world-size 1"
+)
+
+
+def dictionary(types):
+    result = Dictionary()
+    for index in range(types - len(result)):
+        result.add_symbol(f"w{index}")
+    return result
+
+
+def stub_task(types=40):
+    words = dictionary(types)
+    return Namespace(source_dictionary=words, target_dictionary=words, max_positions=lambda: None)
+
+
+def stock_config(**changes):
+    config = {
+        "arch": "transformer",
+        "encoder_layers": 3,
+        "decoder_layers": 3,
+        "encoder_embed_dim": 16,
+        "encoder_ffn_embed_dim": 24,
+        "encoder_attention_heads": 2,
+        "decoder_attention_heads": 2,
+        "encoder_normalize_before": True,
+        "decoder_normalize_before": True,
+        "dropout": 0.0,
+    }
+    return Namespace(**{**config, **changes})
+
+
+def model_pair(types=40, seed=0, **changes):
+    """A stock model and ours, with the same random weights, biases and norms."""
+    torch.manual_seed(seed)
+    task = stub_task(types)
+    stock = TransformerModel.build_model(stock_config(**changes), task).eval()
+    with torch.no_grad():
+        for parameter in stock.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+        stock.decoder.output_projection.weight[EOS] *= 2  # so that outputs end at many lengths
+    ours = DepthTransformerModel.build_model(stock_config(**changes), task).eval()
+    ours.load_state_dict(stock.state_dict())
+    return stock, ours
+
+
+def small_model(**changes):
+    return model_pair(**changes)[1]
+
+
+def stock_cell(model, n, m, **changes):
+    """A stock model made of the first n and m layers, the embeddings and the final norms."""
+    task = stub_task(len(model.decoder.dictionary))
+    config = stock_config(encoder_layers=n, decoder_layers=m, **changes)
+    stock = TransformerModel.build_model(config, task).eval()
+    weights = model.state_dict()
+    stock.load_state_dict({name: weights[name] for name in stock.state_dict() if name in weights})
+    return stock
+
+
+def random_batch(sentences=5, types=40, seed=0, extra_padding=0, left_pad_target=False):
+    generator = torch.Generator().manual_seed(seed)
+
+    def side():
+        lengths = torch.randint(2, 8, (sentences,), generator=generator).tolist()
+        rows = [torch.randint(4, types, (n,), generator=generator) for n in lengths]
+        return [torch.cat([row, torch.tensor([EOS])]) for row in rows]
+
+    def pad(rows, **flags):
+        width = max(map(len, rows)) + extra_padding
+        return collate_tokens(rows, PAD, EOS, pad_to_length=width, **flags)
+
+    sources, targets = side(), side()
+    return Batch(
+        pad(sources, left_pad=True),
+        pad(targets, left_pad=left_pad_target, move_eos_to_beginning=True),
+        pad(targets, left_pad=left_pad_target),
+    )
+
+
+def as_sample(batch):
+    return {
+        "net_input": {
+            "src_tokens": batch.src_tokens,
+            "src_lengths": batch.src_tokens.ne(PAD).sum(dim=1),
+            "prev_output_tokens": batch.prev_output_tokens,
+        },
+        "target": batch.target,
+        "ntokens": int(batch.target.ne(PAD).sum()),
+    }
+
+
+def logits(model, batch):
+    """Those of the target's real tokens."""
+    return model(**as_sample(batch)["net_input"])[0][batch.target.ne(PAD)]
+
+
+def gradients(model, loss):
+    parameters = dict(model.named_parameters())
+    found = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
+    return dict(zip(parameters, found, strict=True))
+
+
+def record_rows(layers):
+    """For each layer, a list that gets the batch size of every call."""
+    calls = [[] for _ in layers]
+    for layer, seen in zip(layers, calls, strict=True):
+        layer.register_forward_pre_hook(lambda _, args, seen=seen: seen.append(len(args[0])))
+    return calls
+
+
+def assert_same_hypotheses(ours, theirs):
+    for found, expected in zip(ours, theirs, strict=True):
+        assert [one["tokens"].tolist() for one in found] == [
+            one["tokens"].tolist() for one in expected
+        ]
+        for one, other in zip(found, expected, strict=True):
+            for key in "score", "positional_scores":
+                torch.testing.assert_close(one[key], other[key], atol=2e-4, rtol=1e-4)
+
+
+def arguments(*parts):
+    """Strings are split at spaces, and paths are kept whole."""
+    return [word for part in parts for word in (part.split() if type(part) is str else [str(part)])]
+
+
+def fairseq_train(data, save_dir, *flags):
+    """Train in this process, and return the last checkpoint's path."""
+    argv = arguments(data, TRAINING, "--save-dir", save_dir, *flags)
+    parsed = options.parse_args_and_arch(options.get_training_parser(), argv)
+    vars(checkpoint_utils.save_checkpoint).pop("best", None)
+    vars(train.should_stop_early).pop("best", None)
+    train.main(convert_namespace_to_omegaconf(parsed))
+    return save_dir / "checkpoint_last.pt"
+
+
+def fairseq_generate(data, checkpoint, *flags):
+    """Decode in this process, and return the printed `(id, text, score)` in order."""
+    argv = arguments(data, "--cpu --num-workers 0 --max-len-b 40 --path", Path(checkpoint), *flags)
+    parsed = options.parse_args_and_arch(options.get_generation_parser(), argv)
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        generate.main(parsed)
+    return printed_hypotheses(output.getvalue())
+
+
+def printed_hypotheses(output, prefix="H-"):
+    rows = [line.split("\t") for line in output.split("\n") if line.startswith(prefix)]
+    return sorted(((int(i[2:]), text, float(s)) for i, s, text in rows), key=lambda row: row[0])
+
+
+def read_checkpoint(path):
+    return torch.load(path, weights_only=True)
+
+
+def environment(**changes):
+    return {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", **changes}
+
+
+def run(*parts, stdin=b"", check=True, cwd=None, env=None):
+    """Run a command. Its output is decoded without any change to line ends."""
+    done = subprocess.run(
+        arguments(*parts),
+        input=stdin,
+        capture_output=True,
+        cwd=cwd,
+        env=env or environment(),
+        timeout=600,
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert not check or done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done
+
+
+def run_ranks(command_for_rank, log):
+    """Run two processes at once, and require that both succeed."""
+    with log.open("w") as file:
+        ranks = [
+            subprocess.Popen(command_for_rank(rank), env=environment(), stdout=file, stderr=file)
+            for rank in range(2)
+        ]
+    try:
+        for rank in reversed(ranks):
+            assert rank.wait(timeout=180) == 0, log.read_text()[-4000:]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,169 @@
+import math
+from argparse import Namespace
+from itertools import product
+
+import pytest
+import torch
+from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
+
+from depthplug import DepthplugError
+from depthplug.losses import nxm
+from depthplug.losses.cell_weights import parse_cell_weights
+from depthplug.losses.nxm import Batch, NxMLoss, spaced_exits, stratified_depths
+from tests.helpers import PAD, gradients, logits, random_batch, record_rows, small_model
+
+CELLS = list(product([1, 2, 3], repeat=2))
+UNEVEN = "2+*=0,1+3=0,3+3=5,1+1=0.5"
+
+
+@pytest.fixture
+def model():
+    return small_model(share_all_embeddings=True).double()
+
+
+def loss_for(rules=None):
+    return NxMLoss(parse_cell_weights(rules, 3, 3), smoothing=0.1)
+
+
+def fixed_depth_loss(model, batch, n, m):
+    scores = logits(model.at_depth(n, m), batch).log_softmax(dim=1)
+    return label_smoothed_nll_loss(scores, batch.target[batch.target.ne(PAD)], 0.1)[0]
+
+
+def assert_same_loss(model, ours, expected):
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(gradients(model, ours), gradients(model, expected))
+
+
+@pytest.mark.parametrize("rules", [None, UNEVEN])
+def test_exact_is_the_weighted_mean_of_separate_passes(model, rules):
+    batch, loss = random_batch(), loss_for(rules)
+    passes = {cell: fixed_depth_loss(model, batch, *cell) for cell in CELLS}
+    expected = sum(loss.weights[n - 1][m - 1] * passes[n, m] for n, m in CELLS)
+    result = loss.exact(model.encoder, model.decoder, batch, every_cell=True)
+    torch.testing.assert_close(result.cell_losses.flatten(), torch.stack(list(passes.values())))
+    skipping = loss.exact(model.encoder, model.decoder, batch)
+    torch.testing.assert_close(result.loss, expected)
+    assert_same_loss(model, skipping.loss, expected)
+    assert torch.equal(skipping.cell_tokens > 0, torch.tensor(loss.weights) > 0)
+
+
+@pytest.mark.parametrize(("mode", "decoder_passes"), [("exact", 3), ("sampled", 1)])
+def test_layer_calls(model, mode, decoder_passes):
+    encoder, decoder = record_rows(model.encoder.layers), record_rows(model.decoder.layers)
+    getattr(loss_for(), mode)(model.encoder, model.decoder, random_batch())
+    assert list(map(len, encoder)) == [1] * 3
+    assert list(map(len, decoder)) == [decoder_passes] * 3
+
+
+@pytest.mark.parametrize("mode", ["exact", "sampled"])
+@pytest.mark.parametrize("cell", [(3, 3), (2, 1), (1, 2)])
+def test_all_weight_on_one_cell_is_the_ordinary_loss(model, mode, cell):
+    batch, (n, m) = random_batch(), cell
+    expected = fixed_depth_loss(model, batch, n, m)
+    higher = [*model.encoder.layers[n:], *model.decoder.layers[m:]]
+    calls = record_rows(higher)
+    loss = getattr(loss_for(f"*+*=0,{n}+{m}=1"), mode)(model.encoder, model.decoder, batch).loss
+    torch.testing.assert_close(loss, expected)
+    loss.backward()
+    torch.testing.assert_close(
+        {name: one.grad for name, one in model.named_parameters()}, gradients(model, expected)
+    )
+    assert not any(calls)
+    assert not any(one.grad.any() for layer in higher for one in layer.parameters())
+
+
+@pytest.mark.parametrize("rules", [None, UNEVEN])
+@pytest.mark.parametrize("sentences", [1, 5])
+def test_sampled_averaged_over_offsets_is_exact(model, rules, sentences):
+    batch, loss = random_batch(sentences), loss_for(rules)
+    choices, permutation = torch.tensor(loss.encoder_depths), torch.randperm(sentences)
+    draws = [
+        loss.sampled(
+            model.encoder, model.decoder, batch, stratified_depths(choices, permutation, r)
+        )
+        for r in range(len(choices))
+    ]
+    exact = loss.exact(model.encoder, model.decoder, batch)
+    assert_same_loss(model, sum(draw.loss for draw in draws) / len(draws), exact.loss)
+    torch.testing.assert_close(sum(draw.nll for draw in draws) / len(draws), exact.nll)
+    full = sum(draw.cell_losses[-1, -1] for draw in draws)
+    torch.testing.assert_close(full, exact.cell_losses[-1, -1])
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, monkeypatch):
+    batch, loss, depths = random_batch(), loss_for(UNEVEN), torch.tensor([1, 3, 3, 1, 3])
+    expected = loss.sampled(model.encoder, model.decoder, batch, depths).loss
+    drawn = spaced_exits(3, count, batch.target[batch.target.ne(PAD)])
+    total = 0
+    for shift in range(3):
+        monkeypatch.setattr(nxm, "spaced_exits", lambda *_, shift=shift: (drawn + shift) % 3)
+        result = loss.sampled(model.encoder, model.decoder, batch, depths, exits_per_token=count)
+        assert result.cell_tokens.sum() == drawn.numel()
+        total = total + result.loss / 3
+    assert_same_loss(model, total, expected)
+
+
+def test_draws_are_stratified_and_uniform(model):
+    for offset in range(6):
+        depths = stratified_depths(torch.arange(1, 7), torch.randperm(8), offset)
+        assert set(depths.bincount()[1:].tolist()) == {1, 2}
+    torch.manual_seed(0)
+    exits = spaced_exits(6, 2, torch.zeros(6000, dtype=torch.long))
+    assert (exits[0] != exits[1]).all()
+    assert all(900 < count < 1100 for row in exits for count in row.bincount(minlength=6))
+    draws = [loss_for().sampled(model.encoder, model.decoder, random_batch(1)) for _ in range(20)]
+    assert sum(draw.cell_tokens for draw in draws).all()
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [(None, [1.386294, 1.732868, 1.039721]), ("2+2=5", [1.039721, 0.866434, 1.213008])],
+)
+def test_the_worked_example(rules, expected):
+    """Stand-in stacks give the gold token the probability 2^(n + m - 5)."""
+
+    def exit_state(n, m):
+        gold = 2.0 ** (n + m - 5)
+        return torch.tensor([[[math.log(gold), math.log(1 - gold)]]])
+
+    layers = torch.nn.ModuleList()
+    encoder = Namespace(
+        encode=lambda _, depths: depths, encode_each=lambda _, d: int(d), layers=layers
+    )
+    decoder = Namespace(
+        decode=lambda _, n, depths: [exit_state(n, m) for m in depths],
+        output_projection=Namespace(weight=torch.eye(2)),
+        layers=layers,
+        pad=PAD,
+        dtype=torch.float32,
+    )
+    batch, loss = Batch(None, None, torch.tensor([[0]])), NxMLoss(parse_cell_weights(rules, 2, 2))
+    sampled = [loss.sampled(encoder, decoder, batch, torch.tensor([n])) for n in (1, 2)]
+    found = [result.loss.item() for result in (loss.exact(encoder, decoder, batch), *sampled)]
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("left_pad_target", [False, True])
+def test_extra_padding_changes_nothing(model, left_pad_target):
+    plain, padded = random_batch(), random_batch(extra_padding=3, left_pad_target=left_pad_target)
+    losses = [loss_for().exact(model.encoder, model.decoder, one).loss for one in (padded, plain)]
+    assert_same_loss(model, *losses)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ("4+1=1", "encoder depth 4 is not in 1 to 3"),
+        ("1+0=1", "decoder depth 0"),
+        ("1,2,3", "not of the form"),
+        ("1+1=-1", "0 or more"),
+        ("1+1=nan", "0 or more"),
+        ("1+1=x", "0 or more"),
+        ("*+*=0", "at least one cell"),
+    ],
+)
+def test_bad_weights_are_refused(rules, message):
+    with pytest.raises(DepthplugError, match=f"--nxm-weights.*{message}"):
+        parse_cell_weights(rules, 3, 3)

@@ -1,0 +1,142 @@
+"""fairseq-generate and fairseq-interactive with the plugin."""
+
+import copy
+import os
+
+import pytest
+import torch
+
+import depthplug
+from depthplug import DepthplugError
+from depthplug.cli.main import main
+from depthplug.corpus.lines import read_lines
+from tests.helpers import (
+    BIN,
+    ROOT,
+    SMALL,
+    arguments,
+    fairseq_generate,
+    fairseq_train,
+    printed_hypotheses,
+    read_checkpoint,
+    run,
+)
+
+TASK = "--task depth_translation"
+AT_2_1 = f"{TASK} --encoder-depth 2 --decoder-depth 1"
+
+
+def assert_same_output(found, expected):
+    assert [row[:2] for row in found] == [row[:2] for row in expected]
+    assert [row[2] for row in found] == pytest.approx([row[2] for row in expected], abs=1e-3)
+    assert found
+
+
+@pytest.fixture(scope="module")
+def cut_checkpoint(stock_checkpoint, tmp_path_factory):
+    """The stock checkpoint with only its first 2+1 layers."""
+    state = copy.deepcopy(read_checkpoint(stock_checkpoint))
+    vars(state["cfg"]["model"]).update(encoder_layers=2, decoder_layers=1)
+    higher = "encoder.layers.2.", "decoder.layers.1.", "decoder.layers.2."
+    state["model"] = {k: v for k, v in state["model"].items() if not k.startswith(higher)}
+    path = tmp_path_factory.mktemp("cut") / "cut.pt"
+    torch.save(state, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--beam 1",
+        "--beam 4 --nbest 4 --lenpen 0.6 --unkpen 1 --min-len 9 --no-repeat-ngram-size 2",
+        "--max-len-a 0.5 --max-len-b 2 --batch-size 5",
+        "--prefix-size 3",
+        "--score-reference",
+        "--sampling --beam 2 --nbest 2 --seed 3 --temperature 0.01",
+        "--beam 4 --diverse-beam-groups 2",
+    ],
+)
+def test_a_depth_gives_what_fairseq_gives_for_those_layers(
+    data, stock_checkpoint, cut_checkpoint, flags
+):
+    expected = fairseq_generate(data, cut_checkpoint, flags)
+    assert_same_output(fairseq_generate(data, stock_checkpoint, AT_2_1, flags), expected)
+
+
+def test_an_ensemble_of_a_stock_and_a_plugin_checkpoint(data, stock_checkpoint, checkpoint):
+    both = f"{stock_checkpoint}{os.pathsep}{checkpoint}"
+    assert_same_output(fairseq_generate(data, both, TASK), fairseq_generate(data, both))
+
+
+@pytest.mark.parametrize("flag", ["--fp16", "--precision bf16"])
+def test_half_precision(data, checkpoint, flag):
+    found, expected = (fairseq_generate(data, checkpoint, TASK, one) for one in (flag, ""))
+    assert found != expected
+    assert [row[2] for row in found] == pytest.approx([row[2] for row in expected], abs=0.1)
+
+
+def interactive(data, checkpoint, flags, lines, **options):
+    paths = "--path", checkpoint, "--sentencepiece-model", data / "sentencepiece.model"
+    shared = "--cpu --bpe sentencepiece --buffer-size 2000 --batch-size 64 --user-dir"
+    text = "".join(f"{line}\n" for line in lines).encode()
+    command = BIN / "fairseq-interactive", data, *paths, shared, ROOT / "depthplug", flags
+    return run(*command, stdin=text, **options)
+
+
+def test_fairseq_interactive_agrees_with_the_api(data, checkpoint, translator, sources):
+    rows = printed_hypotheses(interactive(data, checkpoint, AT_2_1, sources).stdout, "D-")
+    expected = translator.translate(sources, encoder_depth=2, decoder_depth=1)
+    assert [row[1] for row in rows] == expected
+
+
+def test_constraints(data, checkpoint, sources):
+    done = interactive(data, checkpoint, f"{AT_2_1} --constraints", [f"{sources[0]}\thungry king"])
+    assert "hungry king" in printed_hypotheses(done.stdout, "D-")[0][1]
+
+
+def test_fairseqs_commands_report_a_mistake_in_one_line(data, checkpoint):
+    done = interactive(data, checkpoint, f"{TASK} --encoder-depth 7", ["x"], check=False)
+    assert done.returncode != 0
+    assert "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1] == (
+        "fairseq-interactive: error: --encoder-depth 7 is out of range: this model allows 1 to 3"
+    )
+
+
+def test_mistakes(data, checkpoint, tmp_path):
+    (tmp_path / "cut.pt").write_bytes(checkpoint.read_bytes()[:5000])
+    for path, flags, message in (
+        (tmp_path / "none.pt", "", "not found"),
+        (tmp_path / "cut.pt", "", "cut off"),
+        (checkpoint, "--print-alignment hard", "--print-alignment is not supported"),
+        (checkpoint, "--precision int4", "must be one of fp32, fp16, bf16"),
+        (checkpoint, "--model-overrides {'encoder_layers_to_keep':'0'}", "use --encoder-depth"),
+    ):
+        with pytest.raises(DepthplugError, match=message):
+            fairseq_generate(data, path, TASK, flags)
+
+
+@pytest.mark.parametrize("beam", [1, 5])
+def test_a_stock_model_of_real_text_gives_fairseqs_translations(real_stock_model, beam):
+    data, checkpoint, lines = real_stock_model
+    flags = f"--beam {beam} --max-len-b 20 --post-process sentencepiece"
+    expected = [row[1] for row in fairseq_generate(data, checkpoint, flags)]
+    found = depthplug.load(checkpoint, data=data).translate(lines, beam=beam, max_len_b=20)
+    assert found == expected
+    assert len(set(found)) > 20
+
+
+@pytest.fixture(scope="module")
+def real_stock_model(real_data, tmp_path_factory):
+    """Post-norm, with learned positions, trained briefly on Multi30k's validation set."""
+    folder, raw = tmp_path_factory.mktemp("real"), real_data / "multi30k"
+    splits = "--train", raw / "val", "--valid", raw / "val", "--test", raw / "test_2016_flickr"
+    assert (
+        main(arguments("prepare -s de -t en --vocab-size 600 --out", folder / "bin", *splits)) == 0
+    )
+    flags = (
+        f"--arch transformer {SMALL} --encoder-layers 1 --decoder-layers 2 --decoder-learned-pos "
+        "--criterion label_smoothed_cross_entropy --max-update 250 --lr 5e-3 --disable-validation"
+    )
+    trained = fairseq_train(folder / "bin", folder, flags)
+    return folder / "bin", trained, list(read_lines(raw / "test_2016_flickr.de.gz"))

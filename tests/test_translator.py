@@ -1,0 +1,84 @@
+import itertools
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import depthplug
+from depthplug import DepthplugError
+from tests.helpers import read_checkpoint
+
+
+def test_a_translation_does_not_depend_on_its_batch(translator, sources):
+    options = {"max_len_a": 0.6, "max_len_b": 1}
+    alone = [translator.translate([line], **options)[0] for line in sources]
+    for batch_size in 3, 64:
+        assert translator.translate(sources, batch_size=batch_size, **options) == alone
+    assert alone != translator.translate(sources)
+
+
+def test_reaching_the_limit_names_the_line(translator, sources, caplog):
+    translator.translate(["", sources[0]], max_len_b=2)
+    assert [message[:44] for message in caplog.messages] == [
+        "line 2: the translation reached its length l"
+    ]
+
+
+def test_blank_gives_blank_and_strings_are_one_line_each(translator):
+    text = "Die Mäuse sehen den König."
+    forms = [text, unicodedata.normalize("NFD", text), text.replace(" ", "\n") + "\r\n"]
+    *same, blank, invisible = translator.translate([*forms, " \t", "\u200b"])
+    assert same == [same[0]] * 3
+    assert same[0]
+    assert blank == invisible == ""
+    assert translator.translate([]) == []
+
+
+def test_a_long_line_is_translated_in_pieces(checkpoint, sources, tmp_path, caplog):
+    state = read_checkpoint(checkpoint)
+    state["cfg"]["model"]["max_source_positions"] = 30
+    torch.save(state, tmp_path / "short.pt")
+    translator = depthplug.load(tmp_path / "short.pt")
+    first, long, endless = translator.translate([sources[0], " ".join(sources[:6]), "Hund " * 70])
+    parts = translator.translate(sources[:6])
+    assert (first, long) == (parts[0], " ".join(parts))
+    assert endless
+    assert "line 2 is longer than the model's limit of 29 tokens" in caplog.text
+
+
+def test_input_is_read_a_window_at_a_time(translator):
+    lines = (f"Der Hund {number}." for number in itertools.count())
+    next(translator.stream(lines, batch_size=2, beam=1, max_len_b=3))
+    assert next(lines) == "Der Hund 64."
+
+
+def test_calls_at_different_depths_do_not_disturb_each_other(translator, sources):
+    def at(depth):
+        return translator.translate(sources, encoder_depth=depth, decoder_depth=depth)
+
+    expected = [at(depth) for depth in (1, 3, 1, 3)]
+    assert expected[0] != expected[1]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(at, (1, 3, 1, 3))) == expected
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("fp16", torch.float16), ("bf16", torch.bfloat16)]
+)
+def test_precision(checkpoint, translator, sources, precision, dtype):
+    narrow = depthplug.load(checkpoint, precision=precision)
+    assert {parameter.dtype for parameter in narrow.model.parameters()} == {dtype}
+    pairs = zip(narrow.translate(sources), translator.translate(sources), strict=True)
+    assert sum(a == b for a, b in pairs) > len(sources) * 0.6
+
+
+def test_mistakes(translator):
+    for lines, options, message in (
+        ("Ein Hund.", {}, "a list of lines"),
+        ([None], {}, "line 1 is of type NoneType"),
+        ([], {"depth": 2}, "unknown option 'depth'"),
+        ([], {"encoder_depth": 2.0}, "--encoder-depth 2.0 is out of range"),
+    ):
+        with pytest.raises(DepthplugError, match=message):
+            translator.translate(lines, **options)
