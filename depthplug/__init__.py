@@ -30,6 +30,8 @@ def load(
     checkpoint: "str | os.PathLike[str]",
     *,
     data: "str | os.PathLike[str] | None" = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     tokenizer: str | None = None,
     lowercase: bool = False,
     device: "str | torch.device | None" = None,
@@ -42,6 +44,8 @@ def load(
         checkpoint: the `.pt` file.
         data: for a stock checkpoint, the folder with its `dict.*.txt` and its subword model
             (`sentencepiece.model` or `bpecodes`).
+        source_lang, target_lang: for a stock checkpoint that does not record them, if `data`
+            does not tell them either.
         tokenizer: "moses" if the model was trained on Moses-tokenised text.
         lowercase: whether the model was trained on lowercased text.
         device: a PyTorch device. The default is the GPU if there is one.
@@ -54,6 +58,8 @@ def load(
     return load_translator(
         checkpoint,
         data=data,
+        source_lang=source_lang,
+        target_lang=target_lang,
         tokenizer=tokenizer,
         lowercase=lowercase,
         device=device,

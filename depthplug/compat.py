@@ -23,6 +23,7 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.logging import meters, metrics
 from fairseq.ngram_repeat_block import NGramRepeatBlock
+from fairseq.optim.fp16_optimizer import FP16Optimizer
 from omegaconf import DictConfig, OmegaConf
 
 from depthplug.errors import DepthplugError
@@ -35,6 +36,8 @@ def apply() -> None:
     _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
     _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
     _wrap(distributed_utils, "broadcast_object", _broadcast_object)
+    _wrap(distributed_utils, "_infer_torch_distributed_launch_init", _torchrun_without_gpus)
+    _wrap(FP16Optimizer, "build_optimizer", _fp16_optimizer, static=True)
     _wrap(metrics, "state_dict", _metrics_state)
     _wrap(PathManager, "copy", _copy_atomically, static=True)
     _wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
@@ -117,6 +120,23 @@ def _broadcast_object(original: Callable[..., Any], obj: Any, *args: Any, **kwar
     if isinstance(obj, dict) and isinstance(obj.get("cfg"), DictConfig):
         obj = {**obj, "cfg": OmegaConf.to_container(obj["cfg"], enum_to_str=True)}
     return original(obj, *args, **kwargs)
+
+
+def _torchrun_without_gpus(original: Callable[..., Any], cfg: Any) -> None:
+    """Under torchrun, fairseq-fixed divides the rank by the number of GPUs, which may be zero."""
+    try:
+        original(cfg)
+    except ZeroDivisionError:
+        cfg.distributed_no_spawn = True  # its one remaining step
+
+
+def _fp16_optimizer(
+    original: Callable[..., Any], cfg: Any, params: list[torch.Tensor], **kwargs: Any
+) -> Any:
+    """--fp16 keeps its flat fp32 copy of the weights by CUDA device, which a CPU does not have."""
+    if params[0].device.type == "cpu":
+        cfg.common.fp16_no_flatten_grads = True
+    return original(cfg, params, **kwargs)
 
 
 def _metrics_state(original: Callable[[], Any]) -> Any:

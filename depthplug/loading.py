@@ -1,5 +1,6 @@
 """From a checkpoint file, and for a stock one its data folder, to a `Translator`."""
 
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,20 @@ from depthplug.errors import DepthplugError, check_at_least
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
+from depthplug.models.languages import UNKNOWN_LANGUAGE, read_vocabulary
 from depthplug.models.precision import precision_dtype
 from depthplug.translator import Translator
 from depthplug.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 def load_translator(
     path: str | os.PathLike[str],
     *,
     data: str | os.PathLike[str] | None,
+    source_lang: str | None,
+    target_lang: str | None,
     tokenizer: str | None,
     lowercase: bool,
     device: str | torch.device | None,
@@ -31,7 +37,10 @@ def load_translator(
         check_at_least("threads", threads, 1)
         torch.set_num_threads(threads)
     checkpoint = Checkpoint.read(Path(path))
-    vocabulary = _vocabulary(checkpoint, data).with_steps(tokenizer, lowercase)
+    vocabulary = _vocabulary(checkpoint, data, source_lang, target_lang)
+    vocabulary = vocabulary.with_steps(tokenizer, lowercase)
+    if vocabulary.pipeline.tokenizer and vocabulary.source_lang == UNKNOWN_LANGUAGE:
+        logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
     with torch.random.fork_rng(devices=[]):  # Initialising must not move the caller's seed.
         model = DepthTransformerModel.from_options(
             checkpoint.options, *build_dictionaries(vocabulary)
@@ -60,7 +69,16 @@ def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabular
     return replace(known, source_lang=source_lang, target_lang=target_lang)
 
 
-def _vocabulary(checkpoint: Checkpoint, data: str | os.PathLike[str] | None) -> Vocabulary:
+def _vocabulary(
+    checkpoint: Checkpoint,
+    data: str | os.PathLike[str] | None,
+    source_lang: str | None,
+    target_lang: str | None,
+) -> Vocabulary:
+    named = zip(("-s", "-t"), (source_lang, target_lang), checkpoint.languages, strict=True)
+    for option, lang, recorded in named:
+        if lang and recorded and lang != recorded:
+            raise DepthplugError(f"{option} {lang}: {checkpoint.path} was trained with {recorded}")
     own = checkpoint.vocabulary
     if data is None:
         if own is None:
@@ -69,9 +87,7 @@ def _vocabulary(checkpoint: Checkpoint, data: str | os.PathLike[str] | None) -> 
                 "pass --data with the folder of its dict.*.txt and its subword model"
             )
         return own
-    if checkpoint.source_lang is None or checkpoint.target_lang is None:
-        raise DepthplugError(f"{checkpoint.path} does not name a source and a target language")
-    given = Vocabulary.read(Path(data), checkpoint.source_lang, checkpoint.target_lang)
+    given = read_vocabulary(checkpoint, Path(data), source_lang, target_lang)
     if own is None:
         return given
     given.check_same_symbols(own, data, checkpoint.path)

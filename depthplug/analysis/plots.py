@@ -40,7 +40,8 @@ def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
     scores = np.full((len(rows), len(columns)), np.nan)
     for place, cell in zip(places, cells, strict=True):
         scores[place] = cell["bleu"]
-    image = axes.imshow(scores, origin="lower", cmap="Blues", aspect="auto")
+    axes.imshow(scores, origin="lower", cmap="Blues", aspect="auto")
+    dark = 0.4 * np.nanmin(scores) + 0.6 * np.nanmax(scores)
     for (row, column), cell in zip(places, cells, strict=True):
         differs = (cell["bleu_p_value"] or 1) < SIGNIFICANCE_LEVEL
         axes.text(
@@ -50,7 +51,7 @@ def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
             ha="center",
             va="center",
             fontsize=min(10, 66 / max(scores.shape)),
-            color="white" if image.norm(cell["bleu"]) > 0.6 else "black",
+            color="white" if cell["bleu"] > dark else "black",
         )
     axes.set_xticks(range(len(columns)), map(str, columns))
     axes.set_yticks(range(len(rows)), map(str, rows))

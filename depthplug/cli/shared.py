@@ -54,6 +54,8 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="a depthplug or stock transformer checkpoint")
     stock = parser.add_argument_group("stock checkpoints")
     stock.add_argument("--data", type=Path, help="the folder with dict.*.txt and the subword model")
+    for side in "source", "target":
+        stock.add_argument(f"-{side[0]}", f"--{side}-lang", help="if it cannot be worked out")
     add_text_arguments(stock)
 
     hardware = parser.add_argument_group("hardware")
@@ -83,6 +85,8 @@ def load_model(args: argparse.Namespace) -> "Translator":
     return depthplug.load(
         args.checkpoint,
         data=args.data,
+        source_lang=args.source_lang,
+        target_lang=args.target_lang,
         tokenizer=args.tokenizer,
         lowercase=args.lowercase,
         device=args.device,

@@ -18,6 +18,8 @@ _CACHE = "depthplug.cache"
 class DepthEncoder(Encoder, FairseqEncoder):
     """Runs `depth` layers: all, except in a view made by `DepthTransformerModel.at_depth`."""
 
+    dictionary: Dictionary
+
     def __init__(self, config: StackConfig, dictionary: Dictionary, table: nn.Embedding) -> None:
         FairseqEncoder.__init__(self, dictionary)
         Encoder.__init__(self, config, table)
@@ -36,6 +38,8 @@ class DepthEncoder(Encoder, FairseqEncoder):
 
 class DepthDecoder(Decoder, FairseqIncrementalDecoder):
     """Runs `depth` layers: all, except in a view made by `DepthTransformerModel.at_depth`."""
+
+    dictionary: Dictionary
 
     def __init__(
         self,

@@ -23,14 +23,16 @@ class Checkpoint:
     Attributes:
         options: the resolved model options.
         vocabulary: None in a stock checkpoint.
+        languages: source and target. fairseq records them only if training was given -s and -t.
+        training_data: the folder that training read, as it was named then.
     """
 
     path: Path
     options: Options
     weights: dict[str, Tensor]
     vocabulary: Vocabulary | None
-    source_lang: str | None
-    target_lang: str | None
+    languages: tuple[str | None, str | None]
+    training_data: str | None
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -46,7 +48,9 @@ class Checkpoint:
                 raise DepthplugError(f"{path}: {error}") from error
             vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
         languages = task.get("source_lang"), task.get("target_lang")
-        return cls(path, options, weights, vocabulary, *languages)
+        if vocabulary is not None:
+            languages = vocabulary.source_lang, vocabulary.target_lang
+        return cls(path, options, weights, vocabulary, languages, task.get("data"))
 
 
 def stored_vocabulary(task_state: dict[str, Any], origin: object) -> Vocabulary | None:

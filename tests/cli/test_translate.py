@@ -79,6 +79,7 @@ def test_a_failure_leaves_the_old_output(cli, cli_error, checkpoint, tmp_path):
         ("--device toaster", "--device toaster is not available"),
         ("--fp16 --precision bf16", "--precision bf16 cannot be combined with --fp16"),
         ("--input nowhere", "cannot read nowhere: No such file"),
+        ("-s en", "was trained with de"),
         ("--data nowhere", "nowhere: no such folder"),
     ],
 )

@@ -70,7 +70,7 @@ def test_mistakes(tmp_path, name, content, message):
 def test_real_tmx_and_tsv(real_data):
     pairs = list(ParallelReader("en", "es").read([real_data / "formats/en-es.tmx.gz"], strict=True))
     assert len(pairs) == 6690
-    assert all(source and target for source, target in pairs)
+    assert [pair for pair in pairs if not all(pair)] == [("", "")]
     talks = real_data / "ted/all_talks_dev.tsv"
     pairs = list(ParallelReader("de", "en").read([talks], strict=True))
     assert len(pairs) == talks.read_bytes().count(b"\n") - 1

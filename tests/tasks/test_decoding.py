@@ -52,7 +52,7 @@ def cut_checkpoint(stock_checkpoint, tmp_path_factory):
         "--max-len-a 0.5 --max-len-b 2 --batch-size 5",
         "--prefix-size 3",
         "--score-reference",
-        "--sampling --beam 2 --nbest 2 --seed 3 --temperature 0.01",
+        "--sampling --sampling-topk 1 --beam 2 --nbest 2",
         "--beam 4 --diverse-beam-groups 2",
     ],
 )

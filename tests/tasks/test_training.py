@@ -60,18 +60,17 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path):
 
 
 def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
-    def two_ranks(updates):
-        flags = (
-            f"{TRAINING} {OURS} {SGD} --momentum 0.9 --max-update {updates} "
-            "--distributed-world-size 2 --distributed-backend gloo --distributed-no-spawn "
-            f"--ddp-backend legacy_ddp --distributed-init-method tcp://127.0.0.1:{free_port()}"
-        )
-        paths = "--user-dir", ROOT / "depthplug", "--save-dir", tmp_path / "two"
-        command = arguments(BIN / "fairseq-train", data, flags, *paths, "--distributed-rank")
-        run_ranks(lambda rank: [*command, str(rank)], tmp_path / "log")
-
-    two_ranks(1)
-    two_ranks(3)
+    flags = f"{TRAINING} {OURS} {SGD} --momentum 0.9 --distributed-backend gloo"
+    paths = "--user-dir", ROOT / "depthplug", "--save-dir", tmp_path / "two"
+    command = BIN / "fairseq-train", data, flags, *paths, "--ddp-backend legacy_ddp"
+    by_flags = (
+        "--max-update 1 --distributed-world-size 2 --distributed-no-spawn "
+        f"--distributed-init-method tcp://127.0.0.1:{free_port()} --distributed-rank"
+    )
+    run_ranks(lambda rank: arguments(*command, by_flags, str(rank)), tmp_path / "log")
+    as_torchrun = f"env MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} WORLD_SIZE=2"
+    resume = *command, "--max-update 3 --distributed-world-size 2"
+    run_ranks(lambda rank: arguments(as_torchrun, f"RANK={rank}", *resume), tmp_path / "log")
     assert "Loaded checkpoint" in (tmp_path / "log").read_text()
     one = fairseq_train(
         data, tmp_path / "one", OURS, SGD, "--momentum 0.9 --update-freq 2 --max-update 3"
@@ -143,7 +142,7 @@ def test_a_stock_checkpoint_with_numpy_arrays_loads(data, stock_checkpoint, tmp_
 @pytest.mark.parametrize("start", ["checkpoint", "stock_checkpoint"])
 def test_finetuning_takes_sizes_and_weights_from_the_checkpoint(data, tmp_path, request, start):
     start = request.getfixturevalue(start)
-    flags = f"{PLUGIN} --arch depth_transformer_big {SGD} --lr 1e-9 --dropout 0.2"
+    flags = f"{PLUGIN} --arch depth_transformer_big {SGD} --lr 1e-8 --max-update 1 --dropout 0.2"
     tuned = fairseq_train(data, tmp_path, flags, "--finetune-from-model", start)
     config = read_checkpoint(tuned)["cfg"]["model"]
     assert (config["encoder_attention_heads"], config["dropout"]) == (2, 0.2)

@@ -1,0 +1,146 @@
+"""Runs the commands of the README and the manual, and through them the scripts, at a small size."""
+
+import gzip
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import BIN, ROOT, environment, free_port, run
+
+pytestmark = pytest.mark.script
+
+GUIDE = "data", "training", "decoding", "results"
+NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --max-tokens 200 --max-update 2"
+# Flags that are added to a command in the manual, to keep it short.
+SMALLER = {
+    "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
+    "fairseq-generate": "--max-len-b 3",
+    "depthplug translate": "--max-len-b 3",
+    "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1",
+    "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
+    "benchmarks/loss_memory.py": "--types 300 --tokens 20",
+}
+
+
+def commands(page):
+    """A page's shell commands, and its Python examples as shell commands."""
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), re.S):
+        assert language in {"sh", "python"}, page
+        if language == "python":
+            yield f"python -c {shlex.quote(block)}"
+        else:
+            yield from block.replace("\\\n", "").splitlines()
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a command beside the scripts, offline, with a fairseq-train that stops at once."""
+    folder = tmp_path / "a user's folder"
+    (folder / "shims").mkdir(parents=True)
+    for name in "scripts", "data_prep", "depthplug":
+        (folder / name).symlink_to(ROOT / name)
+    shim = folder / "shims/fairseq-train"
+    shim.write_text(f'#!/bin/sh\nexec {shlex.quote(str(BIN / shim.name))} "$@" {NARROW}\n')
+    shim.chmod(0o755)
+    variables = environment(
+        DEPTHPLUG_NO_SETUP="1",
+        DEPTHPLUG_DATA=str(folder / "corpora"),
+        DEPTHPLUG_MULTI30K_URL=f"http://127.0.0.1:{free_port()}",
+        no_proxy="127.0.0.1",
+    )
+    variables["PATH"] = f"{shim.parent}:{BIN}:{variables['PATH']}"
+
+    def call(command):
+        script = f"set -euo pipefail; source scripts/environment.sh; {command}"
+        done = subprocess.run(
+            ["bash", "-c", script], cwd=folder, env=variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{command}\n{done.stdout[-2000:]}\n{done.stderr[-3000:]}"
+        return done.stdout
+
+    call.folder = folder
+    return call
+
+
+def stand_in_for_multi30k(folder, real_data):
+    """Enough of the training set for 4,000 types, and three held-out lines."""
+    (folder / "corpora/multi30k").mkdir(parents=True)
+    for name, count in ("train", 3000), ("val", 3), ("test_2016_flickr", 3):
+        for lang in "de", "en":
+            path = f"multi30k/{name}.{lang}.gz"
+            lines = gzip.decompress((real_data / path).read_bytes()).split(b"\n")[:count]
+            (folder / "corpora" / path).write_bytes(gzip.compress(b"\n".join(lines)))
+
+
+def test_the_manual(shell, real_data):
+    stand_in_for_multi30k(shell.folder, real_data)
+    pages = {page.stem: list(commands(page)) for page in (ROOT / "docs").glob("*.md")}
+    assert {name for name, found in pages.items() if found} == set(GUIDE)
+    printed = {}
+    for command in (command for name in GUIDE for command in pages[name]):
+        flags = [flags for start, flags in SMALLER.items() if start in command]
+        if "nxm_vs_fixed.sh" in command:
+            flags = ["sampled 6+2"]
+        printed[command] = shell(" ".join([command, *flags]))
+
+    def output_of(part):
+        (output,) = (text for command, text in printed.items() if part in command)
+        return output
+
+    assert (shell.folder / "shallow.en").read_text().count("\n") == 200
+    assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
+    assert output_of("benchmarks/decoding.py").count("True") == 4
+    assert "exact" in output_of("benchmarks/training.py")
+    assert re.search(r"6\+2 .*p = ", output_of("nxm_vs_fixed.sh"))
+
+
+def test_the_readme_offline(shell):
+    """`scripts/test.sh`, which calls `scripts/setup.sh`, is what runs this test."""
+    quickstart, *examples = (
+        command
+        for command in commands(ROOT / "README.md")
+        if not command.startswith(("scripts/test.sh", "scripts/setup.sh"))
+    )
+    assert quickstart.startswith("scripts/quickstart.sh")
+    # A few test lines are enough. Finding the folder `bin`, the script does not prepare it again.
+    out = "runs/quickstart/generated"
+    shell(
+        f"depthplug fetch generated --out raw; sed -i '4,$d' raw/test.* raw/valid.*; mkdir -p {out}"
+    )
+    splits = "--train raw/train --valid raw/valid --test raw/test"
+    shell(f"depthplug prepare -s de -t en {splits} --vocab-size 500 --out {out}/bin")
+    first = shell("scripts/quickstart.sh runs/quickstart")
+    assert first.startswith("Multi30k is not at hand")
+    report = json.loads((shell.folder / out / "grid/grid.json").read_text())
+    assert len(report["cells"]) == 36
+    assert "GENERATED" in report["label"]
+    assert f"{report['label']}: 3 sentences" in first
+
+    again = shell("scripts/quickstart.sh runs/quickstart")
+    assert "== Training" in first
+    assert "== Training" not in again
+    assert again.split("== The depth grid")[1] == first.split("== The depth grid")[1]
+
+    (shell.folder / out).rename(shell.folder / "runs/quickstart/multi30k")
+    for command in examples:
+        shell(command)
+
+
+def test_links_lead_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_installed_command_finds_the_plugin():
+    if not (BIN / "depthplug").exists():
+        pytest.skip("depthplug is not installed")
+    assert (
+        run(BIN / "depthplug", "path").stdout
+        == run(Path(sys.executable), "-m depthplug path").stdout
+    )
