@@ -23,6 +23,7 @@ SMALLER = {
     "depthplug translate": "--max-len-b 3",
     "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1",
     "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
+    "benchmarks/agreement.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
 }
 
@@ -95,6 +96,7 @@ def test_the_manual(shell, real_data):
     assert (shell.folder / "shallow.en").read_text().count("\n") == 200
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
     assert output_of("benchmarks/decoding.py").count("True") == 4
+    assert output_of("benchmarks/agreement.py").count("200 of 200") == 2
     assert "exact" in output_of("benchmarks/training.py")
     assert re.search(r"6\+2 .*p = ", output_of("nxm_vs_fixed.sh"))
 

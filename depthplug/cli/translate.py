@@ -25,8 +25,7 @@ def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     options = shared.decode_options(args)
-    typed = args.input == STDIN and sys.stdin.isatty()
-    if typed:
+    if args.input == STDIN and sys.stdin.isatty():
         options["batch_size"] = 1
     translator = shared.load_model(args)
     translations = translator.stream(read_lines(args.input, args.encoding), **options)
@@ -35,6 +34,10 @@ def run(args: argparse.Namespace) -> None:
         if args.output not in (None, Path("-")):
             scratch = stack.enter_context(whole_file(args.output))
             output = stack.enter_context(scratch.open("w", encoding="utf-8", newline="\n"))
-        quiet = typed or output.isatty() or not sys.stderr.isatty()
-        for translation in tqdm(translations, unit=" lines", delay=2, disable=quiet):
+        quiet = options["batch_size"] == 1 or output.isatty()
+        seconds = 1 if sys.stderr.isatty() else 30
+        progress = tqdm(
+            translations, unit=" lines", delay=seconds, mininterval=seconds, disable=quiet
+        )
+        for translation in progress:
             print(translation.text, file=output, flush=True)

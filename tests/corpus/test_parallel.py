@@ -29,14 +29,22 @@ def read(folder, name, content, strict=False, **options):
         ("text.tsv", 'Source\tTarget\r\nGröße\ta "size"\r\n"Ja", sagt er\tyes'),
         ("text.tsv", 'id\ten\tde\n1\ta "size"\tGröße\n2\tyes\t"Ja", sagt er\n'),
         ("text.tsv", 'Größe\t"a ""size"""\t\n"""Ja"", sagt er"\tyes\t\n'),
+        ("text.tsv", 'My corpus\t\n\nde\ten\nGröße\ta "size"\n"Ja", sagt er\tyes\n'),
+        ("text.tsv", '"Größe"\t"a ""size"""\n"""Ja"", sagt er"\t"yes"\n'),
+        ("text.tsv", 'Größe\t"a\n""size"""\n"""Ja"",\nsagt\ner"\tyes\n'),
         ("text.tmx", TMX.format("UTF-8")),
         ("text.tmx", TMX.format("UTF-16").encode("utf-16")),
         ("text.tmx.gz", gzip.compress(TMX.format("ISO-8859-1").encode("latin-1"))),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_formats(tmp_path, name, content):
     assert read(tmp_path, name, content) == PAIRS
+
+
+def test_quotes_that_belong_to_the_text_stay(tmp_path):
+    pairs = [('"Halt!"', '"Stop!'), ('sagte er"', "he said"), ("ja", '"yes')]
+    assert read(tmp_path, "text.tsv", "".join(f"{a}\t{b}\n" for a, b in pairs)) == pairs
 
 
 def test_more_columns_need_a_header_or_the_flag(tmp_path):

@@ -2,6 +2,8 @@
 
 import copy
 import os
+import shutil
+from itertools import product
 
 import pytest
 import torch
@@ -73,6 +75,24 @@ def test_half_precision(data, checkpoint, flag):
     found, expected = (fairseq_generate(data, checkpoint, TASK, one) for one in (flag, ""))
     assert found != expected
     assert [row[2] for row in found] == pytest.approx([row[2] for row in expected], abs=0.1)
+
+
+def test_a_language_model_is_fused_at_the_chosen_depth(
+    data, stock_checkpoint, cut_checkpoint, tmp_path
+):
+    text = shutil.copytree(data, tmp_path / "text")
+    shutil.copy(data / "dict.en.txt", text / "dict.txt")
+    for split, end in product(("train", "valid"), ("bin", "idx")):
+        shutil.copy(data / f"{split}.de-en.en.{end}", text / f"{split}.{end}")
+    flags = (
+        "--task language_modeling --arch transformer_lm --decoder-layers 1 --decoder-embed-dim 8 "
+        "--decoder-input-dim 8 --decoder-output-dim 8 --tokens-per-sample 64 --disable-validation"
+    )
+    fairseq_train(text, tmp_path, flags, "--criterion label_smoothed_cross_entropy")
+    fusion = "--max-len-b 8 --lm-weight 0.3 --lm-path", tmp_path / "checkpoint_last.pt"
+    found = fairseq_generate(text, stock_checkpoint, AT_2_1, *fusion)
+    assert_same_output(found, fairseq_generate(text, cut_checkpoint, *fusion))
+    assert found != fairseq_generate(text, stock_checkpoint, AT_2_1, "--max-len-b 8")
 
 
 def interactive(data, checkpoint, flags, lines, **options):
