@@ -1,5 +1,6 @@
 """Matrix products for inference: each takes a weight once and lays it out for its kernel."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -35,4 +36,28 @@ def _has_onednn() -> bool:
 def _onednn(weight: Tensor, bias: Tensor | None) -> Kernel:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _ONEDNN_TYPICAL_ROWS)
     linear = torch.ops.mkldnn._linear_pointwise.default
-    return lambda states: linear(states, packed, bias, "none", [], "")
+    one_row = functools.cache(lambda: _vector_matrix(weight, bias))  # one more copy, made on demand
+    inputs = weight.size(1)
+
+    def multiply(states: Tensor) -> Tensor:
+        if states.numel() == inputs:
+            return one_row()(states)
+        return linear(states, packed, bias, "none", [], "")
+
+    return multiply
+
+
+def _vector_matrix(weight: Tensor, bias: Tensor | None) -> Kernel:
+    """For a single row, where only the reading of the weights counts.
+
+    Each thread streams one input-major slice, as BLAS does not thread this product on every CPU.
+    """
+    slices = max(n for n in range(1, torch.get_num_threads() + 1) if len(weight) % n == 0)
+    matrices = weight.unflatten(0, (slices, -1)).transpose(1, 2).contiguous()
+    offsets = (weight.new_zeros(len(weight)) if bias is None else bias).view(slices, 1, -1)
+
+    def multiply(states: Tensor) -> Tensor:
+        product = torch.baddbmm(offsets, states.reshape(-1).expand(slices, 1, -1), matrices)
+        return product.view(*states.shape[:-1], -1)
+
+    return multiply
