@@ -11,7 +11,7 @@ out=${1:-$root/runs/quickstart}
 # Each corpus has its own folder, so a rerun that finds Multi30k does not resume the toy model.
 run=$out/multi30k
 label="Multi30k de-en, test 2016"
-updates=1100
+updates=1200
 status=0
 "$root/data_prep/multi30k.sh" "$run" || status=$?
 if [ "$status" -eq 3 ]; then
@@ -33,8 +33,8 @@ if [ ! -f "$run/checkpoint.pt" ]; then
   fairseq-train "$run/bin" --user-dir "$root/depthplug" --task depth_translation \
     --arch depth_transformer_tiny --dropout 0 --autocast auto \
     --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 2 --label-smoothing 0.1 \
-    --optimizer adam --adam-betas '(0.9,0.98)' --clip-norm 1 --lr 4e-3 \
-    --lr-scheduler polynomial_decay --warmup-updates $((updates / 8)) \
+    --optimizer adam --adam-betas '(0.9,0.98)' --clip-norm 1 --lr 2.5e-3 \
+    --lr-scheduler polynomial_decay --warmup-updates $((updates / 4)) \
     --total-num-update "$updates" --max-update "$updates" --max-tokens 1024 \
     --seed 1 --num-workers 0 --distributed-world-size 1 --log-format simple --log-interval 100 \
     --validate-after-updates "$updates" --save-dir "$run/checkpoints" --no-epoch-checkpoints \

@@ -25,6 +25,11 @@ def test_reaching_the_limit_names_the_line(translator, sources, caplog):
     ]
 
 
+def test_a_short_line_has_room_for_the_minimum_length(translator):
+    (result,) = translator.stream(["Hund"], max_len_a=0.1, max_len_b=0, min_len=2)
+    assert (result.tokens, result.reached_limit) == (3, True)
+
+
 def test_blank_gives_blank_and_strings_are_one_line_each(translator):
     text = "Die Mäuse sehen den König."
     forms = [text, unicodedata.normalize("NFD", text), text.replace(" ", "\n") + "\r\n"]

@@ -16,7 +16,7 @@ from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.weights import check_fit, current_names
 from depthplug.nn.embeddings import embedding_table
-from depthplug.nn.projection import pack_projections
+from depthplug.nn.projection import projections
 
 StackT = TypeVar("StackT", DepthEncoder, DepthDecoder)
 
@@ -100,10 +100,12 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         self, encoder_depth: int | None, decoder_depth: int | None
     ) -> "DepthTransformerModel":
         """A view of the first layers of each stack, sharing all weights. None means all layers."""
-        return DepthTransformerModel(
+        view = DepthTransformerModel(
             _view(self.encoder, encoder_depth, "encoder"),
             _view(self.decoder, decoder_depth, "decoder"),
         )
+        view._packed = self._packed
+        return view
 
     def fitting_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A checkpoint's weights under this model's names, or an error that says what differs."""
@@ -139,7 +141,17 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
 
     def _repack(self) -> None:
         if self._packed:
-            pack_projections(self)
+            for projection in projections(self):
+                projection.pack()
+
+    def train(self, mode: bool = True) -> "DepthTransformerModel":
+        """Training would leave the packed copies behind, so it drops them."""
+        if mode and self._packed:
+            self._packed = False
+            for projection in projections(self):
+                projection.unpack()
+        super().train(mode)
+        return self
 
 
 def _view(stack: StackT, depth: int | None, name: str) -> StackT:

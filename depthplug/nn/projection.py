@@ -1,5 +1,7 @@
 """Linear layers that read the same input, run as one matrix product."""
 
+from collections.abc import Iterator
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -37,10 +39,12 @@ class Projection:
         weight, bias = self._fused()
         self._kernel = best_kernel(weight.detach(), None if bias is None else bias.detach())
 
+    def unpack(self) -> None:
+        """Go back to the live weights."""
+        self._kernel = None
 
-def pack_projections(model: nn.Module) -> None:
-    """Pack every projection of a model. Call it again if the weights change or move."""
+
+def projections(model: nn.Module) -> Iterator[Projection]:
+    """Every projection of a model."""
     for module in model.modules():
-        for attribute in vars(module).values():
-            if isinstance(attribute, Projection):
-                attribute.pack()
+        yield from (one for one in vars(module).values() if isinstance(one, Projection))

@@ -58,4 +58,6 @@ class DecodeOptions(SearchOptions):
         if self.max_len_a is None and self.max_len_b is None:
             return length_limit(source_length, 0, max(200, 2 * source_length), positions)
         constant = 200 if self.max_len_b is None else self.max_len_b
+        if self.max_len_a:  # One very short line must not make --min-len impossible.
+            constant = max(constant, self.min_len - int(self.max_len_a * source_length))
         return length_limit(source_length, self.max_len_a or 0, constant, positions)

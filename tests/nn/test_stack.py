@@ -51,10 +51,13 @@ def test_kernels_equal_a_linear_layer(shape, has_bias, monkeypatch):
 
 
 @torch.no_grad()
-def test_packed_weights_follow_loading_and_casting():
+def test_packed_weights_follow_loading_casting_and_training():
     model, other, batch = small_model(seed=0), small_model(seed=1), random_batch()
     unpacked = logits(model, batch)
     model.prepare_for_inference_()
     torch.testing.assert_close(logits(model, batch), unpacked, atol=1e-4, rtol=1e-4)
     model.load_state_dict(other.state_dict())
     torch.testing.assert_close(logits(model.double(), batch), logits(other.double(), batch))
+    for one in model, other:
+        one.train().decoder.layers[0].self_attn.v_proj.weight.zero_()
+    torch.testing.assert_close(logits(model.eval(), batch), logits(other.eval(), batch))
