@@ -37,8 +37,9 @@ if [ ! -f "$run/checkpoint.pt" ]; then
     --lr-scheduler polynomial_decay --warmup-updates $((updates / 4)) \
     --total-num-update "$updates" --max-update "$updates" --max-tokens 1024 \
     --seed 1 --num-workers 0 --distributed-world-size 1 --log-format simple --log-interval 100 \
-    --validate-after-updates "$updates" --save-dir "$run/checkpoints" --no-epoch-checkpoints \
-    2>&1 | tee -a "$run/train.log" | grep --line-buffered -E 'train_inner|Loaded checkpoint|rror'
+    --disable-validation --save-dir "$run/checkpoints" --no-epoch-checkpoints \
+    --save-interval-updates 100 --keep-interval-updates 1 2>&1 | tee -a "$run/train.log" |
+    grep --line-buffered -E 'train_inner|Loaded checkpoint|done training|rror'
   cp "$run/checkpoints/checkpoint_last.pt" "$run/checkpoint.partial"
   mv "$run/checkpoint.partial" "$run/checkpoint.pt"
 fi

@@ -1,10 +1,12 @@
 """Decoding one test set at every depth, and scoring the cells against each other."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -14,11 +16,12 @@ from depthplug.analysis.machine import describe_machine
 from depthplug.analysis.selection import Cell, cell_name, oracle_cell, pareto_front
 from depthplug.analysis.significance import METRICS, Scoring
 from depthplug.search.options import DecodeOptions
-from depthplug.translator import Translator
+from depthplug.translator import Translation, Translator
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_TURNS = 8
 
 
 @dataclass(frozen=True)
@@ -51,22 +54,35 @@ def choose_cells(
 def decode_cells(
     translator: Translator, cells: list[Cell], sources: list[str], options: dict[str, Any]
 ) -> dict[Cell, Decoding]:
-    """Time each cell from raw text to raw text, after one batch that warms up the kernels."""
-    translator.translate(sources[: DecodeOptions(**options).batch_size], warn=False, **options)
-    decodings = {}
-    for n, m in tqdm(cells, "decoding", unit=" cells", mininterval=5):
+    """Time each cell from raw text to raw text, after one batch that warms up the kernels.
+
+    The cells take turns on parts of the text, so that a slow spell of the machine hits them alike.
+    """
+    batch_size = DecodeOptions(**options).batch_size
+    translator.translate(sources[:batch_size], warn=False, **options)
+    order = sorted(range(len(sources)), key=lambda place: len(sources[place]))
+    size = batch_size * math.ceil(len(order) / batch_size / _TURNS)
+    parts = [order[start : start + size] for start in range(0, len(order), size)]
+    results: dict[Cell, dict[int, Translation]] = {cell: {} for cell in cells}
+    seconds = dict.fromkeys(cells, 0.0)
+    for part, (n, m) in tqdm(list(product(parts, cells)), "decoding", unit=" parts", mininterval=5):
+        lines = [sources[place] for place in part]
         started = time.perf_counter()
-        results = list(
-            translator.stream(sources, warn=False, encoder_depth=n, decoder_depth=m, **options)
+        found = translator.stream(lines, warn=False, encoder_depth=n, decoder_depth=m, **options)
+        results[n, m].update(zip(part, found, strict=True))
+        seconds[n, m] += time.perf_counter() - started
+
+    decodings = {
+        cell: Decoding(
+            lines=[by_place[place].text for place in range(len(sources))],
+            tokens=sum(one.tokens for one in by_place.values()),
+            seconds=seconds[cell],
+            at_length_limit=sum(one.reached_limit for one in by_place.values()),
         )
-        decodings[n, m] = Decoding(
-            lines=[result.text for result in results],
-            tokens=sum(result.tokens for result in results),
-            seconds=time.perf_counter() - started,
-            at_length_limit=sum(result.reached_limit for result in results),
-        )
-    if cut := [str(number) for number, one in enumerate(results, 1) if one.pieces > 1]:
-        logger.warning("longer than the model's limit, so cut into pieces: line %s", ", ".join(cut))
+        for cell, by_place in results.items()
+    }
+    for place in sorted(place for place, one in results[cells[0]].items() if one.pieces > 1):
+        logger.warning("line %d is longer than the model's limit: translated in pieces", place + 1)
     if stopped := sum(decoding.at_length_limit for decoding in decodings.values()):
         logger.warning("%d translations in all reached their length limit: see grid.json", stopped)
     return decodings

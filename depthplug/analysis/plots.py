@@ -7,9 +7,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from depthplug.analysis.significance import SIGNIFICANCE_LEVEL
 from depthplug.outputs import whole_file
+
+_LABEL_OFFSETS = (3, 5), (6, -3), (3, 15), (-22, 5), (6, -13)
 
 
 def plot_grid(report: dict[str, Any], path: Path) -> None:
@@ -67,19 +70,27 @@ def _speed_and_quality(axes: Axes, cells: list[dict[str, Any]]) -> None:
         axes.scatter(*_points(group), color=colour, label=str(depth), zorder=2)
     front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
     axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
-    for cell in front if cells[0] in front else [cells[0], *front]:
-        axes.annotate(
-            f"{cell['encoder_depth']}+{cell['decoder_depth']}",
-            (cell["speedup"], cell["bleu"]),
-            xytext=(3, 5),
-            textcoords="offset points",
-            fontsize=9,
-        )
     axes.legend(title="decoder layers", ncols=3, loc="lower left", fontsize=9)
     axes.margins(0.08)
     axes.grid(alpha=0.25)
     axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
     axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
+    _label(axes, front if cells[0] in front else [cells[0], *front])
+
+
+def _label(axes: Axes, cells: list[dict[str, Any]]) -> None:
+    """Name each cell at the first place around its point that no earlier name covers."""
+    axes.autoscale_view()
+    taken: list[Bbox] = []
+    for cell in cells:
+        name = f"{cell['encoder_depth']}+{cell['decoder_depth']}"
+        point = cell["speedup"], cell["bleu"]
+        text = axes.annotate(name, point, (0, 0), textcoords="offset points", fontsize=9)
+        for offset in _LABEL_OFFSETS:
+            text.set_position(offset)
+            if not text.get_window_extent().count_overlaps(taken):
+                break
+        taken.append(text.get_window_extent())
 
 
 def _points(cells: list[dict[str, Any]]) -> tuple[list[float], list[float]]:

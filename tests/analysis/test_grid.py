@@ -25,7 +25,9 @@ def test_the_grid_reports_what_translate_and_sacrebleu_give(
     cli, checkpoint, translator, corpus, sources, tmp_path
 ):
     files = "--source", corpus / "test.de", "--reference", corpus / "test.en"
-    table = cli("grid", checkpoint, *files, "--beam 2 --label $\\toy$ --out", tmp_path)
+    table = cli(
+        "grid", checkpoint, *files, "--beam 2 --batch-size 7 --label $\\toy$ --out", tmp_path
+    )
     report = json.loads((tmp_path / "grid.json").read_text())
     references = list(read_lines(corpus / "test.en"))
     assert len(report["cells"]) == 9
