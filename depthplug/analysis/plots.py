@@ -12,7 +12,7 @@ from matplotlib.transforms import Bbox
 from depthplug.analysis.significance import SIGNIFICANCE_LEVEL
 from depthplug.outputs import whole_file
 
-_LABEL_OFFSETS = (3, 5), (6, -3), (3, 15), (-22, 5), (6, -13)
+_LABEL_OFFSETS = (3, 6), (7, 1), (7, -4), (7, -9), (3, 16)
 
 
 def plot_grid(report: dict[str, Any], path: Path) -> None:
