@@ -7,4 +7,4 @@ if [ -d "${DEPTHPLUG_DATA:-}" ]; then
   DEPTHPLUG_DATA=$(cd "$DEPTHPLUG_DATA" && pwd)
 fi
 cd "$root"
-OMP_NUM_THREADS=1 exec python -m pytest --numprocesses 2 "$@"
+OMP_NUM_THREADS=1 exec python -m pytest --numprocesses 2 --dist worksteal "$@"

@@ -23,6 +23,11 @@ settings.load_profile("seeded")
 LEARN = "--max-update 200 --disable-validation --clip-norm 1"
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("script") is None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("DEPTHPLUG_DATA")

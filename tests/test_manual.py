@@ -128,7 +128,7 @@ def test_the_readme_offline(shell):
     assert "== Training" not in again
     assert again.split("== The depth grid")[1] == first.split("== The depth grid")[1]
 
-    (shell.folder / out).rename(shell.folder / "runs/quickstart/multi30k")
+    shell(f"cp {out}/checkpoint.pt runs/quickstart/multi30k/")
     for command in examples:
         shell(command)
 
