@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from depthplug.corpus.cleaning import EMPTY, MALFORMED, Cleaning
 from depthplug.corpus.parallel import ParallelReader
-from depthplug.corpus.subwords import SentencePiece, learn_sentencepiece
+from depthplug.corpus.subwords import SentencePiece, build_segmenter, learn_sentencepiece
 from depthplug.corpus.text import TextProcessor
 from depthplug.errors import DepthplugError
 from depthplug.models.dictionaries import build_dictionaries
@@ -129,7 +129,7 @@ def _binarize(
     vocabulary: Vocabulary, cleaning: Cleaning | None, split: str, folder: Path, report: SplitReport
 ) -> None:
     source, target = vocabulary.source_lang, vocabulary.target_lang
-    segmenter = TextProcessor(vocabulary, source).segmenter
+    segmenter = build_segmenter(vocabulary.pipeline)
     writers = [
         _DatasetWriter(folder / f"{split}.{source}-{target}.{lang}", dictionary)
         for lang, dictionary in zip((source, target), build_dictionaries(vocabulary), strict=True)

@@ -35,7 +35,8 @@ def read_vocabulary(
         if source in (None, pair[0]) and target in (None, pair[1])
     ]
     for place in folder, Path(checkpoint.training_data or folder):
-        pairs = [pair for pair in pairs if pair in _binarised_pairs(place)] or pairs
+        binarised = _binarised_pairs(place)
+        pairs = [pair for pair in pairs if pair in binarised] or pairs
     choices = [Vocabulary.read(folder, *pair) for pair in pairs]
     choices = [one for one in choices if _sizes_fit(one, checkpoint)] or choices[:1]
     if len(choices) == 1:
