@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # Logits per chunk. A CPU is fastest when they stay in its cache, a GPU on large products.
-_CPU_CHUNK_LOGITS = 2**20
+_CPU_CHUNK_LOGITS = 2**21
 _GPU_CHUNK_LOGITS = 2**26
 _MIN_CHUNK_ROWS = 256
 
@@ -102,7 +102,9 @@ class _Chunked(torch.autograd.Function):
         weights, matrix = weights.to(wide), classifier.to(dtype)
         transposed = matrix.t().contiguous()
         smoothed, nll = weights.new_empty(weights.shape), weights.new_empty(weights.shape)
+        # Reused by every chunk: on a CPU, fresh pages cost more than filling them.
         buffer = matrix.new_empty(min(options.chunk_rows, len(targets)), len(matrix))
+        wide_buffer = buffer.to(wide)  # the same tensor, if it is wide already
         gradients = []
         if options.needs_gradient:
             gradients = [torch.zeros_like(tensor, dtype=wide) for tensor in (classifier, *states)]
@@ -113,10 +115,10 @@ class _Chunked(torch.autograd.Function):
                 inputs = exit_states[rows].to(dtype)
                 logits = torch.mm(inputs, transposed, out=buffer[: len(inputs)])
                 smoothed[index, rows], nll[index, rows], gradient = _chunk(
-                    logits.to(wide), targets[rows, None], options.smoothing
+                    wide_buffer[: len(inputs)].copy_(logits), targets[rows, None], options.smoothing
                 )
                 if gradients:
-                    gradient, weight = gradient.to(dtype), weights[index, rows, None]
+                    gradient, weight = logits.copy_(gradient), weights[index, rows, None]
                     _add_product(gradients[0], gradient.t(), (inputs * weight).to(dtype))
                     gradients[index + 1][rows] = (gradient @ matrix) * weight
 

@@ -11,6 +11,15 @@ from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.projection import Projection
 
+_VECTOR_LANES = 16
+
+
+def _cpu_softmax(scores: Tensor) -> Tensor:
+    """Over the last axis. A row shorter than a vector register is slow, unless that axis leads."""
+    if scores.size(-1) >= _VECTOR_LANES:
+        return torch.softmax(scores, dim=-1)
+    return torch.softmax(scores.movedim(-1, 0), dim=0).movedim(0, -1).contiguous()
+
 
 class Attention(nn.Module):
     """The parameters and the arithmetic that both kinds of attention share."""
@@ -43,7 +52,7 @@ class Attention(nn.Module):
         if queries.requires_grad and queries.device.type == "cpu":
             # The fused kernel's backward pass is slow on a CPU, and very slow in bf16.
             scores = (queries * self.head_width**-0.5) @ keys.transpose(2, 3) + mask
-            mixed = self.dropout(torch.softmax(scores, dim=3).to(values.dtype)) @ values
+            mixed = self.dropout(_cpu_softmax(scores).to(values.dtype)) @ values
         else:
             rate = self.dropout.rate if self.training else 0.0
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)

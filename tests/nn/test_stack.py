@@ -17,6 +17,16 @@ def test_a_depth_per_sentence_equals_separate_passes_and_runs_no_more():
     assert calls == [[5], [3], [2]]
 
 
+@pytest.mark.parametrize("time", [3, 15, 16, 20])
+def test_attention_for_training_equals_the_fused_kernel(time):
+    attention = small_model().encoder.layers[0].self_attn
+    states, mask = torch.randn(2, time, 16), torch.zeros(2, 1, 1, time)
+    mask[0, :, :, 0] = -torch.inf
+    with torch.no_grad():
+        fused = attention(states, mask)
+    torch.testing.assert_close(attention(states, mask), fused)
+
+
 @pytest.mark.parametrize("rate", [0.1, 0.3, 0.999])
 def test_dropout_drops_its_rate_in_every_lane_and_keeps_the_mean(rate):
     torch.manual_seed(0)
