@@ -19,6 +19,7 @@ class Pipeline:
 
     normalization: str = "NFC"
     tokenizer: str | None = None  # or "moses"
+    split_hyphens: bool | None = None  # Moses' "@-@"; None leaves it to the dictionary to show
     lowercase: bool = False
     subwords: str | None = None  # or a key of SUBWORD_FILES
     subword_model: bytes = b""

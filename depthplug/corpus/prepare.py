@@ -56,6 +56,9 @@ def prepare(
         prefixes: by split: "train", "valid" and perhaps "test", which is never cleaned.
         vocabulary: an existing model's, or with `subwords` only the languages and the text steps.
     """
+    if subwords is not None and vocabulary.pipeline.tokenizer is not None:
+        # Recorded, since the learned pieces need not show it.
+        vocabulary = replace(vocabulary, pipeline=replace(vocabulary.pipeline, split_hyphens=True))
     sources = {split: reader.locate(prefix) for split, prefix in prefixes.items()}
     reports = {split: SplitReport() for split in sources}
     langs = vocabulary.source_lang, vocabulary.target_lang

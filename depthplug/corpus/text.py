@@ -31,9 +31,12 @@ class TextProcessor:
             from sacremoses import MosesDetokenizer, MosesTokenizer
 
             # Recipes differ in these two settings, and the dictionary shows which were used.
+            split_hyphens = pipeline.split_hyphens
+            if split_hyphens is None:
+                split_hyphens = any("@-@" in one for one in known)
             self._tokenize = partial(
                 MosesTokenizer(lang).tokenize,
-                aggressive_dash_splits=not known or any("@-@" in one for one in known),
+                aggressive_dash_splits=split_hyphens,
                 escape=not any("'" in one or '"' in one for one in known),
                 return_str=True,
             )

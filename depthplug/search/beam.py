@@ -166,9 +166,8 @@ class BeamSearch:
                     tokens, running = (part[row, rank, 1:].tolist() for part in candidates)
                     found.append(Hypothesis(tokens, running, total / penalty))
             if found and step < len(self._prefixes[sentence]):
-                found *= beam // len(
-                    found
-                )  # A prefix that is a whole output fills the n-best list.
+                # A prefix that is a whole output fills the n-best list.
+                found *= beam // len(found)
             if len(found) == beam or not goes_on:
                 done.append(row)
         return _fill_gaps(len(self._open), done)

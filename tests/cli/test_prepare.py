@@ -77,7 +77,19 @@ def test_moses_and_lowercasing_travel_with_the_checkpoint(cli, corpus, tmp_path)
     trained = fairseq_train(tmp_path / "bin", tmp_path, OURS, "--disable-validation")
     (tmp_path / "bin").rename(tmp_path / "gone")
     pipeline = depthplug.load(trained).vocabulary.pipeline
-    assert (pipeline.tokenizer, pipeline.lowercase) == ("moses", True)
+    assert (pipeline.tokenizer, pipeline.split_hyphens, pipeline.lowercase) == ("moses", True, True)
+
+
+def test_rare_hyphens_are_split_again_as_they_were_for_training(cli, corpus, tmp_path):
+    for lang in "de", "en":
+        text = (corpus / f"test.{lang}").read_text("utf-8")
+        (tmp_path / f"raw.{lang}").write_text(text + "Ein T-Shirt.\n", "utf-8")
+    first, second, raw = tmp_path / "first", tmp_path / "second", splits(tmp_path / "raw")
+    cli("prepare -s de -t en", *raw, "--vocab-size 80 --tokenizer moses --out", first)
+    assert "@-@" not in (first / "dict.de.txt").read_text("utf-8")
+    cli("prepare -s de -t en", *raw, "--like", first, "--out", second)
+    assert binarised(second, "test", "de")[-1] == "Ein T @-@ Shirt ."
+    assert contents(second) == contents(first)
 
 
 @pytest.mark.parametrize(
