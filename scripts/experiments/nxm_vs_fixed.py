@@ -1,7 +1,7 @@
 """Score the finished runs of nxm_vs_fixed.sh: each N×M model against each fixed-depth model.
 
 Prints a Markdown table, and writes OUT/results.json. A run's folder that holds dictionaries is
-taken for a stock fairseq model.
+taken for a stock fairseq model, and one that holds outputs but no checkpoint is scored from those.
 """
 
 import argparse
@@ -24,14 +24,14 @@ COMPARISONS = ("exact", "fixed"), ("sampled", "fixed"), ("sampled", "exact")
 def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
     """A run's output at a cell, decoded once. None if the run is not finished."""
     checkpoint, saved = run / "checkpoint.pt", run / f"test.{cell}.txt"
-    if not checkpoint.is_file():
-        return None
-    if not saved.is_file() or saved.stat().st_mtime < checkpoint.stat().st_mtime:
+    if checkpoint.is_file() and (
+        not saved.is_file() or saved.stat().st_mtime < checkpoint.stat().st_mtime
+    ):
         translator = depthplug.load(checkpoint, data=run if any(run.glob("dict.*.txt")) else None)
         n, m = map(int, cell.split("+"))
         lines = translator.translate(sources, encoder_depth=n, decoder_depth=m, warn=False)
         write_text(saved, "\n".join(lines) + "\n")
-    return list(read_lines(saved))
+    return list(read_lines(saved)) if saved.is_file() else None
 
 
 def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) -> dict[str, Any]:
