@@ -22,7 +22,8 @@ __version__ = "0.1.0"
 def register() -> None:
     """Add the plugin's tasks, models and criterions to fairseq. A second call does nothing."""
     importlib.import_module("depthplug.compat").apply()
-    for module in ("models.depth_transformer", "criterions.nxm", "tasks.depth_translation"):
+    criterions = "criterions.nxm", "criterions.exit_oracle"
+    for module in ("models.depth_transformer", *criterions, "tasks.depth_translation"):
         importlib.import_module(f"depthplug.{module}")
 
 

@@ -1,8 +1,9 @@
 """Raw lines in, translations out: the Python API, on which the commands are built."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,9 +13,12 @@ from torch import Tensor
 from depthplug.corpus.pieces import cut_into_pieces
 from depthplug.corpus.text import TextProcessor
 from depthplug.errors import DepthplugError
+from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import search
 from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.search.beam import Hypothesis
 from depthplug.search.options import DecodeOptions
+from depthplug.search.policy import Policy
 from depthplug.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -33,12 +37,22 @@ class Translation:
         tokens: how many were generated, end-of-sentence tokens included.
         pieces: in how many parts the line was translated. A blank line has none.
         reached_limit: whether an output was stopped by the length limit.
+        symbols: the generated tokens, as the dictionary spells them.
+        exits: for each, the decoder depth that predicted it.
+        log_probs: for each, its log-probability in nats.
+        encoder_depths: for each piece.
+        flops: of the decoder, by the count of `DecoderCost`.
     """
 
     text: str
     tokens: int
     pieces: int
     reached_limit: bool
+    symbols: tuple[str, ...] = ()
+    exits: tuple[int, ...] = ()
+    log_probs: tuple[float, ...] = ()
+    encoder_depths: tuple[int | None, ...] = ()
+    flops: int = 0
 
 
 class Translator:
@@ -73,30 +87,42 @@ class Translator:
         """
         if isinstance(lines, str | bytes):
             raise DepthplugError("translate takes a list of lines, not one string")
-        known = [option.name for option in fields(DecodeOptions)]
-        for name in options.keys() - set(known):
-            raise DepthplugError(f"unknown option '{name}': the options are {', '.join(known)}")
-        decoding = DecodeOptions(**options)
-        model = self.model.at_depth(decoding.encoder_depth, decoding.decoder_depth)
+        plan, decoding = self.plan(**options), DecodeOptions(**options)
         translations = (
             translation
             for window in self._windows(lines, decoding.batch_size)
-            for translation in self._translate_window(model, window, decoding)
+            for translation in self._translate_window(plan, window, decoding)
         )
         return self._with_warnings(translations) if warn else translations
+
+    def plan(self, **options: Any) -> Plan:
+        """Check the options of `translate` against the model."""
+        known = [option.name for option in fields(DecodeOptions)]
+        for name in options.keys() - set(known):
+            raise DepthplugError(f"unknown option '{name}': the options are {', '.join(known)}")
+        return Plan(self.model, Policy.from_flags(DecodeOptions(**options)))
+
+    def source_tokens(self, line: str) -> list[list[int]]:
+        """The token indices of each piece of a line. A blank line has no piece."""
+        dictionary, text = self.model.encoder.dictionary, self._source_text
+        symbols = text.encode(line)
+        pieces = cut_into_pieces(symbols, self._source_limit, text.segmenter) if symbols else []
+        return [[*map(dictionary.index, one), dictionary.eos()] for one in pieces]
+
+    def target_tokens(self, line: str) -> list[int]:
+        """The token indices of a reference translation."""
+        dictionary = self.model.decoder.dictionary
+        return [*map(dictionary.index, self._target_text.encode(line)), dictionary.eos()]
 
     def _windows(self, lines: Iterable[str], batch_size: int) -> Iterator[list[list[list[int]]]]:
         """Runs of lines, each line as the token indices of its pieces."""
         size = 1 if batch_size == 1 else batch_size * _WINDOW_BATCHES
-        dictionary, text = self.model.encoder.dictionary, self._source_text
         window, tokens = [], 0
         for number, line in enumerate(lines, 1):
             if not isinstance(line, str):
                 raise DepthplugError(f"line {number} is of type {type(line).__name__}, not str")
-            symbols = text.encode(line)
-            pieces = cut_into_pieces(symbols, self._source_limit, text.segmenter) if symbols else []
-            window.append([[*map(dictionary.index, one), dictionary.eos()] for one in pieces])
-            tokens += len(symbols)
+            window.append(self.source_tokens(line))
+            tokens += sum(len(piece) - 1 for piece in window[-1])
             if len(window) == size or tokens > size * _TOKENS_PER_LINE:
                 yield window
                 window, tokens = [], 0
@@ -104,48 +130,58 @@ class Translator:
             yield window
 
     def _translate_window(
-        self, model: DepthTransformerModel, window: list[list[list[int]]], options: DecodeOptions
+        self, plan: Plan, window: list[list[list[int]]], options: DecodeOptions
     ) -> Iterator[Translation]:
         sources = [piece for line in window for piece in line]
-        limits = [options.limit(len(one), model.max_decoder_positions()) for one in sources]
-        outputs: list[list[int]] = [[] for _ in sources]
-        for batch in _batches([len(one) for one in sources], options.batch_size):
-            tokens = self._pad([sources[place] for place in batch])
-            found = search([model], tokens, options, [limits[place] for place in batch])
-            for place, hypotheses in zip(batch, found, strict=True):
-                outputs[place] = hypotheses[0].tokens
+        limits = [options.limit(len(one), self.model.max_decoder_positions()) for one in sources]
+        outputs: dict[int, Hypothesis] = {}
+        for batch in batches([len(one) for one in sources], options.batch_size):
+            tokens = self.pad([sources[place] for place in batch])
+            found = search([plan], tokens, options, [limits[place] for place in batch])
+            outputs.update((place, best[0]) for place, best in zip(batch, found, strict=True))
 
-        start = 0
+        start, spell = 0, self.model.decoder.dictionary.symbols
         for line in window:
             places = range(start, start + len(line))
             start += len(line)
+            pieces = [outputs[place] for place in places]
             yield Translation(
-                text=" ".join(filter(None, (self._text(outputs[place]) for place in places))),
-                tokens=sum(len(outputs[place]) for place in places),
+                text=" ".join(filter(None, (self._text(one.tokens) for one in pieces))),
+                tokens=sum(len(one.tokens) for one in pieces),
                 pieces=len(line),
-                reached_limit=any(len(outputs[place]) > limits[place] for place in places),
+                reached_limit=any(len(outputs[place].tokens) > limits[place] for place in places),
+                symbols=tuple(spell[token] for one in pieces for token in one.tokens),
+                exits=tuple(depth for one in pieces for depth in one.exits),
+                log_probs=tuple(b - a for one in pieces for a, b in pairwise([0.0, *one.totals])),
+                encoder_depths=tuple(one.encoder_depth for one in pieces),
+                flops=sum(plan.cost.flops(outputs[one].exits, len(sources[one])) for one in places),
             )
 
-    def _pad(self, sources: list[list[int]]) -> Tensor:
-        table = self.model.encoder.embed_tokens.weight
-        rows = [torch.tensor(source, device="cpu") for source in sources]
-        return collate_tokens(rows, self.model.encoder.pad, left_pad=True).to(table.device)
+    def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:
+        """Token indices as one (batch, time) tensor on the model's device."""
+        device = self.model.encoder.embed_tokens.weight.device
+        tensors = [torch.tensor(row, device="cpu") for row in rows]
+        return collate_tokens(tensors, self.model.encoder.pad, left_pad=left).to(device)
 
     def _text(self, tokens: list[int]) -> str:
         dictionary = self.model.decoder.dictionary
         silent = dictionary.eos(), dictionary.bos()
         return self._target_text.decode([dictionary[one] for one in tokens if one not in silent])
 
+    def warn_of_pieces(self, number: int, translation: Translation) -> None:
+        """Log it if the line `number` was too long to be translated whole."""
+        if translation.pieces > 1:
+            logger.warning(
+                "line %d is longer than the model's limit of %d tokens, "
+                "and was translated in %d pieces",
+                number,
+                self._source_limit,
+                translation.pieces,
+            )
+
     def _with_warnings(self, translations: Iterator[Translation]) -> Iterator[Translation]:
         for number, translation in enumerate(translations, 1):
-            if translation.pieces > 1:
-                logger.warning(
-                    "line %d is longer than the model's limit of %d tokens, "
-                    "and was translated in %d pieces",
-                    number,
-                    self._source_limit,
-                    translation.pieces,
-                )
+            self.warn_of_pieces(number, translation)
             if translation.reached_limit:
                 logger.warning(
                     "line %d: the translation reached its length limit and may be cut off "
@@ -155,7 +191,7 @@ class Translator:
             yield translation
 
 
-def _batches(lengths: list[int], size: int) -> Iterator[list[int]]:
+def batches(lengths: list[int], size: int) -> Iterator[list[int]]:
     """Places in `lengths`, grouped so that a batch has little padding."""
     batch: list[int] = []
     for place in sorted(range(len(lengths)), key=lengths.__getitem__):

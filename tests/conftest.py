@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 import depthplug
 from depthplug.cli.main import main
 from depthplug.corpus.generated import write_generated_corpus
-from tests.helpers import OURS, STOCK, arguments, fairseq_train
+from tests.helpers import EXITS, OURS, STOCK, arguments, fairseq_train
 
 depthplug.register()
 settings.register_profile(
@@ -59,6 +59,14 @@ def data(corpus, tmp_path_factory):
 def checkpoint(data, tmp_path_factory):
     """A 3+3 model that has begun to learn, with the N×M loss."""
     return fairseq_train(data, tmp_path_factory.mktemp("nxm"), OURS, LEARN, "--nxm-mode sampled")
+
+
+@pytest.fixture(scope="session")
+def halting_checkpoint(data, checkpoint, tmp_path_factory):
+    """The same, with a geometric-like halting classifier that was trained alone."""
+    flags = f"{EXITS} --halting geometric --exit-freeze-model --dropout 0.3 --exit-lambda 0.05"
+    flags += " --exit-oracle likelihood --max-update 30 --disable-validation --finetune-from-model"
+    return fairseq_train(data, tmp_path_factory.mktemp("halting"), flags, checkpoint)
 
 
 @pytest.fixture(scope="session")

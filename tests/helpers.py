@@ -33,6 +33,7 @@ STOCK = (
     "--encoder-normalize-before --decoder-normalize-before --criterion label_smoothed_cross_entropy"
 )
 PLUGIN = "--task depth_translation --arch depth_transformer_tiny --criterion nxm_loss"
+EXITS = "--task depth_translation --arch depth_transformer_tiny --criterion exit_oracle_loss"
 OURS = f"{PLUGIN} {SMALL}"
 TRAINING = (
     "--cpu --optimizer adam --lr 8e-3 --dropout 0 --label-smoothing 0.1 --max-tokens 400 "
@@ -85,6 +86,23 @@ def model_pair(types=40, seed=0, **changes):
 
 def small_model(**changes):
     return model_pair(**changes)[1]
+
+
+def exit_model(halting=None, untied=False, **changes):
+    """`small_model`, with a halting classifier that takes all exits, or with untied ones."""
+    plain = small_model(**changes)
+    config = stock_config(arch="depth_transformer", halting=halting, exit_untied=untied, **changes)
+    model = DepthTransformerModel.build_model(config, stub_task()).eval()
+    model.load_state_dict({**model.state_dict(), **plain.state_dict()})
+    if halting:
+        head, batch = model.decoder.halting.linear, random_batch(8)
+        with torch.no_grad():  # Centred on typical inputs, as random weights favour one exit.
+            source = model.encoder(batch.src_tokens)
+            (states,) = model.decoder.decode(batch.prev_output_tokens, source, [1])
+            inputs = source.mean() if halting == "sequence" else states[batch.target.ne(PAD)]
+            head.reset_parameters()
+            head.bias.copy_(-head.weight @ inputs.mean(dim=0))
+    return model
 
 
 def stock_cell(model, n, m, **changes):

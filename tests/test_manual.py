@@ -14,13 +14,17 @@ from tests.helpers import BIN, ROOT, environment, free_port, run
 
 pytestmark = pytest.mark.script
 
-GUIDE = "data", "training", "decoding", "results"
+GUIDE = "data", "training", "decoding", "exits", "results"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --max-tokens 200 --max-update 2"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
     "fairseq-generate": "--max-len-b 3",
     "depthplug translate": "--max-len-b 3",
+    "depthplug exits": "--max-len-b 3",
+    "depthplug tune": "--max-len-b 2 --beam 1",
+    "depthplug selector": "--max-len-b 2 --beam 1",
+    "benchmarks/exits.py": "--types 300 --width 16 --length 4 --rounds 1 --lines 5 --max-len-b 3",
     "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1",
     "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
     "benchmarks/agreement.py": "--max-len-b 3",
@@ -97,6 +101,9 @@ def test_the_manual(shell, real_data):
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
     assert output_of("benchmarks/decoding.py").count("True") == 4
     assert output_of("benchmarks/agreement.py").count("200 of 200") == 2
+    assert re.fullmatch(r"(\S+\|[1-6]\s)+", (shell.folder / "exits.en").read_text())
+    assert "policy 1" in output_of("best-on-test")
+    assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
     assert re.search(r"6\+2 .*p = ", output_of("nxm_vs_fixed.sh"))
 

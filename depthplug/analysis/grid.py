@@ -1,37 +1,18 @@
 """Decoding one test set at every depth, and scoring the cells against each other."""
 
 import logging
-import math
-import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from itertools import product
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tqdm import tqdm
-
-from depthplug.analysis.machine import describe_machine
+from depthplug.analysis.decoding import Decoding, tally_of
 from depthplug.analysis.selection import Cell, cell_name, oracle_cell, pareto_front
 from depthplug.analysis.significance import METRICS, Scoring
-from depthplug.search.options import DecodeOptions
-from depthplug.translator import Translation, Translator
+from depthplug.search.policy import Policy
+from depthplug.translator import Translator
 
 logger = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
-_TURNS = 8
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """One cell's translations of the test set, and what they cost."""
-
-    lines: list[str]
-    tokens: int
-    seconds: float
-    at_length_limit: int
 
 
 def choose_cells(
@@ -51,109 +32,72 @@ def choose_cells(
     return sorted(cells | {full}, reverse=True)
 
 
-def decode_cells(
-    translator: Translator, cells: list[Cell], sources: list[str], options: dict[str, Any]
-) -> dict[Cell, Decoding]:
-    """Time each cell from raw text to raw text, after one batch that warms up the kernels.
-
-    The cells take turns on parts of the text, so that a slow spell of the machine hits them alike.
-    """
-    batch_size = DecodeOptions(**options).batch_size
-    translator.translate(sources[:batch_size], warn=False, **options)
-    order = sorted(range(len(sources)), key=lambda place: len(sources[place]))
-    size = batch_size * math.ceil(len(order) / batch_size / _TURNS)
-    parts = [order[start : start + size] for start in range(0, len(order), size)]
-    results: dict[Cell, dict[int, Translation]] = {cell: {} for cell in cells}
-    seconds = dict.fromkeys(cells, 0.0)
-    for part, (n, m) in tqdm(list(product(parts, cells)), "decoding", unit=" parts", mininterval=5):
-        lines = [sources[place] for place in part]
-        started = time.perf_counter()
-        found = translator.stream(lines, warn=False, encoder_depth=n, decoder_depth=m, **options)
-        results[n, m].update(zip(part, found, strict=True))
-        seconds[n, m] += time.perf_counter() - started
-
-    decodings = {
-        cell: Decoding(
-            lines=[by_place[place].text for place in range(len(sources))],
-            tokens=sum(one.tokens for one in by_place.values()),
-            seconds=seconds[cell],
-            at_length_limit=sum(one.reached_limit for one in by_place.values()),
-        )
-        for cell, by_place in results.items()
-    }
-    for place in sorted(place for place, one in results[cells[0]].items() if one.pieces > 1):
-        logger.warning("line %d is longer than the model's limit: translated in pieces", place + 1)
-    if stopped := sum(decoding.at_length_limit for decoding in decodings.values()):
-        logger.warning("%d translations in all reached their length limit: see grid.json", stopped)
-    return decodings
+def fixed_policies(cells: Sequence[Cell]) -> list[Policy]:
+    return [Policy(encoder_depth=n, decoder_depth=m) for n, m in cells]
 
 
 def score_grid(
-    decodings: dict[Cell, Decoding], references: list[str], scoring: Scoring
+    decodings: Mapping[Cell, Decoding],
+    references: list[str],
+    scoring: Scoring,
+    policies: Sequence[tuple[dict[str, Any], Decoding]] = (),
 ) -> tuple[dict[str, Any], list[str]]:
-    """The scores of `grid.json`, and the oracle's translations. The first cell is the baseline."""
+    """The scores of `grid.json`, and the oracle's translations. The first cell is the baseline.
+
+    Args:
+        policies: further decodings, each with what the report should say of it.
+    """
     logger.info("scoring %d cells, with paired tests", len(decodings))
-    choices, sentence_chrf = _oracle(decodings, references, scoring)
-    oracle_lines = [decodings[cell].lines[place] for place, cell in enumerate(choices)]
-    outputs = [decoding.lines for decoding in decodings.values()]
-    comparison = scoring.compare([*outputs, oracle_lines], references)
-    *cell_scores, oracle_scores = (
+    table = sentence_chrf(list(decodings.values()), references, scoring)
+    choices = [oracle_cell(dict(zip(decodings, row, strict=True))) for row in table]
+    oracle = [decodings[cell].translations[place] for place, cell in enumerate(choices)]
+    oracle_lines, oracle_tally = [one.text for one in oracle], tally_of(oracle)
+
+    described = [
+        ({"encoder_depth": n, "decoder_depth": m, "mean_sentence_chrf": fmean(column)}, decoding)
+        for ((n, m), decoding), column in zip(
+            decodings.items(), zip(*table, strict=True), strict=True
+        )
+    ] + list(policies)
+    comparison = scoring.compare([*(one.lines for _, one in described), oracle_lines], references)
+    *system_scores, oracle_scores = (
         {
             **{metric: system[metric].score for metric in METRICS},
             **{f"{metric}_p_value": system[metric].p_value for metric in METRICS},
         }
         for system in comparison.systems
     )
-
-    full, chosen = next(iter(decodings.values())), Counter(choices)
-    cells: list[dict[str, Any]] = [
-        {
-            "encoder_depth": cell[0],
-            "decoder_depth": cell[1],
-            **scores,
-            "mean_sentence_chrf": fmean(row[cell] for row in sentence_chrf),
-            "seconds": decoding.seconds,
-            "tokens_per_second": decoding.tokens / decoding.seconds,
-            "speedup": full.seconds / decoding.seconds,
-            "at_length_limit": decoding.at_length_limit,
-        }
-        for (cell, decoding), scores in zip(decodings.items(), cell_scores, strict=True)
+    full, chosen = described[0][1], Counter(choices)
+    rows = [
+        {**description, **scores, **decoding.costs(full)}
+        for (description, decoding), scores in zip(described, system_scores, strict=True)
     ]
+    cells = rows[: len(decodings)]
     front = pareto_front([(cell["speedup"], cell["bleu"]) for cell in cells])
     report = {
         "sentences": len(references),
         "signatures": comparison.signatures,
         "cells": [{**cell, "pareto": best} for cell, best in zip(cells, front, strict=True)],
+        "policies": rows[len(decodings) :],
         "oracle": {
             **oracle_scores,
-            "mean_sentence_chrf": fmean(max(row.values()) for row in sentence_chrf),
+            "mean_sentence_chrf": fmean(map(max, table)),
+            "average_exit": oracle_tally.average_exit,
+            "flops_per_token": oracle_tally.flops_per_token,
             "histogram": {cell_name(cell): chosen[cell] for cell in decodings},
         },
     }
     return report, oracle_lines
 
 
-def _oracle(
-    decodings: dict[Cell, Decoding], references: list[str], scoring: Scoring
-) -> tuple[list[Cell], list[dict[Cell, float]]]:
-    """Each sentence's best cell by chrF, and its chrF at every cell."""
+def sentence_chrf(
+    decodings: Sequence[Decoding], references: list[str], scoring: Scoring
+) -> list[list[float]]:
+    """For each sentence, its chrF in each decoding."""
     table = []
     for place, reference in enumerate(references):
         chrf = scoring.chrf([reference])
-        texts = {cell: decoding.lines[place] for cell, decoding in decodings.items()}
-        scores = {text: chrf.corpus_score([text], None).score for text in set(texts.values())}
-        table.append({cell: scores[text] for cell, text in texts.items()})
-    return [oracle_cell(row) for row in table], table
-
-
-def describe_run(translator: Translator, label: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The head of `grid.json`: how the figures were made."""
-    settings = asdict(DecodeOptions(**options))
-    del settings["encoder_depth"], settings["decoder_depth"]
-    weight = translator.model.decoder.embed_tokens.weight
-    return {
-        "format_version": FORMAT_VERSION,
-        "label": label,
-        "machine": describe_machine(weight.device),
-        "settings": {**settings, "dtype": str(weight.dtype).removeprefix("torch.")},
-    }
+        texts = [decoding.translations[place].text for decoding in decodings]
+        scores = {text: chrf.corpus_score([text], None).score for text in set(texts)}
+        table.append([scores[text] for text in texts])
+    return table

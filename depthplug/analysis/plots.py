@@ -1,4 +1,4 @@
-"""The grid's picture."""
+"""The grid's picture, and what all pictures share."""
 
 from pathlib import Path
 from typing import Any
@@ -20,17 +20,27 @@ def plot_grid(report: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(12, 5.2), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[1, 1.25])
     _depth_map(left, report["cells"])
-    _speed_and_quality(right, report["cells"])
+    _speed_and_quality(right, report["cells"], report.get("policies", []))
     title = f"{report['label']} (per-sentence oracle: {report['oracle']['bleu']:.1f} BLEU)"
+    save_figure(figure, title, report, path)
+
+
+def save_figure(figure: Figure, title: str, report: dict[str, Any], path: Path) -> None:
+    """Write a PNG file, with a footer that says how the `report` was made."""
     figure.suptitle(title, parse_math=False)
-    figure.supxlabel(
-        f"{report['sentences']} sentences, beam {report['settings']['beam']}, "
-        f"{report['machine']}. BLEU: {report['signatures']['bleu']}",
-        fontsize=8,
-        color="dimgrey",
+    footer = (
+        f"{report['sentences']} sentences, beam {report['settings']['beam']}, {report['machine']}"
     )
+    if "signatures" in report:
+        footer += f". BLEU: {report['signatures']['bleu']}"
+    figure.supxlabel(footer, fontsize=8, color="dimgrey")
     with whole_file(path) as scratch:
         figure.savefig(scratch, format="png", dpi=110)
+
+
+def depth_colours(count: int) -> Any:
+    """From light for the lowest depth to dark for the highest."""
+    return colormaps["viridis"](np.linspace(0.9, 0, count))
 
 
 def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
@@ -62,28 +72,31 @@ def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
     axes.set_title(f"BLEU (* differs from full depth, p < {SIGNIFICANCE_LEVEL})", fontsize=11)
 
 
-def _speed_and_quality(axes: Axes, cells: list[dict[str, Any]]) -> None:
+def _speed_and_quality(
+    axes: Axes, cells: list[dict[str, Any]], policies: list[dict[str, Any]]
+) -> None:
     depths = sorted({cell["decoder_depth"] for cell in cells})
-    colours = colormaps["viridis"](np.linspace(0.9, 0, len(depths)))
-    for depth, colour in zip(depths, colours, strict=True):
+    for depth, colour in zip(depths, depth_colours(len(depths)), strict=True):
         group = [cell for cell in cells if cell["decoder_depth"] == depth]
         axes.scatter(*_points(group), color=colour, label=str(depth), zorder=2)
     front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
     axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
+    axes.scatter(*_points(policies), color="crimson", marker="*", s=110, zorder=3)
     axes.legend(title="decoder layers", ncols=3, loc="lower left", fontsize=9)
     axes.margins(0.08)
     axes.grid(alpha=0.25)
     axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
     axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
-    _label(axes, front if cells[0] in front else [cells[0], *front])
+    named = front if cells[0] in front else [cells[0], *front]
+    names = {f"{cell['encoder_depth']}+{cell['decoder_depth']}": cell for cell in named}
+    _label(axes, names | {f"policy {number}": one for number, one in enumerate(policies, 1)})
 
 
-def _label(axes: Axes, cells: list[dict[str, Any]]) -> None:
-    """Name each cell at the first place around its point that no earlier name covers."""
+def _label(axes: Axes, points: dict[str, dict[str, Any]]) -> None:
+    """Name each point at the first place around it that no earlier name covers."""
     axes.autoscale_view()
     taken: list[Bbox] = []
-    for cell in cells:
-        name = f"{cell['encoder_depth']}+{cell['decoder_depth']}"
+    for name, cell in points.items():
         point = cell["speedup"], cell["bleu"]
         text = axes.annotate(name, point, (0, 0), textcoords="offset points", fontsize=9)
         for offset in _LABEL_OFFSETS:

@@ -5,6 +5,7 @@ from typing import Any
 from tabulate import tabulate
 
 from depthplug.analysis.significance import METRICS, SIGNIFICANCE_LEVEL, Comparison, format_p
+from depthplug.search.policy import POLICIES
 
 
 def grid_table(report: dict[str, Any]) -> str:
@@ -20,28 +21,78 @@ def grid_table(report: dict[str, Any]) -> str:
             format_p(row["chrf_p_value"]),
         ]
 
+    def speed(row: dict[str, Any]) -> list[str]:
+        return [*_work(row), f"{row['tokens_per_second']:,.0f}", f"{row['speedup']:.2f}x"]
+
     rows = [
         [
             name := f"{cell['encoder_depth']}+{cell['decoder_depth']}",
             *quality(cell),
-            f"{cell['tokens_per_second']:,.0f}",
-            f"{cell['speedup']:.2f}x",
+            *speed(cell),
             "yes" if cell["pareto"] else "",
             f"{oracle['histogram'][name] / report['sentences']:.1%}",
         ]
         for cell in report["cells"]
     ]
-    rows.append(["oracle", *quality(oracle)])
-    headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p", "tokens/s", "speed", "Pareto", "picked"]
+    policies = list(enumerate(report.get("policies", ()), 1))
+    rows += [[f"policy {number}", *quality(one), *speed(one)] for number, one in policies]
+    rows.append(["oracle", *quality(oracle), *_work(oracle)])
+    headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p"]
+    headers += ["exit", "MFLOPs", "tokens/s", "speed", "Pareto", "picked"]
     return "\n".join(
         [
-            f"{report['label']}: {report['sentences']} sentences, "
-            f"beam {report['settings']['beam']}, {report['machine']}",
+            _title(report),
             _table(rows, headers),
+            *(f"policy {number}: {one['exit_policy']}, {one['file']}" for number, one in policies),
             "oracle: each sentence at its best cell by chrF; picked: how often that is this cell",
             *_footnotes("full depth", report["signatures"]),
         ]
     )
+
+
+def tuning_table(report: dict[str, Any]) -> str:
+    """The contents of `tune.json`, a row for each trial."""
+    trials = sorted(
+        report["trials"], key=lambda one: (POLICIES.index(one["exit_policy"]), -one["average_exit"])
+    )
+    full = report["trials"][0]
+    rows = [
+        [
+            one["exit_policy"],
+            f"{one['encoder_depth']}+{one['decoder_depth'] or full['decoder_depth']}",
+            ",".join(f"{value:g}" for value in one["exit_thresholds"] or ()),
+            f"{one['bleu']:.2f}",
+            "" if one is full else f"{one['bleu'] - full['bleu']:+.2f}",
+            *_work(one),
+            f"{one['speedup']:.2f}x",
+            "chosen" if one["chosen"] else "met" if one["meets_goal"] else "",
+        ]
+        for one in trials
+    ]
+    headers = ["policy", "enc+dec", "thresholds", "BLEU", "diff", "exit", "MFLOPs", "speed", "goal"]
+    footer = f"goal: {report['goal']}", f"BLEU: {report['signatures']['bleu']}"
+    return "\n".join([_title(report), _table(rows, headers), *footer])
+
+
+def selector_table(origin: dict[str, Any]) -> str:
+    """What `depthplug selector` records of its training."""
+    figures = origin["cross_validated"].items()
+    rows = [[name.replace("_", " ").replace("chrf", "chrF"), f"{one:.3f}"] for name, one in figures]
+    return "\n".join([_title(origin), _table(rows, ["cross-validated", ""])])
+
+
+def _title(report: dict[str, Any]) -> str:
+    return (
+        f"{report['label']}: {report['sentences']} sentences, "
+        f"beam {report['settings']['beam']}, {report['machine']}"
+    )
+
+
+def _work(row: dict[str, Any]) -> list[str]:
+    """The average exit and the decoder's MFLOPs a token, which an older `grid.json` lacks."""
+    if "average_exit" not in row:
+        return ["", ""]
+    return [f"{row['average_exit']:.2f}", f"{row['flops_per_token'] / 1e6:.2f}"]
 
 
 def comparison_table(names: list[str], comparison: Comparison) -> str:

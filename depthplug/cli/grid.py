@@ -5,17 +5,13 @@ import json
 from pathlib import Path
 
 from depthplug.cli import shared
-from depthplug.corpus.lines import read_columns
-from depthplug.errors import DepthplugError
 from depthplug.outputs import write_text
+from depthplug.search.policy import Policy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--source", type=Path, required=True, help="raw source text")
-    parser.add_argument("--reference", type=Path, required=True, help="its raw translation")
-    parser.add_argument(
-        "--out", type=Path, required=True, help="the folder for grid.json, grid.png and the outputs"
-    )
+    shared.add_scored_text_arguments(parser)
+    shared.add_report_arguments(parser, "grid.json, grid.png and the outputs")
     for stack in "encoder", "decoder":
         parser.add_argument(
             f"--{stack}-depth",
@@ -24,34 +20,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="N,...",
             help=f"only these {stack} depths, beside full depth (default: all)",
         )
-    parser.add_argument("--label", help="the title of the results (default: the source's name)")
-    shared.add_bleu_argument(parser)
-    shared.add_encoding_argument(parser)
+    parser.add_argument(
+        "--policy-file",
+        dest="policy_files",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="also decode with this policy; may be given several times",
+    )
     shared.add_model_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     options = shared.decode_options(args)
-    sources, references = read_columns([args.source, args.reference], args.encoding)
-    if args.out.exists() and not args.out.is_dir():
-        raise DepthplugError(f"--out {args.out} is a file, but a folder is needed")
+    policies = [Policy.read(path) for path in args.policy_files]
+    sources, references = shared.read_scored_text(args)
+    shared.check_report_folder(args)
     translator = shared.load_model(args)
-    from depthplug.analysis import grid, plots, tables
+    from depthplug.analysis import decoding, grid, plots, tables
     from depthplug.analysis.selection import cell_name
-    from depthplug.analysis.significance import Scoring
 
-    scoring = Scoring(
-        target_lang=translator.vocabulary.target_lang,
-        tokenize=args.bleu_tokenizer,
-        lowercase=translator.vocabulary.pipeline.lowercase,
-    )
+    scoring = shared.scoring(args, translator)
     cells = grid.choose_cells(translator, args.encoder_depths, args.decoder_depths)
+    for policy in policies:
+        translator.plan(policy_file=policy)
     args.out.mkdir(parents=True, exist_ok=True)
-    decodings = grid.decode_cells(translator, cells, sources, options)
-    scores, oracle = grid.score_grid(decodings, references, scoring)
-    report = {**grid.describe_run(translator, args.label or args.source.name, options), **scores}
+    everything = [*grid.fixed_policies(cells), *policies]
+    decodings = decoding.decode_in_turns(translator, everything, sources, options)
+    decoding.warn_of_limits(translator, decodings)
+    described = [
+        ({"file": str(path), **policy.settings()}, one)
+        for path, policy, one in zip(
+            args.policy_files, policies, decodings[len(cells) :], strict=True
+        )
+    ]
+    by_cell = dict(zip(cells, decodings, strict=False))
+    scores, oracle = grid.score_grid(by_cell, references, scoring, described)
+    head = decoding.describe_run(translator, args.label or args.source.name, options)
+    report = {**head, **scores}
 
-    outputs = {cell_name(cell): decoding.lines for cell, decoding in decodings.items()}
+    names = [*map(cell_name, cells), *(f"policy-{place + 1}" for place in range(len(policies)))]
+    outputs = {name: one.lines for name, one in zip(names, decodings, strict=True)}
     for name, lines in {**outputs, "oracle": oracle}.items():
         write_text(args.out / "translations" / f"{name}.txt", "\n".join(lines) + "\n")
     plots.plot_grid(report, args.out / "grid.png")

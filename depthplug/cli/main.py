@@ -9,10 +9,10 @@ import sys
 from typing import NoReturn
 
 from depthplug import __version__
-from depthplug.cli import compare, fetch, grid, path, prepare, translate
+from depthplug.cli import compare, exits, fetch, grid, path, prepare, selector, translate, tune
 from depthplug.errors import DepthplugError
 
-_COMMANDS = path, fetch, prepare, translate, grid, compare
+_COMMANDS = path, fetch, prepare, translate, grid, tune, selector, exits, compare
 
 
 class _Parser(argparse.ArgumentParser):

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import depthplug
+from depthplug.corpus.lines import read_columns
 from depthplug.errors import DepthplugError, flag
 from depthplug.search.options import DecodeOptions
+from depthplug.search.policy import POLICIES, Policy
 
 if TYPE_CHECKING:
+    from depthplug.analysis.significance import Scoring
     from depthplug.translator import Translator
 
 _SEARCH_FLAGS = {
@@ -49,6 +52,57 @@ def add_text_arguments(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--lowercase", action="store_true", help="the model's text is lowercased")
 
 
+def add_scored_text_arguments(parser: argparse.ArgumentParser, *, bleu: bool = True) -> None:
+    parser.add_argument("--source", type=Path, required=True, help="raw source text")
+    parser.add_argument("--reference", type=Path, required=True, help="its raw translation")
+    add_encoding_argument(parser)
+    if bleu:
+        add_bleu_argument(parser)
+
+
+def read_scored_text(args: argparse.Namespace) -> list[list[str]]:
+    """The sources and the references."""
+    return read_columns([args.source, args.reference], args.encoding)
+
+
+def scoring(args: argparse.Namespace, translator: "Translator") -> "Scoring":
+    from depthplug.analysis.significance import Scoring
+
+    return Scoring(
+        target_lang=translator.vocabulary.target_lang,
+        tokenize=vars(args).get("bleu_tokenizer", "none"),
+        lowercase=translator.vocabulary.pipeline.lowercase,
+    )
+
+
+def add_report_arguments(parser: argparse.ArgumentParser, files: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, help=f"the folder for {files}")
+    parser.add_argument("--label", help="the title of the results (default: the source's name)")
+
+
+def check_report_folder(args: argparse.Namespace) -> None:
+    if args.out.exists() and not args.out.is_dir():
+        raise DepthplugError(f"--out {args.out} is a file, but a folder is needed")
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    depth = parser.add_argument_group("depth")
+    depth.add_argument("--encoder-depth", type=int, metavar="N", help="default: all layers")
+    depth.add_argument(
+        "--decoder-depth", type=int, metavar="M", help="or a policy's ceiling (default: all layers)"
+    )
+    depth.add_argument("--exit-policy", choices=POLICIES, help="who chooses (default: fixed)")
+    depth.add_argument(
+        "--exit-thresholds",
+        metavar="T,...",
+        help="one for all layers, or one for each below the top",
+    )
+    depth.add_argument(
+        "--policy-file", type=Path, help="from `depthplug tune` or `selector`; flags overrule it"
+    )
+    depth.add_argument("--seed", type=int, help="of the random policy (default: 1)")
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """The arguments of `depthplug.load`, and the search options."""
     parser.add_argument("checkpoint", type=Path, help="a depthplug or stock transformer checkpoint")
@@ -75,7 +129,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def decode_options(args: argparse.Namespace) -> dict[str, Any]:
     """The checked keyword arguments of `Translator.translate` that the flags hold."""
     options = {one.name: vars(args)[one.name] for one in fields(DecodeOptions) if one.name in args}
-    DecodeOptions(**options)
+    policy = Policy.from_flags(DecodeOptions(**options))
+    if options.get("policy_file") is not None:
+        options["policy_file"] = policy  # It is read once, as it may be a pipe.
     return options
 
 

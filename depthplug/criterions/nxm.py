@@ -1,20 +1,18 @@
 """The `nxm_loss` criterion."""
 
-import math
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Optional
 
-from fairseq import utils
-from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
-from fairseq.logging import metrics
 from omegaconf import II
 from torch import Tensor, nn
 
+from depthplug.criterions.shared import DepthCriterion
 from depthplug.errors import DepthplugError, check_at_least
 from depthplug.losses.cell_weights import parse_cell_weights
-from depthplug.losses.nxm import Batch, NxMLoss, NxMResult
+from depthplug.losses.exits import Batch
+from depthplug.losses.nxm import NxMLoss, NxMResult
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -47,8 +45,10 @@ class NxMCriterionConfig(FairseqDataclass):
 
 
 @register_criterion("nxm_loss", dataclass=NxMCriterionConfig)
-class NxMCriterion(FairseqCriterion):
+class NxMCriterion(DepthCriterion):
     """The weighted mean of the losses of all cells. Validation is always exact."""
+
+    name = "nxm_loss"
 
     def __init__(
         self,
@@ -60,17 +60,13 @@ class NxMCriterion(FairseqCriterion):
         nxm_exits_per_token: int | None = None,
         nxm_chunk_size: int | None = None,
     ) -> None:
-        super().__init__(task)
-        if not 0 <= label_smoothing < 1:
-            raise DepthplugError(f"--label-smoothing {label_smoothing}: must be from 0 to below 1")
+        super().__init__(task, sentence_avg, label_smoothing)
         if nxm_chunk_size is not None:
             check_at_least("nxm_chunk_size", nxm_chunk_size, 1)
         if nxm_exits_per_token is not None:
             check_at_least("nxm_exits_per_token", nxm_exits_per_token, 1)
             if str(nxm_mode) != "sampled":
                 raise DepthplugError("--nxm-exits-per-token needs --nxm-mode sampled")
-        self.sentence_avg = sentence_avg
-        self.smoothing = label_smoothing
         self.sampled = str(nxm_mode) == "sampled"
         self.weight_rules = nxm_weights
         self.exits_per_token = nxm_exits_per_token
@@ -79,31 +75,18 @@ class NxMCriterion(FairseqCriterion):
     def forward(
         self, model: nn.Module, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        inputs, target = sample["net_input"], sample["target"]
-        batch = Batch(inputs["src_tokens"], inputs["prev_output_tokens"], target)
-        try:
-            result = model(**inputs, objective=partial(self._objective, batch))
-        except TypeError as error:
-            if "'objective'" not in str(error):
-                raise
-            raise DepthplugError(
-                "--criterion nxm_loss needs --task depth_translation or --arch depth_transformer"
-            ) from error
-
-        sample_size = len(target) if self.sentence_avg else sample["ntokens"]
+        result = self.evaluate(model, sample, self._objective)
         log = {
             "loss": result.loss.detach(),
             "nll_loss": result.nll,
             "full_loss": result.cell_losses[-1, -1],
             "full_ntokens": result.cell_tokens[-1, -1],
-            "ntokens": sample["ntokens"],
-            "nsentences": len(target),
-            "sample_size": sample_size,
+            **self.sizes(sample),
         }
         if not model.training:
             for n, row in enumerate(result.cell_losses.tolist(), 1):
                 log.update({f"loss_{n}+{m}": loss for m, loss in enumerate(row, 1)})
-        return result.loss, sample_size, log
+        return result.loss, log["sample_size"], log
 
     def _objective(self, batch: Batch, encoder: Encoder, decoder: Decoder) -> NxMResult:
         weights = parse_cell_weights(self.weight_rules, len(encoder.layers), len(decoder.layers))
@@ -111,26 +94,3 @@ class NxMCriterion(FairseqCriterion):
         if self.sampled and decoder.training:
             return loss.sampled(encoder, decoder, batch, exits_per_token=self.exits_per_token)
         return loss.exact(encoder, decoder, batch, every_cell=not decoder.training)
-
-    @classmethod
-    def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
-        """Log in bits, as fairseq does."""
-
-        def log_mean(key: str, count_key: str, priority: int = 10) -> None:
-            total, count = (
-                float(sum(log.get(name, 0) for log in logging_outputs)) for name in (key, count_key)
-            )
-            if count > 0:
-                metrics.log_scalar(key, total / count / math.log(2), count, priority, round=3)
-
-        log_mean("loss", "sample_size")
-        log_mean("full_loss", "full_ntokens")
-        log_mean("nll_loss", "ntokens")
-        metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
-        for key in dict.fromkeys(key for log in logging_outputs for key in log):
-            if key.startswith("loss_"):
-                log_mean(key, "ntokens", priority=500)
-
-    @staticmethod
-    def logging_outputs_can_be_summed() -> bool:
-        return True

@@ -8,7 +8,7 @@ from fairseq.data import Dictionary
 from fairseq.sequence_scorer import SequenceScorer
 
 from depthplug.errors import DepthplugError, flag
-from depthplug.generators.sequence_generator import DepthSequenceGenerator
+from depthplug.generators.sequence_generator import DepthSequenceGenerator, Member, as_plans
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.options import SearchOptions
 
@@ -31,14 +31,15 @@ class ReferenceScorer(SequenceScorer):
 
 
 def own_generator(
-    models: Sequence[DepthTransformerModel], args: Any
+    models: Sequence[Member], args: Any
 ) -> DepthSequenceGenerator | ReferenceScorer | None:
     """Our generator for the flags `args`, or None if they need one of fairseq's searches."""
     for name, reason in _REFUSED.items():
         if getattr(args, name, None):
             raise DepthplugError(f"{flag(name)} is not supported by depth_transformer: {reason}")
     if getattr(args, "score_reference", False):
-        return ReferenceScorer(models, models[0].decoder.dictionary)
+        views = [plan.model for plan in as_plans(models)]
+        return ReferenceScorer(views, views[0].decoder.dictionary)
 
     def given(*names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(args, name, None)) is not None}

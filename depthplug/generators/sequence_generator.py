@@ -1,58 +1,76 @@
 """Our beam search behind the interface of fairseq's `SequenceGenerator`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from depthplug.generators.plan import Plan
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.beam import BeamSearch, Hypothesis, Symbols
+from depthplug.search.flops import Tally
 from depthplug.search.options import SearchOptions, length_limit
-from depthplug.search.scorers import Ensemble, FixedDepth, Scorer
+from depthplug.search.scorers import Ensemble
+
+Member = DepthTransformerModel | Plan
+"""A model with its exit policy. A bare model runs at the depth of its view."""
+
+
+def as_plans(models: Sequence[Member]) -> list[Plan]:
+    return [model if isinstance(model, Plan) else Plan(model) for model in models]
 
 
 @torch.inference_mode()
 def search(
-    models: Sequence[DepthTransformerModel],
+    models: Sequence[Member],
     src_tokens: Tensor,
     options: SearchOptions,
     limits: Sequence[int],
     prefixes: Sequence[Sequence[int]] | None = None,
     start: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Translate (batch, time) tokens with the mean of `models`, each at the depth of its view.
+    """Translate (batch, time) tokens with the mean of `models`.
 
     `limits` and `prefixes` are those of `BeamSearch`. `start` replaces the start symbol.
     """
-    members = [
-        FixedDepth(model.decoder, model.encoder(src_tokens), model.decoder.depth, options.beam)
-        for model in models
-    ]
-    scorer: Scorer = members[0] if len(members) == 1 else Ensemble(members)
-    dictionary = models[0].decoder.dictionary
+    plans = as_plans(models)
+    members, depths = zip(*(plan.scorer(src_tokens, options.beam) for plan in plans), strict=True)
+    scorer = members[0] if len(members) == 1 else Ensemble(members)
+    dictionary = plans[0].model.decoder.dictionary
     symbols = Symbols(dictionary.pad(), dictionary.eos(), dictionary.unk())
     first = src_tokens.new_full((len(src_tokens),), symbols.eos if start is None else start)
-    return BeamSearch(scorer, symbols, options, limits, prefixes).run(first)
+    found = BeamSearch(scorer, symbols, options, limits, prefixes).run(first)
+    return [
+        [replace(one, encoder_depth=depth) for one in best]
+        for best, depth in zip(found, depths[0], strict=True)
+    ]
 
 
 class DepthSequenceGenerator:
-    """What `fairseq-generate`, `fairseq-interactive` and --eval-bleu call."""
+    """What `fairseq-generate`, `fairseq-interactive` and --eval-bleu call.
+
+    Attributes:
+        tally: of the first model's work on each sentence's best output.
+    """
 
     def __init__(
         self,
-        models: Sequence[DepthTransformerModel],
+        models: Sequence[Member],
         options: SearchOptions,
         *,
         max_len_a: float = 0.0,
         max_len_b: int = 200,
     ) -> None:
-        self.models = [model.eval() for model in models]
+        self.plans = as_plans(models)
+        self.models = [plan.model.eval() for plan in self.plans]
+        self.tally = Tally()
         self.options = options
         self.max_len_a = max_len_a
         self.max_len_b = max_len_b
-        self.pad = models[0].decoder.dictionary.pad()
-        self.eos = models[0].decoder.dictionary.eos()
+        self.pad = self.models[0].decoder.dictionary.pad()
+        self.eos = self.models[0].decoder.dictionary.eos()
 
     def generate(
         self,
@@ -61,7 +79,7 @@ class DepthSequenceGenerator:
         prefix_tokens: Tensor | None = None,
         constraints: None = None,
         bos_token: int | None = None,
-    ) -> list[list[dict[str, Tensor]]]:
+    ) -> list[list[dict[str, Any]]]:
         """Each sentence's hypotheses, best first. As in fairseq, `models` is not used."""
         src_tokens = sample["net_input"]["src_tokens"]
         positions = min(model.max_decoder_positions() for model in self.models)
@@ -71,16 +89,20 @@ class DepthSequenceGenerator:
         if prefix_tokens is not None:
             prefixes = [[one for one in row if one != self.pad] for row in prefix_tokens.tolist()]
         limits = [limit] * len(src_tokens)
-        found = search(self.models, src_tokens, self.options, limits, prefixes, bos_token)
+        found = search(self.plans, src_tokens, self.options, limits, prefixes, bos_token)
+        for best, length in zip(found, src_tokens.ne(self.pad).sum(dim=1).tolist(), strict=True):
+            self.tally.add(best[0].exits, self.plans[0].cost.flops(best[0].exits, length))
         return [[_fairseq_hypothesis(one, src_tokens) for one in best] for best in found]
 
 
-def _fairseq_hypothesis(hypothesis: Hypothesis, like: Tensor) -> dict[str, Tensor]:
+def _fairseq_hypothesis(hypothesis: Hypothesis, like: Tensor) -> dict[str, Any]:
     numbers = like.new_tensor([hypothesis.score, 0.0, *hypothesis.totals], dtype=torch.float32)
     return {
         "tokens": like.new_tensor(hypothesis.tokens),
         "score": numbers[0],
         "positional_scores": numbers[1:].diff(),
+        "exits": like.new_tensor(hypothesis.exits),
+        "steps": " ".join(map(str, hypothesis.exits)),  # for --print-step
         "attention": numbers[:0],
         "alignment": numbers[:0],
     }

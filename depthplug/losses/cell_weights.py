@@ -1,4 +1,4 @@
-"""The weight of each (encoder depth, decoder depth) cell in the N×M loss."""
+"""The weights in a loss: of each (encoder depth, decoder depth) cell, or of each exit."""
 
 import math
 import re
@@ -46,3 +46,23 @@ def parse_cell_weights(rules: str | None, encoder_layers: int, decoder_layers: i
     if total == 0:
         raise refuse("at least one cell needs a weight above 0")
     return [[weight / total for weight in row] for row in weights]
+
+
+def parse_exit_weights(rule: str | None, exits: int) -> list[float]:
+    """Read `1,1,2`, or `n` or `n^-0.5` for a power of the depth. The result sums to 1."""
+    text = (rule or "n^0").replace(" ", "")
+    try:
+        if text == "n" or text.startswith("n^"):
+            power = 1.0 if text == "n" else float(text[2:])
+            weights = [float(depth) ** power for depth in range(1, exits + 1)]
+        else:
+            weights = [float(part) for part in text.split(",")]
+    except (ValueError, OverflowError):
+        weights = []
+    total = sum(weights)
+    if len(weights) != exits or min(weights) < 0 or not 0 < total < math.inf:
+        raise DepthplugError(
+            f"--exit-weights {rule}: must be {exits} numbers, 0 or more and not all 0, "
+            "or a power of the depth such as n^-0.5"
+        )
+    return [weight / total for weight in weights]

@@ -13,11 +13,15 @@ _MIN_CHUNK_ROWS = 256
 
 
 class CrossEntropy(NamedTuple):
-    """The weighted sum, which has a gradient, and its (exits, tokens) terms, which have none."""
+    """The weighted sum, which has a gradient, and its (exits, tokens) terms, which have none.
+
+    `correct` is 1 where the gold token is the likeliest, and 0 elsewhere.
+    """
 
     total: Tensor
     smoothed: Tensor
     nll: Tensor
+    correct: Tensor
 
 
 def chunked_cross_entropy(
@@ -48,7 +52,8 @@ def chunked_cross_entropy(
     autocast = torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if autocast else classifier.dtype
     weights = weights.expand(len(states), len(targets))
-    options = _Options(smoothing, chunk_rows, dtype, torch.is_grad_enabled())
+    trains = torch.is_grad_enabled() and any(one.requires_grad for one in (classifier, *states))
+    options = _Options(smoothing, chunk_rows, dtype, trains)
     with torch.autocast(device, enabled=False):
         return CrossEntropy(*_Chunked.apply(options, targets, weights, classifier, *states))
 
@@ -60,8 +65,8 @@ class _Options(NamedTuple):
     needs_gradient: bool
 
 
-def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The smoothed loss, the NLL, and the smoothed loss's gradient in the logits.
+def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """The three terms of `CrossEntropy` as (3, rows), and the smoothed loss's gradient.
 
     Args:
         logits: (rows, types), in fp32 or wider. The gradient overwrites them.
@@ -69,14 +74,15 @@ def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, T
     """
     other = smoothing / (logits.size(1) - 1)
     gold = 1 - smoothing - other
-    largest, total, gold_logits = logits.amax(dim=1), logits.sum(dim=1), logits.gather(1, targets)
+    largest, total = logits.amax(dim=1), logits.sum(dim=1)
+    gold_logits = logits.gather(1, targets)[:, 0]
     probabilities = torch.softmax(logits, dim=1, out=logits)
     # logsumexp, read off the likeliest token, which saves a second exponential of every logit.
     normaliser = largest - probabilities.amax(dim=1).log()
-    smoothed = normaliser - gold * gold_logits[:, 0] - other * total
+    smoothed = normaliser - gold * gold_logits - other * total
     gradient = probabilities.sub_(other)
     gradient.scatter_(1, targets, gradient.gather(1, targets) - gold)
-    return smoothed, normaliser - gold_logits[:, 0], gradient
+    return torch.stack([smoothed, normaliser - gold_logits, gold_logits == largest]), gradient
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
@@ -96,12 +102,12 @@ class _Chunked(torch.autograd.Function):
         weights: Tensor,
         classifier: Tensor,
         *states: Tensor,
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         dtype = options.product_dtype
         wide = torch.promote_types(dtype, torch.float32)
         weights, matrix = weights.to(wide), classifier.to(dtype)
         transposed = matrix.t().contiguous()
-        smoothed, nll = weights.new_empty(weights.shape), weights.new_empty(weights.shape)
+        terms = weights.new_empty(3, *weights.shape)
         # Reused by every chunk: on a CPU, fresh pages cost more than filling them.
         buffer = matrix.new_empty(min(options.chunk_rows, len(targets)), len(matrix))
         wide_buffer = buffer.to(wide)  # the same tensor, if it is wide already
@@ -114,7 +120,7 @@ class _Chunked(torch.autograd.Function):
                 rows = slice(start, start + options.chunk_rows)
                 inputs = exit_states[rows].to(dtype)
                 logits = torch.mm(inputs, transposed, out=buffer[: len(inputs)])
-                smoothed[index, rows], nll[index, rows], gradient = _chunk(
+                terms[:, index, rows], gradient = _chunk(
                     wide_buffer[: len(inputs)].copy_(logits), targets[rows, None], options.smoothing
                 )
                 if gradients:
@@ -123,8 +129,9 @@ class _Chunked(torch.autograd.Function):
                     gradients[index + 1][rows] = (gradient @ matrix) * weight
 
         ctx.save_for_backward(*gradients)
-        ctx.mark_non_differentiable(smoothed, nll)
-        return (smoothed * weights).sum(), smoothed, nll
+        smoothed, nll, correct = terms
+        ctx.mark_non_differentiable(smoothed, nll, correct)
+        return (smoothed * weights).sum(), smoothed, nll, correct
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -8,17 +8,10 @@ import torch
 from torch import Tensor
 
 from depthplug.losses.cell_weights import CellWeights
-from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
+from depthplug.losses.cross_entropy import CrossEntropy
+from depthplug.losses.exits import Batch, exit_cross_entropy, loss_constant, real_tokens
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
-
-
-class Batch(NamedTuple):
-    """Padded tokens: (batch, source time), (batch, time) and (batch, time)."""
-
-    src_tokens: Tensor
-    prev_output_tokens: Tensor
-    target: Tensor
 
 
 class NxMResult(NamedTuple):
@@ -79,7 +72,7 @@ class NxMLoss:
 
         Cells of weight 0 are skipped, unless `every_cell` asks for their losses.
         """
-        weights = self._weights(decoder, batch)
+        weights = loss_constant(self.weights, decoder, batch)
         exits = {
             n: depths
             for n, row in enumerate(self.weights, 1)
@@ -87,14 +80,15 @@ class NxMLoss:
         }
         loss, nll = weights.new_zeros(()), weights.new_zeros(())
         losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
-        real = _real_tokens(decoder, batch)
+        real = real_tokens(decoder, batch)
         sources = encoder.encode(batch.src_tokens, list(exits))
         for (n, depths), source in zip(exits.items(), sources, strict=True):
             columns = [m - 1 for m in depths]
             row_weights = weights[n - 1, columns][:, None]
             padded = decoder.decode(batch.prev_output_tokens, source, depths)
             states = [one.flatten(0, 1).index_select(0, real) for one in padded]
-            terms = self._classify(decoder, batch, states, real, row_weights)
+            at = real.new_tensor(depths)[:, None]
+            terms = self._classify(decoder, batch, states, at, real, row_weights)
             loss, nll = loss + terms.total, nll + (terms.nll * row_weights).sum()
             losses[n - 1, columns] = terms.smoothed.sum(dim=1)
             tokens[n - 1, columns] = len(real)
@@ -116,7 +110,7 @@ class NxMLoss:
             depths: (batch,), in place of the random draw.
             exits_per_token: classify each token at only so many of the exits, drawn at random.
         """
-        weights = self._weights(decoder, batch)
+        weights = loss_constant(self.weights, decoder, batch)
         choices = batch.target.new_tensor(self.encoder_depths)
         if depths is None:
             permutation = torch.randperm(len(batch.target), device=choices.device)
@@ -126,13 +120,13 @@ class NxMLoss:
         source = encoder.encode_each(batch.src_tokens, depths)
         states = torch.stack(decoder.decode(batch.prev_output_tokens, source, exits))
 
-        real = _real_tokens(decoder, batch)
+        real = real_tokens(decoder, batch)
         drawn = spaced_exits(len(exits), exits_per_token or len(exits), real)
         rows = (drawn * batch.target.numel() + real).flatten()
         states = states.flatten(0, 2).index_select(0, rows).unflatten(0, drawn.shape)
         cells = depths[real // batch.target.size(1)] - 1, real.new_tensor(exits)[drawn] - 1
         token_weights = weights[cells] * (len(choices) * len(exits) / len(drawn))
-        terms = self._classify(decoder, batch, states.unbind(0), real, token_weights)
+        terms = self._classify(decoder, batch, states.unbind(0), cells[1] + 1, real, token_weights)
 
         def by_cell(values: Tensor) -> Tensor:
             return torch.zeros_like(weights).index_put_(cells, values, accumulate=True)
@@ -144,32 +138,25 @@ class NxMLoss:
             by_cell(torch.ones_like(terms.smoothed)),
         )
 
-    def _weights(self, decoder: Decoder, batch: Batch) -> Tensor:
-        dtype = torch.promote_types(decoder.dtype, torch.float32)
-        return batch.target.new_tensor(self.weights, dtype=dtype)
-
     def _classify(
         self,
         decoder: Decoder,
         batch: Batch,
         states: Sequence[Tensor],
+        exits: Tensor,
         real: Tensor,
         weights: Tensor,
     ) -> CrossEntropy:
-        """The loss of each exit's (tokens, width) states of the `real` tokens."""
-        return chunked_cross_entropy(
+        """The loss of the `real` tokens' (tokens, width) states, which left at `exits`."""
+        return exit_cross_entropy(
+            decoder,
             states,
-            decoder.output_projection.weight,
+            exits,
             batch.target.flatten()[real],
             weights,
             smoothing=self.smoothing,
             chunk_rows=self.chunk_rows,
         )
-
-
-def _real_tokens(decoder: Decoder, batch: Batch) -> Tensor:
-    """(tokens,), the places in the flattened target that are no padding."""
-    return batch.target.flatten().ne(decoder.pad).nonzero()[:, 0]
 
 
 def _idle_layers(encoder: Encoder, decoder: Decoder, n: int, m: int) -> Tensor | float:

@@ -72,7 +72,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
 
     def output_layer(self, features: Tensor) -> Tensor:
         """(..., width) states to (..., types) logits."""
-        return self.classify(features)
+        return self.classify_at(features, self.depth)
 
     def forward(
         self,

@@ -10,6 +10,7 @@ from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 from depthplug.errors import DepthplugError, check_at_least, check_choice, flag
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.nn.config import StackConfig
+from depthplug.nn.halting import HALTING
 from depthplug.nn.layers import ACTIVATIONS
 from depthplug.nn.residuals import RESIDUALS
 
@@ -17,6 +18,8 @@ Options = dict[str, Any]
 
 STACKS = {"encoder": "max_source_positions", "decoder": "max_target_positions"}
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+ADDITIONS = {"halting": "decoder.halting.", "exit_untied": "decoder.exit_projections."}
+"""The options that fine-tuning may change, and the names of the parameters that are then new."""
 
 PRESETS: dict[str, Options] = {
     "depth_transformer": {},
@@ -47,6 +50,8 @@ PRESETS: dict[str, Options] = {
 
 # Stock fairseq's Transformer base. They also serve a checkpoint that predates an option.
 _DEFAULTS: Options = {
+    "halting": "none",
+    "exit_untied": False,
     "activation_fn": "relu",
     "dropout": 0.1,
     "attention_dropout": 0.0,
@@ -139,6 +144,9 @@ def resolve(name: str, given: Options) -> Options:
 
 def _check(options: Options) -> None:
     check_choice("activation_fn", options["activation_fn"], ACTIVATIONS)
+    check_choice("halting", options["halting"], [*HALTING, "none"])
+    if options["halting"] != "none" and options["decoder_layers"] == 1:
+        raise DepthplugError(f"--halting {options['halting']} needs --decoder-layers 2 or more")
     for key in DROPOUTS:
         if not 0 <= options[key] <= 1:
             raise DepthplugError(f"{flag(key)} {options[key]}: must be between 0 and 1")
@@ -159,15 +167,23 @@ def _check(options: Options) -> None:
         )
 
 
-def inherit(given: Options, trained: Options, origin: object) -> Options:
+def inherit(given: Options, trained: Options, origin: object, *, resumed: bool = True) -> Options:
     """The options for training on from a checkpoint: its network, with the given dropouts.
 
     A flag that contradicts the checkpoint is refused. fairseq would load some, such as another
-    number of heads, without a word.
+    number of heads, without a word. A run that is not `resumed` may change the `ADDITIONS`.
     """
     free = set(DROPOUTS) | {
         positions for stack, positions in STACKS.items() if not trained[f"{stack}_learned_pos"]
     }
+    for key in ADDITIONS.keys() & given.keys():
+        if not resumed:
+            free.add(key)
+        elif given[key] != trained[key]:
+            raise DepthplugError(
+                f"{flag(key)} cannot change in a run that resumes {origin}: "
+                "use --finetune-from-model with a new --save-dir"
+            )
     network = {key: value for key, value in trained.items() if key not in free}
     designs = {stack_config(trained, stack).residual for stack in STACKS}
     actual = {"residual": " and ".join(sorted(designs)), **network}
@@ -184,6 +200,7 @@ def stack_config(options: Options, stack: str) -> StackConfig:
     """The "encoder" or "decoder" of resolved options."""
     positions = "learned" if options[f"{stack}_learned_pos"] else "sinusoidal"
     by_flag = "pre" if options[f"{stack}_normalize_before"] else "post"
+    decoder = stack == "decoder"
     return StackConfig(
         layers=options[f"{stack}_layers"],
         width=options[f"{stack}_embed_dim"],
@@ -195,5 +212,7 @@ def stack_config(options: Options, stack: str) -> StackConfig:
         positions="none" if options["no_token_positional_embeddings"] else positions,
         scale_embedding=not options["no_scale_embedding"],
         normalize_embedding=options["layernorm_embedding"],
+        halting=options["halting"] if decoder and options["halting"] != "none" else None,
+        untied_exits=decoder and options["exit_untied"],
         **{key: options[key] for key in DROPOUTS},
     )

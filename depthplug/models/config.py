@@ -9,6 +9,7 @@ from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
 
+from depthplug.nn.halting import HALTING
 from depthplug.nn.layers import ACTIVATIONS
 from depthplug.nn.residuals import RESIDUALS
 
@@ -32,6 +33,10 @@ class DepthTransformerConfig(FairseqDataclass):
     residual: Optional[str] = _option(
         f"residual design of both stacks: {', '.join(RESIDUALS)}; overrides --*-normalize-before"
     )
+    halting: Optional[str] = _option(
+        f"the classifier that chooses decoder exits: {', '.join(HALTING)}, or none"
+    )
+    exit_untied: Optional[bool] = _option("give each decoder exit a classifier of its own")
     activation_fn: Optional[str] = _option(f"one of {', '.join(ACTIVATIONS)}")
     dropout: Optional[float] = _option("dropout after the embeddings and each sublayer")
     attention_dropout: Optional[float] = _option("dropout of the attention weights")

@@ -14,7 +14,7 @@ from depthplug.models import architecture
 from depthplug.models.adapters import DepthDecoder, DepthEncoder
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.config import DepthTransformerConfig
-from depthplug.models.weights import check_fit, current_names
+from depthplug.models.weights import check_fit, current_names, with_new_parameters
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.projection import projections
 
@@ -31,10 +31,18 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
     def __init__(self, encoder: DepthEncoder, decoder: DepthDecoder) -> None:
         super().__init__(encoder, decoder)
         self._packed = False
+        self._frozen = False
+        self._new: tuple[str, ...] = ()  # the parameters that the next checkpoint does not provide
 
     @classmethod
     def build_model(
-        cls, cfg: Any, task: Any, *, trained: bool = False, start: Checkpoint | None = None
+        cls,
+        cfg: Any,
+        task: Any,
+        *,
+        trained: bool = False,
+        start: Checkpoint | None = None,
+        resumed: bool = True,
     ) -> "DepthTransformerModel":
         """Build from a depthplug or stock `transformer` config.
 
@@ -44,10 +52,11 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         Args:
             trained: whether `cfg` comes from a checkpoint.
             start: the checkpoint that training will start from, which decides the sizes.
+            resumed: whether training takes its optimiser too, so that no parameter can be new.
         """
         name, given = architecture.given_options(cfg, trained=trained)
         if start is not None:
-            given = architecture.inherit(given, start.options, start.path)
+            given = architecture.inherit(given, start.options, start.path, resumed=resumed)
         limits = dict(zip(architecture.STACKS.values(), task.max_positions() or (), strict=False))
         options = architecture.resolve(name, {**limits, **given})
         if isinstance(cfg, DictConfig) and name in architecture.PRESETS:
@@ -55,6 +64,10 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
                 cfg.update(options)
         model = cls.from_options(options, task.source_dictionary, task.target_dictionary)
         if start is not None:
+            additions = architecture.ADDITIONS.items()
+            model._new = tuple(
+                name for key, name in additions if options[key] != start.options[key]
+            )
             model.fitting_weights(start.weights)
         return model
 
@@ -113,6 +126,7 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         tied = self.decoder.output_projection.weight is self.decoder.embed_tokens.weight
         markers = {name: expected[name] for name in ("encoder.version", "decoder.version")}
         renamed = {**current_names(weights, tied=tied), **markers}
+        renamed = with_new_parameters(renamed, expected, self._new)
         check_fit(renamed, expected)
         return renamed
 
@@ -121,8 +135,18 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
     ) -> Any:
         weights = self.fitting_weights(state_dict) if strict else dict(state_dict)
         result = super().load_state_dict(weights, strict)
+        self._new = ()
         self._repack()
         return result
+
+    def freeze_all_but_halting(self) -> None:
+        """The frozen stacks also run without dropout, as they will when decoding."""
+        if self.decoder.halting is None:
+            raise DepthplugError("--exit-freeze-model needs --halting")
+        self.requires_grad_(False)
+        self.decoder.halting.requires_grad_(True)
+        self._frozen = True
+        self.train(self.training)
 
     def prepare_for_inference_(self, cfg: Any = None) -> None:
         """Fuse and pack the weights.
@@ -150,7 +174,8 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
             self._packed = False
             for projection in projections(self):
                 projection.unpack()
-        super().train(mode)
+        super().train(mode and not self._frozen)
+        self.training = mode
         return self
 
 

@@ -34,6 +34,21 @@ def current_names(weights: Mapping[str, Tensor], *, tied: bool) -> dict[str, Ten
     return renamed
 
 
+def with_new_parameters(
+    weights: Mapping[str, Tensor], initial: Mapping[str, Tensor], new: tuple[str, ...]
+) -> dict[str, Tensor]:
+    """`weights`, in which the parameters whose names start with one of `new` are `initial`.
+
+    An exit's own classifier starts as a copy of the shared one, with which it was trained.
+    """
+    result = {name: tensor for name, tensor in weights.items() if not name.startswith(new)}
+    for name, tensor in initial.items():
+        if name.startswith(new):
+            shared = weights.get("decoder.output_projection.weight", tensor)
+            result[name] = shared if ".exit_projections." in name else tensor
+    return result
+
+
 def check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
     """Refuse `weights` unless they have the names and shapes of `expected`."""
     for stack, side in ("encoder", "source"), ("decoder", "target"):

@@ -10,6 +10,7 @@ from depthplug.nn.cache import LayerCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.projection import Projection
+from depthplug.nn.rows import Rows
 
 _VECTOR_LANES = 16
 
@@ -24,7 +25,8 @@ def _cpu_softmax(scores: Tensor) -> Tensor:
 class Attention(nn.Module):
     """The parameters and the arithmetic that both kinds of attention share."""
 
-    def __init__(self, config: StackConfig, key_width: int) -> None:
+    def __init__(self, config: StackConfig, key_width: int, *, fused: bool = False) -> None:
+        """If `fused`, queries are seldom projected apart from keys and values."""
         super().__init__()
         self.heads = config.heads
         self.head_width = config.width // config.heads
@@ -34,6 +36,8 @@ class Attention(nn.Module):
         self.q_proj = nn.Linear(config.width, config.width)
         self.out_proj = nn.Linear(config.width, config.width)
         self.dropout = Dropout(config.attention_dropout)
+        self.project_queries = Projection(self.q_proj, on_demand=fused)
+        self.project_pairs = Projection(self.k_proj, self.v_proj, on_demand=fused)
         self.project_output = Projection(self.out_proj)
 
         gain = math.sqrt(0.5) if key_width == config.width else 1.0
@@ -47,7 +51,7 @@ class Attention(nn.Module):
         batch, time, _ = projected.shape
         return projected.view(batch, time, -1, self.heads, self.head_width).permute(0, 2, 3, 1, 4)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """Three (batch, heads, time, head width) tensors to (batch, query time, width)."""
         if queries.requires_grad and queries.device.type == "cpu":
             # The fused kernel's backward pass is slow on a CPU, and very slow in bf16.
@@ -56,39 +60,66 @@ class Attention(nn.Module):
         else:
             rate = self.dropout.rate if self.training else 0.0
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
-        return self.project_output(mixed.transpose(1, 2).flatten(2))
+        return mixed.transpose(1, 2).flatten(2)
+
+    def attend(self, states: Tensor, pairs: Tensor, mask: Tensor, rows: Rows | None) -> Tensor:
+        """The output for (batch, time, width) states, or for `rows`.
+
+        Args:
+            pairs: (batch, 2, heads, key time, head width), the keys and values.
+        """
+        queries = self.project_queries(states)
+        if rows is not None:
+            queries, pairs, mask = rows.spread(queries), rows.select(pairs), rows.select(mask)
+        keys, values = pairs.unbind(1)
+        mixed = self.mix(self.split_heads(queries).squeeze(1), keys, values, mask)
+        return self.project_output(mixed if rows is None else rows.gather(mixed))
 
 
 class SelfAttention(Attention):
     def __init__(self, config: StackConfig) -> None:
-        super().__init__(config, config.width)
+        super().__init__(config, config.width, fused=True)
         self.project_all = Projection(self.q_proj, self.k_proj, self.v_proj)
 
-    def forward(self, states: Tensor, mask: Tensor, cache: LayerCache | None = None) -> Tensor:
-        """(batch, time, width) to the same. With a cache, its earlier slots are keys too."""
+    def forward(
+        self,
+        states: Tensor,
+        mask: Tensor,
+        cache: LayerCache | None = None,
+        rows: Rows | None = None,
+    ) -> Tensor:
+        """(batch, time, width) to the same. With a cache, its earlier slots are keys too.
+
+        With `rows`, the cache must already `remember` this step.
+        """
+        if rows is not None:
+            assert cache is not None
+            return self.attend(states, cache.filled(), mask, rows)
         parts = self.split_heads(self.project_all(states))
         queries, keys, values = parts.unbind(1)
         if cache is not None:
             keys, values = cache.append(parts.narrow(1, 1, 2)).unbind(1)
-        return self.attend(queries, keys, values, mask)
+        return self.project_output(self.mix(queries, keys, values, mask))
+
+    def remember(self, states: Tensor, cache: LayerCache) -> None:
+        """Only store the keys and values of (sentences, slots, width) states."""
+        cache.append(self.split_heads(self.project_pairs(states)))
 
 
 class CrossAttention(Attention):
-    def __init__(self, config: StackConfig, source_width: int) -> None:
-        super().__init__(config, source_width)
-        self.project_queries = Projection(self.q_proj)
-        self.project_source = Projection(self.k_proj, self.v_proj)
-
     def forward(
-        self, states: Tensor, source: Tensor, mask: Tensor, cache: LayerCache | None = None
+        self,
+        states: Tensor,
+        source: Tensor,
+        mask: Tensor,
+        cache: LayerCache | None = None,
+        rows: Rows | None = None,
     ) -> Tensor:
         """(batch, time, width) to the same. `source` is (batch, source time, source width)."""
         if cache is not None and cache.source is not None:
-            projected = cache.source
+            pairs = cache.source
         else:
-            projected = self.split_heads(self.project_source(source))
+            pairs = self.split_heads(self.project_pairs(source))
             if cache is not None:
-                projected = cache.source = projected.contiguous()
-        queries = self.split_heads(self.project_queries(states)).squeeze(1)
-        keys, values = projected.unbind(1)
-        return self.attend(queries, keys, values, mask)
+                pairs = cache.source = pairs.contiguous()
+        return self.attend(states, pairs, mask, rows)

@@ -33,7 +33,12 @@ class LayerCache:
             self.target = grown
         self.target.narrow(3, start, stop - start).copy_(new)
         self.used = stop
-        return self.target.narrow(3, 0, stop)
+        return self.filled()
+
+    def filled(self) -> Tensor:
+        """(sentences, 2, heads, used, head width)."""
+        assert self.target is not None
+        return self.target.narrow(3, 0, self.used)
 
     def select(self, sentences: Tensor, moved: Tensor) -> None:
         """Keep the rows `sentences`, given the places `moved` at which they differ from 0, 1..."""

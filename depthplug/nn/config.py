@@ -20,3 +20,6 @@ class StackConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
+    # Of a decoder alone:
+    halting: str | None = None  # or a key of HALTING
+    untied_exits: bool = False

@@ -1,18 +1,37 @@
 """The decoder, over whole targets or step by step."""
 
+from functools import partial
+from typing import cast
+
+import torch
 from torch import Tensor, nn
 
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.embeddings import position_numbers
+from depthplug.nn.halting import HALTING, Halting
 from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import causal_mask
 from depthplug.nn.projection import Projection
+from depthplug.nn.residuals import Stream
 from depthplug.nn.stack import Stack
 
 
+def _where(runs: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    return torch.where(runs, new, old)
+
+
+class ExitClassifier(nn.Linear):
+    """The classifier of one exit below the top."""
+
+    def __init__(self, width: int, types: int) -> None:
+        super().__init__(width, types, bias=False)
+        nn.init.normal_(self.weight, std=width**-0.5)
+        self.classify = Projection(self)
+
+
 class Decoder(Stack):
-    """A causal stack with one classifier for all its exits."""
+    """A causal stack. Its exits share the top one's classifier, unless they are untied."""
 
     def __init__(
         self, config: StackConfig, embed_tokens: nn.Embedding, source_width: int, *, tied: bool
@@ -25,23 +44,74 @@ class Decoder(Stack):
         else:
             nn.init.normal_(self.output_projection.weight, std=config.width**-0.5)
         self.classify = Projection(self.output_projection)
+        untied = config.layers - 1 if config.untied_exits else 0
+        self.exit_projections = nn.ModuleList(
+            ExitClassifier(config.width, types) for _ in range(untied)
+        )
+        self.halting: Halting | None = None
+        if config.halting is not None:
+            self.halting = HALTING[config.halting](config.width, source_width, config.layers)
+
+    def _own_classifier(self, depth: int) -> ExitClassifier | None:
+        if self.config.untied_exits and depth < self.config.layers:
+            return cast(ExitClassifier, self.exit_projections[depth - 1])
+        return None
+
+    def classifier(self, depth: int) -> Tensor:
+        """The (types, width) weights of the exit at `depth`."""
+        return (self._own_classifier(depth) or self.output_projection).weight
+
+    def classify_at(self, states: Tensor, depth: int) -> Tensor:
+        """(..., width) states of the exit at `depth` to (..., types) logits."""
+        return (self._own_classifier(depth) or self).classify(states)
+
+    def classify_each(self, states: Tensor, exits: Tensor) -> Tensor:
+        """(rows, width) states, each of its own (rows,) exit, to (rows, types) logits."""
+        if not self.config.untied_exits:
+            return self.classify(states)
+        logits = states.new_empty(len(states), self.output_projection.out_features)
+        for depth in exits.unique().tolist():
+            rows = exits.eq(depth).nonzero()[:, 0]
+            logits.index_copy_(0, rows, self.classify_at(states[rows], depth))
+        return logits
+
+    def start(self, tokens: Tensor, source: Source) -> tuple[Stream, Context]:
+        """The start of a walk over whole (batch, time) targets."""
+        stream = self.embed(tokens, position_numbers(tokens, self.pad))
+        return stream, Context(causal_mask(tokens, self.pad, self.dtype), source)
 
     def decode(self, tokens: Tensor, source: Source, depths: list[int]) -> list[Tensor]:
         """(batch, time) tokens to the (batch, time, width) exits at some ascending depths."""
-        stream = self.embed(tokens, position_numbers(tokens, self.pad))
-        context = Context(causal_mask(tokens, self.pad, self.dtype), source)
-        return self.read_exits(stream, context, depths)
+        return self.read_exits(*self.start(tokens, source), depths)
 
-    def step(self, tokens: Tensor, source: Source, cache: DecoderCache, depth: int) -> Tensor:
-        """Extend each hypothesis by one token.
+    def decode_path(self, tokens: Tensor, source: Source, exits: Tensor) -> Tensor:
+        """Each token's (batch, time, width) state at its own exit, (batch, time).
+
+        A token that has left hands its state to the higher layers unchanged.
+        """
+        stream, context = self.start(tokens, source)
+        stream = self.run(stream, context, 1)
+        states = self.read_exit(stream, 1)
+        for depth in range(2, self.config.layers + 1):
+            where_it_runs = partial(_where, exits[:, :, None] >= depth)
+            above = self.run(stream, context, depth, depth - 1)
+            stream = self.residual.combine(where_it_runs, above, stream)
+            states = where_it_runs(self.read_exit(stream, depth), states)
+        return states
+
+    def start_step(
+        self, tokens: Tensor, source: Source, cache: DecoderCache
+    ) -> tuple[Stream, Context]:
+        """The start of a walk that extends each hypothesis by one token.
 
         Args:
             tokens: (sentences, hypotheses), the newest token of each.
             source: one row per sentence.
-
-        Returns:
-            (sentences, hypotheses, width), the exit at `depth`.
         """
         stream = self.embed(tokens, tokens.new_full((1, 1), self.pad + 1 + cache.position))
         mask = cache.advance(tokens.size(0), tokens.size(1), like=source.mask)
-        return self.read_exit(self.run(stream, Context(mask, source, cache), depth), depth)
+        return stream, Context(mask, source, cache)
+
+    def step(self, tokens: Tensor, source: Source, cache: DecoderCache, depth: int) -> Tensor:
+        """The (sentences, hypotheses, width) exit at `depth` of the walk of `start_step`."""
+        return self.read_exit(self.run(*self.start_step(tokens, source, cache), depth), depth)

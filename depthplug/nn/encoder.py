@@ -1,5 +1,7 @@
 """The encoder, at one depth, at several, or at a depth per sentence."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,13 @@ from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import padding_mask
 from depthplug.nn.residuals import Stream
 from depthplug.nn.stack import Stack
+
+
+class Begun(NamedTuple):
+    """The stream after the first layer, and the padding mask."""
+
+    stream: Stream
+    mask: Tensor
 
 
 class Encoder(Stack):
@@ -24,9 +33,21 @@ class Encoder(Stack):
 
     def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
         """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer."""
+        return self.finish(self.begin(tokens), depths)
+
+    def begin(self, tokens: Tensor) -> Begun:
+        """Run the first layer, which every depth needs."""
         stream, mask = self._start(tokens)
-        rows = torch.arange(len(tokens), device=tokens.device)
-        exits, exit_rows, start = [], [], 0
+        return Begun(self.run(stream, Context(mask), 1), mask)
+
+    def first_exit(self, begun: Begun) -> Source:
+        return Source(self.read_exit(begun.stream, 1), begun.mask)
+
+    def finish(self, begun: Begun, depths: Tensor) -> Source:
+        """The rest of `encode_each`, for depths that were chosen after the first layer."""
+        stream, mask = begun
+        rows = torch.arange(len(depths), device=depths.device)
+        exits, exit_rows, start = [], [], 1
         for depth in depths.unique().tolist():
             stream = self.run(stream, Context(mask[rows]), depth, start)
             leaves = depths[rows] == depth

@@ -15,6 +15,7 @@ from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.projection import Projection
 from depthplug.nn.residuals import Residual, Site, Stream
+from depthplug.nn.rows import Rows
 
 
 def _relu_squared(states: Tensor) -> Tensor:
@@ -51,14 +52,24 @@ class Source:
     def select(self, rows: Tensor) -> "Source":
         return Source(self.states.index_select(0, rows), self.mask.index_select(0, rows))
 
+    def mean(self) -> Tensor:
+        """(batch, source width), over the positions that are no padding."""
+        real = self.mask[:, 0, 0, :, None].eq(0)
+        # Divided first, so that the sum cannot overflow in fp16.
+        return (self.states.masked_fill(~real, 0) / real.sum(dim=1, keepdim=True)).sum(dim=1)
+
 
 @dataclass(frozen=True)
 class Context:
-    """What all layers of one walk see beside the stream."""
+    """What all layers of one walk see beside the stream.
+
+    With `rows`, the stream holds only those hypotheses, and all else is of the whole batch.
+    """
 
     mask: Tensor
     source: Source | None = None
     cache: DecoderCache | None = None
+    rows: Rows | None = None
 
 
 class Layer(nn.Module):
@@ -93,17 +104,21 @@ class Layer(nn.Module):
         cache = None if context.cache is None else context.cache.layers[self.index]
 
         site = self.sites[0]
-        output = self.self_attn(residual.read(stream, site), context.mask, cache)
+        output = self.self_attn(residual.read(stream, site), context.mask, cache, context.rows)
         stream = residual.write(stream, site, output)
 
         if (source := context.source) is not None:
             site = self.sites[1]
             states = residual.read(stream, site)
-            output = self.encoder_attn(states, source.states, source.mask, cache)
+            output = self.encoder_attn(states, source.states, source.mask, cache, context.rows)
             stream = residual.write(stream, site, output)
 
         site = self.sites[-1]
         return residual.write(stream, site, self.feed_forward(residual.read(stream, site)))
+
+    def remember(self, stream: Stream, residual: Residual[Any], cache: DecoderCache) -> None:
+        """Do only what later tokens need of this layer: store the keys and values of `stream`."""
+        self.self_attn.remember(residual.read(stream, self.sites[0]), cache.layers[self.index])
 
     def feed_forward(self, states: Tensor) -> Tensor:
         """(batch, time, width) to the same."""

@@ -16,15 +16,24 @@ class Projection:
     seam between training and inference: `pack` swaps the kernel, and no layer code changes.
     """
 
-    def __init__(self, *linears: nn.Linear) -> None:
+    def __init__(self, *linears: nn.Linear, on_demand: bool = False) -> None:
+        """One that only some decodings call is packed `on_demand`, at its first call."""
         self._linears = linears
+        self._on_demand = on_demand
+        self._packed = False
         self._kernel: Kernel | None = None
 
     def __call__(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., the sum of the layers' outputs)."""
-        if self._kernel is None or torch.is_grad_enabled():
+        if not self._packed or torch.is_grad_enabled():
             return F.linear(states, *self._fused())
+        if self._kernel is None:
+            self._kernel = self._new_kernel()
         return self._kernel(states)
+
+    def _new_kernel(self) -> Kernel:
+        weight, bias = self._fused()
+        return best_kernel(weight.detach(), None if bias is None else bias.detach())
 
     def _fused(self) -> tuple[Tensor, Tensor | None]:
         if len(self._linears) == 1:
@@ -35,13 +44,12 @@ class Projection:
         )
 
     def pack(self) -> None:
-        """Take a copy of the weights as they are now, for the fastest inference kernel."""
-        weight, bias = self._fused()
-        self._kernel = best_kernel(weight.detach(), None if bias is None else bias.detach())
+        """Take a copy of the weights, for the fastest inference kernel."""
+        self._packed, self._kernel = True, None if self._on_demand else self._new_kernel()
 
     def unpack(self) -> None:
         """Go back to the live weights."""
-        self._kernel = None
+        self._packed, self._kernel = False, None
 
 
 def projections(model: nn.Module) -> Iterator[Projection]:

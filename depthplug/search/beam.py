@@ -1,7 +1,8 @@
 """The one beam search. Greedy search is beam 1."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -30,29 +31,57 @@ class Hypothesis:
         tokens: ends with the end-of-sentence token.
         totals: the log-probability of the output up to each token.
         score: the last total, after the length penalty.
+        exits: the decoder depth that predicted each token.
     """
 
     tokens: list[int]
     totals: list[float]
     score: float
+    exits: list[int] = field(default_factory=list)
+    encoder_depth: int | None = None
 
 
 class _Beams(NamedTuple):
-    """Open hypotheses: their tokens and running totals, each (sentences, hypotheses, time).
+    """Open hypotheses: their tokens, running totals and exits, each (sentences, hypotheses, time).
 
-    Time 0 is the start symbol, with total 0.
+    Time 0 is the start symbol, with total 0. At a fixed depth, `exits` is that number.
     """
 
     tokens: Tensor
     totals: Tensor
+    exits: Tensor | int
 
-    def extended(self, parents: Tensor, tokens: Tensor, totals: Tensor) -> "_Beams":
-        """Continue the hypotheses `parents`. All arguments are (sentences, new hypotheses)."""
-        rows = parents[:, :, None].expand(-1, -1, self.tokens.size(2))
-        return _Beams(
-            torch.cat([self.tokens.gather(1, rows), tokens[:, :, None]], dim=2),
-            torch.cat([self.totals.gather(1, rows), totals[:, :, None]], dim=2),
-        )
+    def each(self, function: Callable[[Tensor], Tensor]) -> "_Beams":
+        exits = self.exits if isinstance(self.exits, int) else function(self.exits)
+        return _Beams(function(self.tokens), function(self.totals), exits)
+
+    def select(self, hypotheses: Tensor) -> "_Beams":
+        """Keep or repeat the (sentences, new hypotheses) old ones."""
+        rows = hypotheses[:, :, None].expand(-1, -1, self.tokens.size(2))
+        return self.each(lambda part: part.gather(1, rows))
+
+    def extended(
+        self, parents: Tensor, tokens: Tensor, totals: Tensor, exits: Tensor | int
+    ) -> "_Beams":
+        """Continue the hypotheses `parents`.
+
+        `exits` is the scorer's. The other arguments are (sentences, new hypotheses).
+        """
+
+        def append(history: Tensor, newest: Tensor) -> Tensor:
+            return torch.cat([history, newest[:, :, None]], dim=2)
+
+        old = self.select(parents)
+        if not isinstance(exits, int):
+            earlier = torch.zeros_like(old.tokens) if isinstance(old.exits, int) else old.exits
+            exits = append(earlier, exits.gather(1, parents))
+        return _Beams(append(old.tokens, tokens), append(old.totals, totals), exits)
+
+    def finished(self, row: int, rank: int, score: float) -> Hypothesis:
+        tokens, totals = self.tokens[row, rank, 1:].tolist(), self.totals[row, rank, 1:].tolist()
+        if isinstance(self.exits, int):
+            return Hypothesis(tokens, totals, score, [self.exits] * len(tokens))
+        return Hypothesis(tokens, totals, score, self.exits[row, rank, 1:].tolist())
 
 
 class BeamSearch:
@@ -92,14 +121,14 @@ class BeamSearch:
         """Search from the (sentences,) start symbols. Each sentence's outputs come best first."""
         beam, eos = self._options.beam, self._symbols.eos
         tokens = start[:, None, None]
-        beams = _Beams(tokens, torch.zeros_like(tokens, dtype=torch.float32))
+        beams = _Beams(tokens, torch.zeros_like(tokens, dtype=torch.float32), 0)
         for step in range(max(self._limits) + 1):
             scores = self._scorer.step(beams.tokens[:, :, -1], self._options.temperature)
             self._apply_rules(scores, beams.tokens, step)
             # Twice the beam, as up to half may end here. A beam of 1 that ends is done.
             count = min(2 * beam if beam > 1 else 1, scores[0].numel())
             totals, parents, tokens = best_candidates(scores, beams.totals[:, :, -1], count)
-            candidates = beams.extended(parents, tokens, totals)
+            candidates = beams.extended(parents, tokens, totals, self._scorer.exits)
 
             rows = self._collect(candidates, step)
             if not rows:
@@ -108,7 +137,7 @@ class BeamSearch:
             if len(rows) < len(self._open):
                 self._open = [self._open[row] for row in rows]
                 kept = start.new_tensor(rows)
-                candidates = _Beams(candidates.tokens[kept], candidates.totals[kept])
+                candidates = candidates.each(itemgetter(kept))
                 parents = parents[kept]
 
             if beam == 1:
@@ -163,8 +192,7 @@ class BeamSearch:
                 if token != eos:
                     goes_on = True
                 elif rank < beam and len(found) < beam:
-                    tokens, running = (part[row, rank, 1:].tolist() for part in candidates)
-                    found.append(Hypothesis(tokens, running, total / penalty))
+                    found.append(candidates.finished(row, rank, total / penalty))
             if found and step < len(self._prefixes[sentence]):
                 # A prefix that is a whole output fills the n-best list.
                 found *= beam // len(found)
@@ -178,8 +206,7 @@ def _best_open(candidates: _Beams, eos: int, beam: int) -> tuple[_Beams, Tensor]
     ended = candidates.tokens[:, :, -1].eq(eos)
     candidates.totals[:, :, -1].masked_fill_(ended, -torch.inf)
     places = ended.to(torch.uint8).argsort(dim=1, stable=True)[:, :beam]
-    rows = places[:, :, None].expand(-1, -1, candidates.tokens.size(2))
-    return _Beams(candidates.tokens.gather(1, rows), candidates.totals.gather(1, rows)), places
+    return candidates.select(places), places
 
 
 def _fill_gaps(count: int, gaps: list[int]) -> list[int]:

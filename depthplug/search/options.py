@@ -1,9 +1,11 @@
 """The options of a search."""
 
 import math
+import os
 from dataclasses import dataclass
 
 from depthplug.errors import DepthplugError, check_at_least
+from depthplug.search.policy import Policy, Thresholds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,10 @@ class DecodeOptions(SearchOptions):
     max_len_a: float | None = None
     max_len_b: int | None = None
     batch_size: int = 64
+    exit_policy: str | None = None
+    exit_thresholds: Thresholds | None = None
+    policy_file: str | os.PathLike[str] | Policy | None = None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

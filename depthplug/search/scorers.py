@@ -9,17 +9,39 @@ from torch import Tensor
 
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.decoder import Decoder
+from depthplug.nn.exit_walk import ExitWalk
 from depthplug.nn.layers import Source
+from depthplug.search.exit_rules import ExitRule
 
 
 class Scorer(Protocol):
-    """A model in the middle of decoding one batch."""
+    """A model in the middle of decoding one batch.
+
+    Attributes:
+        exits: the (sentences, hypotheses) depths of the latest step, or the one depth of all.
+    """
+
+    exits: Tensor | int
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         """(sentences, hypotheses) newest tokens to (sentences, hypotheses, types) log-probs."""
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         """Follow the search, as `DecoderCache.reorder` does."""
+
+
+def log_probabilities(logits: Tensor, temperature: float = 1.0) -> Tensor:
+    """Over the last axis, in fp32 or wider. `logits` may be overwritten."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if temperature != 1:
+        logits /= temperature
+    # In place: a fresh tensor of this size costs more in page faults than the softmax does.
+    return torch.log_softmax(logits, dim=-1, out=logits)
+
+
+def _cache_for(source: Source, beam: int) -> DecoderCache:
+    """With room for an output somewhat longer than its source. Few need it to grow."""
+    return DecoderCache(capacity=beam * (source.states.size(1) * 3 // 2 + 8))
 
 
 class FixedDepth:
@@ -29,17 +51,12 @@ class FixedDepth:
         self._decoder = decoder
         self._source = source
         self._depth = depth
-        # Room for an output somewhat longer than its source. Few need the cache to grow.
-        self._cache = DecoderCache(capacity=beam * (source.states.size(1) * 3 // 2 + 8))
+        self._cache = _cache_for(source, beam)
+        self.exits: Tensor | int = depth
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         states = self._decoder.step(tokens, self._source, self._cache, self._depth)
-        logits = self._decoder.classify(states)
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        if temperature != 1:
-            logits /= temperature
-        # In place: a fresh tensor of this size costs more in page faults than the softmax does.
-        return torch.log_softmax(logits, dim=2, out=logits)
+        return log_probabilities(self._decoder.classify_at(states, self._depth), temperature)
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         if sentences is not None:
@@ -47,14 +64,65 @@ class FixedDepth:
         self._cache.reorder(sentences=sentences, parents=parents)
 
 
+class AdaptiveDepth:
+    """Each hypothesis leaves the decoder when a rule says so, and runs no higher layer."""
+
+    def __init__(self, decoder: Decoder, source: Source, rule: ExitRule, beam: int) -> None:
+        self._decoder = decoder
+        self._rule = rule
+        self._walk = ExitWalk(decoder, source, _cache_for(source, beam), rule.top)
+        self.exits: Tensor | int = 1
+
+    def step(self, tokens: Tensor, temperature: float) -> Tensor:
+        outputs, exits = self._walk_to_exits(tokens)
+        self.exits = exits.view_as(tokens)
+        if not self._rule.reads_scores:
+            outputs = log_probabilities(self._decoder.classify_each(outputs, exits), temperature)
+        elif temperature != 1:
+            outputs = log_probabilities(outputs, temperature)
+        return outputs.view(*tokens.shape, -1)
+
+    def _walk_to_exits(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """What the rule sees of each hypothesis at its exit, (rows, ...), and that exit."""
+        walk, rule = self._walk, self._rule
+        exits = tokens.new_empty(tokens.numel())
+        walk.start(tokens)
+        while True:
+            depth, rows = walk.depth, walk.rows
+            if depth == rule.top or rule.asks(depth):
+                seen = walk.read()
+                if rule.reads_scores:
+                    seen = log_probabilities(self._decoder.classify_at(seen, depth))
+                if rows is None:
+                    outputs = seen if rule.reads_scores else seen.clone()  # It may be the stream.
+                    exits.fill_(depth)
+                else:
+                    outputs.index_copy_(0, rows, seen)
+                    exits.index_fill_(0, rows, depth)
+                if depth == rule.top:
+                    return outputs, exits
+                staying = rule.stays(seen, depth, rows).nonzero()[:, 0]
+                if len(staying) == 0:
+                    return outputs, exits
+                walk.keep(staying)
+            walk.climb()
+
+    def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
+        if sentences is not None:
+            self._rule.reorder(sentences)
+        self._walk.reorder(sentences, parents)
+
+
 class Ensemble:
-    """The mean of several scorers' probabilities."""
+    """The mean of several scorers' probabilities. The exits are the first one's."""
 
     def __init__(self, members: Sequence[Scorer]) -> None:
         self._members = members
+        self.exits = members[0].exits
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         scores = torch.stack([member.step(tokens, temperature) for member in self._members])
+        self.exits = self._members[0].exits
         return scores.logsumexp(dim=0) - math.log(len(self._members))
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:

@@ -7,6 +7,8 @@ from fairseq.dataclass import ChoiceEnum
 from fairseq.tasks.translation import TranslationConfig
 from omegaconf import II
 
+from depthplug.search.policy import POLICIES
+
 _AUTOCAST = ChoiceEnum(["off", "auto", "bf16"])
 
 
@@ -18,6 +20,15 @@ class DepthTranslationConfig(TranslationConfig):
     decoder_depth: Optional[int] = field(
         default=None, metadata={"help": "decode with the first M decoder layers; default all"}
     )
+    exit_policy: Optional[str] = field(
+        default=None, metadata={"help": f"who chooses the depth: {', '.join(POLICIES)}"}
+    )
+    exit_thresholds: Optional[str] = field(
+        default=None, metadata={"help": "one for all layers, or one for each below the top"}
+    )
+    policy_file: Optional[str] = field(
+        default=None, metadata={"help": "from `depthplug tune` or `depthplug selector`"}
+    )
     precision: Optional[str] = field(
         default=None,
         metadata={"help": "decode in fp32, fp16 or bf16; default fp32, or fp16 with --fp16"},
@@ -26,12 +37,17 @@ class DepthTranslationConfig(TranslationConfig):
         default="off",
         metadata={"help": "train under bf16 autocast; auto does where the hardware has bf16"},
     )
+    exit_freeze_model: bool = field(
+        default=False, metadata={"help": "train the halting classifier alone"}
+    )
 
     # fairseq gives a task only its own part of the config. These are no new flags.
+    seed: int = II("common.seed")
     fp16: bool = II("common.fp16")
     bf16: bool = II("common.bf16")
     amp: bool = II("common.amp")
     save_dir: str = II("checkpoint.save_dir")
     restore_file: str = II("checkpoint.restore_file")
+    reset_optimizer: bool = II("checkpoint.reset_optimizer")
     checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
     finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import logging
+import weakref
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,12 +16,19 @@ from fairseq.data import data_utils, encoders
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationTask
 
+from depthplug.criterions.exit_oracle import ExitOracleCriterion
+from depthplug.criterions.shared import DepthCriterion
 from depthplug.errors import DepthplugError
 from depthplug.generators.choice import own_generator
+from depthplug.generators.plan import Plan
+from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.models.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.precision import has_fast_bf16, precision_dtype
+from depthplug.nn.config import StackConfig
+from depthplug.search.flops import Tally
+from depthplug.search.policy import Policy
 from depthplug.tasks.config import DepthTranslationConfig
 from depthplug.vocabulary import Pipeline, Vocabulary
 
@@ -36,6 +44,8 @@ class DepthTranslationTask(TranslationTask):
     def __init__(self, cfg: DepthTranslationConfig, vocabulary: Vocabulary) -> None:
         super().__init__(cfg, *build_dictionaries(vocabulary))
         self.vocabulary = vocabulary
+        self.policy = Policy.from_flags(cfg)
+        self._decoder_to_train: StackConfig | None = None
 
     @classmethod
     def setup_task(cls, cfg: DepthTranslationConfig, **kwargs: Any) -> "DepthTranslationTask":
@@ -53,9 +63,11 @@ class DepthTranslationTask(TranslationTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> DepthTransformerModel:
         """Build our model, from a stock `transformer` config too."""
-        start = None if from_checkpoint else self._starting_checkpoint()
-        model = DepthTransformerModel.build_model(cfg, self, trained=from_checkpoint, start=start)
-        model.at_depth(self.cfg.encoder_depth, self.cfg.decoder_depth)  # Refuse a bad depth early.
+        if from_checkpoint:
+            model = DepthTransformerModel.build_model(cfg, self, trained=True)
+        else:
+            model = self._model_to_train(cfg)
+        Plan(model, self.policy)  # Refuse a bad depth or policy early.
         if from_checkpoint and self.cfg.precision is not None:
             model.to(precision_dtype(self.cfg.precision))
         if self.cfg.eval_bleu:
@@ -67,19 +79,40 @@ class DepthTranslationTask(TranslationTask):
             self.sequence_generator = self.build_generator([model], flags)
         return model
 
-    def _starting_checkpoint(self) -> Checkpoint | None:
-        """The checkpoint that fairseq will resume or fine-tune, checked against the data."""
+    def _model_to_train(self, model_cfg: Any) -> DepthTransformerModel:
         cfg = self.cfg
-        path = Path(cfg.restore_file.replace(".pt", f"{cfg.checkpoint_suffix}.pt"))
+        last = Path(cfg.restore_file.replace(".pt", f"{cfg.checkpoint_suffix}.pt"))
         if cfg.restore_file == "checkpoint_last.pt":
-            path = cfg.save_dir / path
-        if not path.is_file():
-            if cfg.finetune_from_model is None:
-                return None
-            path = Path(cfg.finetune_from_model)
+            last = cfg.save_dir / last
+        path = last if last.is_file() else cfg.finetune_from_model
+        start = None if path is None else self._starting_checkpoint(Path(path))
+        resumed = last.is_file() and not cfg.reset_optimizer
+        model = DepthTransformerModel.build_model(model_cfg, self, start=start, resumed=resumed)
+        if cfg.exit_freeze_model:
+            if start is None:
+                raise DepthplugError("--exit-freeze-model needs --finetune-from-model")
+            model.freeze_all_but_halting()
+        self._decoder_to_train = model.decoder.config
+        return model
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        """Refuse a criterion that would leave a part of the model untrained."""
+        criterion = super().build_criterion(cfg, *args, **kwargs)
+        if (decoder := self._decoder_to_train) is not None:
+            if decoder.halting and not isinstance(criterion, ExitOracleCriterion):
+                raise DepthplugError(
+                    f"--halting {decoder.halting} needs --criterion exit_oracle_loss "
+                    "(--halting none drops a checkpoint's halting classifier)"
+                )
+            if decoder.untied_exits and not isinstance(criterion, DepthCriterion):
+                raise DepthplugError("--exit-untied needs --criterion nxm_loss or exit_oracle_loss")
+        return criterion
+
+    def _starting_checkpoint(self, path: Path) -> Checkpoint:
+        """The checkpoint that fairseq will resume or fine-tune, checked against the data."""
         checkpoint = Checkpoint.read(path)
         if (known := checkpoint.vocabulary) is not None:
-            self.vocabulary.check_same_symbols(known, cfg.data, path)
+            self.vocabulary.check_same_symbols(known, self.cfg.data, path)
             if self.vocabulary.pipeline == Pipeline():
                 self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
         logger.info("the model's sizes are those of %s", path)
@@ -89,14 +122,24 @@ class DepthTranslationTask(TranslationTask):
         self, models: Sequence[DepthTransformerModel], args: Any, **kwargs: Any
     ) -> Any:
         """Our search, or fairseq's for the flags that need it. Both run at the task's depth."""
-        views = [model.at_depth(self.cfg.encoder_depth, self.cfg.decoder_depth) for model in models]
-        generator = own_generator(views, args)
+        plans = [Plan(model, self.policy) for model in models]
+        generator = own_generator(plans, args)
         extras = {**kwargs, **(kwargs.get("extra_gen_cls_kwargs") or {})}
         for harmless in "extra_gen_cls_kwargs", "lm_weight":  # fairseq-generate always passes them
             extras.pop(harmless, None)
         customised = any(value is not None for value in extras.values())
         if generator is None or (customised and not getattr(args, "score_reference", False)):
-            return super().build_generator(views, args, **kwargs)
+            views = [plan.model for plan in plans]
+            generator = super().build_generator(views, args, **kwargs)
+        ours = isinstance(generator, DepthSequenceGenerator)
+        if self.policy.exit_policy != "fixed" and not (ours and len(models) == 1):
+            raise DepthplugError(
+                f"--exit-policy {self.policy.exit_policy} needs one model and plain beam search: "
+                "no ensemble, sampling, diverse beams, constraints or --score-reference"
+            )
+        if ours and len(models) == 1 and not self.cfg.eval_bleu:
+            # fairseq's commands have no hook at their end, but they let go of the generator.
+            weakref.finalize(generator, _log_tally, generator.tally)
         return generator
 
     def train_step(self, sample: Any, model: Any, criterion: Any, *args: Any, **kwargs: Any) -> Any:
@@ -119,6 +162,11 @@ class DepthTranslationTask(TranslationTask):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if (known := stored_vocabulary(state_dict, "the checkpoint")) is not None:
             self.vocabulary.check_same_symbols(known, self.cfg.data, "the checkpoint")
+
+
+def _log_tally(tally: Tally) -> None:
+    if tally.tokens:
+        logger.info("%s", tally)
 
 
 def _check_number_formats(cfg: DepthTranslationConfig) -> None:

@@ -23,6 +23,12 @@ from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.options import SearchOptions
 
 
+def add_size_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--types", type=int, default=32_000)
+    parser.add_argument("--width", type=int, default=512)
+    parser.add_argument("--length", type=int, default=24, help="tokens in each source and output")
+
+
 def build_models(args: Namespace) -> tuple[TransformerModel, DepthTransformerModel]:
     dictionary = Dictionary()
     for index in range(args.types - len(dictionary)):
@@ -46,6 +52,12 @@ def build_models(args: Namespace) -> tuple[TransformerModel, DepthTransformerMod
     return stock, ours
 
 
+def random_sources(model: DepthTransformerModel, batch: int, args: Namespace) -> torch.Tensor:
+    tokens = torch.randint(4, args.types, (batch, args.length), device=args.device)
+    tokens[:, -1] = model.decoder.dictionary.eos()
+    return tokens
+
+
 def measure(
     stock: TransformerModel, ours: DepthTransformerModel, batch: int, beam: int, args: Namespace
 ) -> dict[str, Any]:
@@ -58,8 +70,7 @@ def measure(
         "6+6": DepthSequenceGenerator([ours], options, max_len_b=length),
         "6+2": DepthSequenceGenerator([ours.at_depth(6, 2)], options, max_len_b=length),
     }
-    tokens = torch.randint(4, args.types, (batch, args.length), device=args.device)
-    tokens[:, -1] = stock.decoder.dictionary.eos()
+    tokens = random_sources(ours, batch, args)
     lengths = tokens.new_full((batch,), args.length)
     sample = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
     runs: dict[str, Callable[[], Any]] = {
@@ -90,9 +101,7 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_arguments(parser)
-    parser.add_argument("--types", type=int, default=32_000)
-    parser.add_argument("--width", type=int, default=512)
-    parser.add_argument("--length", type=int, default=24, help="tokens in each source and output")
+    add_size_arguments(parser)
     args = parser.parse_args()
     torch.manual_seed(1)
     stock, ours = build_models(args)

@@ -6,14 +6,21 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from depthplug.criterions.exit_oracle import ExitOracleCriterion
 from depthplug.criterions.nxm import NxMCriterion
-from tests.helpers import as_sample, gradients, random_batch, small_model, stub_task
+from tests.helpers import as_sample, exit_model, gradients, random_batch, stub_task
 
+# The criterion, its options, and the model's.
 SETTINGS = [
-    {"nxm_mode": "exact"},
-    {"nxm_mode": "exact", "nxm_weights": "3+*=0,*+3=0"},
-    {"nxm_mode": "sampled"},
-    {"nxm_mode": "sampled", "nxm_exits_per_token": 1},
+    (NxMCriterion, {"nxm_mode": "exact"}, {}),
+    (NxMCriterion, {"nxm_mode": "exact", "nxm_weights": "3+*=0,*+3=0"}, {"untied": True}),
+    (NxMCriterion, {"nxm_mode": "sampled"}, {}),
+    (NxMCriterion, {"nxm_mode": "sampled", "nxm_exits_per_token": 1}, {"untied": True}),
+    (ExitOracleCriterion, {"exit_oracle": "likelihood"}, {"halting": "sequence"}),
+    (ExitOracleCriterion, {"exit_sigma": 1, "exit_weights": "1,0,0"}, {"halting": "multinomial"}),
+    (ExitOracleCriterion, {"exit_gradient_scale": 0.5}, {"halting": "geometric"}),
+    (ExitOracleCriterion, {"exit_alpha": 0}, {"halting": "geometric"}),
+    (ExitOracleCriterion, {"exit_mode": "mixed", "exit_paths": 1}, {"untied": True}),
 ]
 
 
@@ -25,9 +32,9 @@ def loss_of(criterion, model, rank, step):
 if __name__ == "__main__":
     rank, store = int(sys.argv[1]), sys.argv[2]
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
-    for settings in SETTINGS:
-        criterion = NxMCriterion(stub_task(), **settings)
-        alone, shared = small_model().double().train(), small_model().double().train()
+    for kind, settings, options in SETTINGS:
+        criterion = kind(stub_task(), **settings)
+        alone, shared = (exit_model(**options).double().train() for _ in range(2))
         wrapped = DistributedDataParallel(shared)
         for step in range(4):
             shared.zero_grad()

@@ -97,7 +97,7 @@ def test_higher_layers_and_their_source_projections_never_run(monkeypatch):
     assert encoder == [[5], [], []]
     assert len(decoder[0]) == len(decoder[1]) >= 5
     assert decoder[2] == []
-    counts = [used.count(layer.encoder_attn.project_source) for layer in model.decoder.layers]
+    counts = [used.count(layer.encoder_attn.project_pairs) for layer in model.decoder.layers]
     assert counts == [1, 1, 0]
 
 

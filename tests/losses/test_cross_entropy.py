@@ -16,7 +16,7 @@ def problem(dtype=torch.float64, types=13):
 def naive(states, classifier, targets, weights):
     scores = (states @ classifier.t()).log_softmax(dim=2)
     losses, nll = label_smoothed_nll_loss(scores, targets.expand(3, -1), 0.1, reduce=False)
-    return (losses * weights).sum(), losses, nll
+    return (losses * weights).sum(), losses, nll, scores.argmax(dim=2).eq(targets).to(nll.dtype)
 
 
 def test_label_smoothing_is_fairseqs_and_not_pytorchs():

@@ -134,7 +134,8 @@ def test_the_worked_example(rules, expected):
     )
     decoder = Namespace(
         decode=lambda _, n, depths: [exit_state(n, m) for m in depths],
-        output_projection=Namespace(weight=torch.eye(2)),
+        classifier=lambda _: torch.eye(2),
+        config=Namespace(untied_exits=False, layers=2),
         layers=layers,
         pad=PAD,
         dtype=torch.float32,

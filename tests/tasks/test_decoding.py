@@ -10,6 +10,7 @@ import torch
 
 import depthplug
 from depthplug import DepthplugError
+from depthplug.analysis.decoding import tally_of
 from depthplug.cli.main import main
 from depthplug.corpus.lines import read_lines
 from tests.helpers import (
@@ -104,9 +105,14 @@ def interactive(data, checkpoint, flags, lines, **options):
 
 
 def test_fairseq_interactive_agrees_with_the_api(data, checkpoint, translator, sources):
-    rows = printed_hypotheses(interactive(data, checkpoint, AT_2_1, sources).stdout, "D-")
-    expected = translator.translate(sources, encoder_depth=2, decoder_depth=1)
-    assert [row[1] for row in rows] == expected
+    flags = f"{TASK} --encoder-depth 2 --exit-policy confidence --exit-thresholds 0.6"
+    done = interactive(data, checkpoint, flags, sources)
+    options = {"encoder_depth": 2, "exit_policy": "confidence", "exit_thresholds": 0.6}
+    expected = list(translator.stream(sources, **options))
+    assert [row[1] for row in printed_hypotheses(done.stdout, "D-")] == [
+        one.text for one in expected
+    ]
+    assert str(tally_of(expected)) in done.stdout + done.stderr
 
 
 def test_constraints(data, checkpoint, sources):

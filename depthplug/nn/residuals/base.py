@@ -1,11 +1,13 @@
 """The interface between layers and the way in which their sublayers are joined."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 from torch import Tensor, nn
 
+from depthplug.errors import DepthplugError
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 
@@ -55,6 +57,15 @@ class Residual(nn.Module, ABC, Generic[StreamT]):
     def select(self, stream: StreamT, rows: Tensor) -> StreamT:
         """The stream of some batch rows."""
 
+    def combine(self, function: Callable[..., Tensor], *streams: StreamT) -> StreamT:
+        """The stream whose every tensor is `function` of the matching ones of `streams`.
+
+        A design needs this for tokens to leave at different depths.
+        """
+        raise DepthplugError(
+            f"--residual {self.config.residual} cannot be combined with an exit for each token"
+        )
+
 
 class VectorResidual(Residual[Tensor]):
     """A design whose stream is one vector per token."""
@@ -67,3 +78,6 @@ class VectorResidual(Residual[Tensor]):
 
     def select(self, stream: Tensor, rows: Tensor) -> Tensor:
         return stream.index_select(0, rows)
+
+    def combine(self, function: Callable[..., Tensor], *streams: Tensor) -> Tensor:
+        return function(*streams)

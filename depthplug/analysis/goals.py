@@ -1,0 +1,46 @@
+"""What `depthplug tune` can be asked for."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from depthplug.errors import DepthplugError, flag
+
+GOALS = {
+    "max_bleu_loss": "the fastest policy that loses at most X BLEU against full depth",
+    "min_speedup": "the best BLEU at X times the speed of full depth, or more",
+    "max_average_exit": "the best BLEU at an average exit of at most X",
+}
+_LOWEST = {"max_bleu_loss": -math.inf, "min_speedup": 0, "max_average_exit": 1}
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A bound on one figure of a trial. `name` is a key of `GOALS`."""
+
+    name: str
+    bound: float
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.bound):
+            raise DepthplugError(f"{self}: must be a finite number")
+        if self.bound < _LOWEST[self.name]:
+            raise DepthplugError(f"{self}: must be {_LOWEST[self.name]} or more")
+
+    def __str__(self) -> str:
+        return f"{flag(self.name)} {self.bound:g}"
+
+    @property
+    def is_a_cost(self) -> bool:
+        return self.name != "max_bleu_loss"
+
+    def is_met(self, figures: Mapping[str, Any]) -> bool:
+        side, _, figure = self.name.partition("_")
+        value = float(figures[figure])
+        return value <= self.bound if side == "max" else value >= self.bound
+
+    def merit(self, figures: Mapping[str, Any]) -> tuple[float, float]:
+        """Larger is better, among the trials that meet the goal."""
+        quality, speed = figures["bleu"], figures["speedup"]
+        return (quality, speed) if self.is_a_cost else (speed, quality)

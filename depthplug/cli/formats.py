@@ -1,0 +1,38 @@
+"""The ways in which `depthplug translate` prints a translation, each as one line."""
+
+import json
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from depthplug.translator import Translation
+
+_GREEN_TO_RED = 34, 70, 142, 178, 208, 196  # of a terminal's 256 colours
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+def as_json(translation: "Translation") -> str:
+    record = {
+        "text": translation.text,
+        "symbols": translation.symbols,
+        "exits": translation.exits,
+        "probabilities": [round(math.exp(one), 4) for one in translation.log_probs],
+        "encoder_depths": translation.encoder_depths,
+        "flops": translation.flops,
+    }
+    return json.dumps(record, ensure_ascii=False)
+
+
+def with_exits(translation: "Translation") -> str:
+    pairs = zip(translation.symbols, translation.exits, strict=True)
+    return " ".join(f"{symbol}|{depth}" for symbol, depth in pairs)
+
+
+def in_colour(translation: "Translation", layers: int) -> str:
+    """Each token from green to red by its exit, which also stands below it."""
+
+    def paint(symbol: str, depth: int) -> str:
+        colour = _GREEN_TO_RED[(depth - 1) * (len(_GREEN_TO_RED) - 1) // max(layers - 1, 1)]
+        return f"\x1b[38;5;{colour}m{symbol}{str(depth).translate(_SUBSCRIPTS)}\x1b[0m"
+
+    return " ".join(map(paint, translation.symbols, translation.exits))

@@ -1,0 +1,139 @@
+"""An exit policy, checked against a model and made ready to run on it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from depthplug.errors import DepthplugError
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.nn.halting import GeometricHalting, SequenceHalting
+from depthplug.nn.layers import Source
+from depthplug.search.exit_rules import ExitRule, PerSentence, PerToken, Thresholded, confidence
+from depthplug.search.flops import DecoderCost
+from depthplug.search.policy import Policy
+from depthplug.search.scorers import AdaptiveDepth, FixedDepth, Scorer
+from depthplug.search.selector import cell_probabilities, cheapest_cells
+
+DEFAULT_THRESHOLD = 0.5
+
+
+def model_sizes(model: DepthTransformerModel) -> dict[str, Any]:
+    """What a policy file records of its model."""
+    encoder, decoder = model.encoder.config, model.decoder.config
+    return {
+        "encoder_layers": encoder.layers,
+        "decoder_layers": decoder.layers,
+        "encoder_embed_dim": encoder.width,
+        "decoder_embed_dim": decoder.width,
+    }
+
+
+class Plan:
+    """Gives each batch its scorer.
+
+    Attributes:
+        model: a view at the policy's depths, or at the given view's own where it names none.
+        cost: counts the FLOPs of an output.
+    """
+
+    def __init__(self, model: DepthTransformerModel, policy: Policy | None = None) -> None:
+        self.policy = policy = policy or Policy()
+        _check_made_for(model, policy)
+        self.model = model.at_depth(
+            model.encoder.depth if policy.encoder_depth is None else policy.encoder_depth,
+            model.decoder.depth if policy.decoder_depth is None else policy.decoder_depth,
+        )
+        decoder, name = self.model.decoder, policy.exit_policy
+        self._method = name
+        if name == "learned":
+            if decoder.config.halting is None:
+                raise DepthplugError(
+                    "--exit-policy learned: this checkpoint has no halting classifier; "
+                    "train one with --halting, or use --exit-policy confidence"
+                )
+            self._method = decoder.config.halting
+        self._thresholds = self._checked_thresholds()
+        if name == "selector":
+            self._selector = _selector_weights(self.model, policy.selector or [])
+        if name == "random":
+            self._generator = torch.Generator().manual_seed(policy.seed % 2**63)
+        self.cost = DecoderCost(
+            width=decoder.config.width,
+            source_width=model.encoder.config.width,
+            ffn_width=decoder.config.ffn_width,
+            types=len(decoder.dictionary),
+            layers=decoder.depth,
+            method="fixed" if name == "selector" else self._method,
+        )
+
+    def _checked_thresholds(self) -> tuple[float, ...]:
+        given = self.policy.exit_thresholds
+        if given is not None and self._method in ("sequence", "multinomial"):
+            raise DepthplugError(
+                f"--exit-thresholds: this checkpoint's {self._method} classifier takes none, "
+                "as it chooses its likeliest exit"
+            )
+        count = 1 if self._method == "selector" else self.model.decoder.config.layers - 1
+        given = given or (DEFAULT_THRESHOLD,)
+        if len(given) not in (1, count):
+            allowed = "1" if count <= 1 else f"1, or {count}: one for each layer below the top"
+            raise DepthplugError(f"--exit-thresholds has {len(given)} values, but needs {allowed}")
+        return given * count if len(given) == 1 else given
+
+    def scorer(self, src_tokens: Tensor, beam: int) -> tuple[Scorer, list[int]]:
+        """Encode (batch, time) tokens. Also returns each sentence's encoder depth."""
+        encoder, decoder = self.model.encoder, self.model.decoder
+        if self._method == "selector":
+            first = encoder.begin(src_tokens)
+            chances = cell_probabilities(encoder.first_exit(first).mean(), self._selector)
+            depths, exits = cheapest_cells(chances, self._thresholds[0])
+            rule = PerSentence(decoder.depth, exits)
+            return AdaptiveDepth(
+                decoder, encoder.finish(first, depths), rule, beam
+            ), depths.tolist()
+        source, same = encoder(src_tokens), [encoder.depth] * len(src_tokens)
+        if self._method == "fixed":
+            return FixedDepth(decoder, source, decoder.depth, beam), same
+        return AdaptiveDepth(decoder, source, self.rule(source), beam), same
+
+    def rule(self, source: Source) -> ExitRule:
+        """For one batch."""
+        top, halting = self.model.decoder.depth, self.model.decoder.halting
+        if self._method == "confidence":
+            return Thresholded(top, self._thresholds, confidence, reads_scores=True)
+        if self._method == "random":
+            return PerToken(top, self._draw)
+        assert halting is not None
+        if isinstance(halting, GeometricHalting):
+            return Thresholded(top, self._thresholds, halting.probability, reads_scores=False)
+        if isinstance(halting, SequenceHalting):
+            return PerSentence(top, halting.choose(halting(source.mean())))
+        return PerToken(top, lambda states: halting.choose(halting(states)))
+
+    def _draw(self, states: Tensor) -> Tensor:
+        """On the CPU, so that a seed gives the same exits on every device."""
+        limit, shape = self.model.decoder.depth + 1, (len(states),)
+        exits = torch.randint(1, limit, shape, generator=self._generator, device="cpu")
+        return exits.to(states.device)
+
+
+def _check_made_for(model: DepthTransformerModel, policy: Policy) -> None:
+    for key, actual in model_sizes(model).items():
+        if (expected := (policy.model or {}).get(key, actual)) != actual:
+            raise DepthplugError(
+                f"the --policy-file was made for a model with {key} {expected}, "
+                f"but this one has {actual}"
+            )
+
+
+def _selector_weights(model: DepthTransformerModel, cells: list[list[float]]) -> Tensor:
+    """(encoder depth, decoder depth, width + 1), for the cells that the view reaches."""
+    encoder, decoder = model.encoder, model.decoder
+    n, m, size = encoder.config.layers, decoder.config.layers, encoder.config.width + 1
+    if len(cells) != n * m or any(len(cell) != size for cell in cells):
+        raise DepthplugError(
+            f"the --policy-file's selector must have {n * m} cells of {size} weights"
+        )
+    weights = encoder.embed_tokens.weight.new_tensor(cells, dtype=torch.float32)
+    return weights.view(n, m, size)[: encoder.depth, : decoder.depth]

@@ -1,0 +1,94 @@
+"""When a hypothesis leaves the decoder. A rule serves one batch."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+
+class ExitRule:
+    """Asked after each layer below `top`, at which all that are left leave.
+
+    Attributes:
+        reads_scores: whether it is shown log-probabilities, in place of states.
+    """
+
+    reads_scores = False
+
+    def __init__(self, top: int) -> None:
+        self.top = top
+
+    def asks(self, depth: int) -> bool:
+        """Whether anything can leave at `depth`."""
+        return True
+
+    def stays(self, seen: Tensor, depth: int, rows: Tensor | None) -> Tensor:
+        """(rows,), whether each hypothesis goes on to the next layer.
+
+        Args:
+            seen: (rows, width or types).
+            rows: their places in the flattened (sentences, hypotheses), or None for all.
+        """
+        raise NotImplementedError
+
+    def reorder(self, sentences: Tensor) -> None:
+        """Keep these rows of the batch."""
+
+
+class Thresholded(ExitRule):
+    """Leave at the first layer n at which a probability is above τ_n.
+
+    A threshold of 1 is never tested, and one of 0 ends the decoder there.
+    """
+
+    def __init__(
+        self,
+        top: int,
+        thresholds: Sequence[float],
+        probability: Callable[[Tensor], Tensor],
+        *,
+        reads_scores: bool,
+    ) -> None:
+        super().__init__(min([top, *(n for n, one in enumerate(thresholds, 1) if one == 0)]))
+        self.reads_scores = reads_scores
+        self._thresholds = thresholds
+        self._probability = probability
+
+    def asks(self, depth: int) -> bool:
+        return self._thresholds[depth - 1] < 1
+
+    def stays(self, seen: Tensor, depth: int, rows: Tensor | None) -> Tensor:
+        return self._probability(seen) <= self._thresholds[depth - 1]
+
+
+def confidence(scores: Tensor) -> Tensor:
+    """(..., types) log-probabilities to (...), the likeliest token's probability."""
+    return scores.amax(dim=-1).exp()
+
+
+class PerToken(ExitRule):
+    """All exits of a step are known after the first layer."""
+
+    def __init__(self, top: int, choose: Callable[[Tensor], Tensor]) -> None:
+        """`choose` maps that layer's (rows, width) states to (rows,) exits."""
+        super().__init__(top)
+        self._choose = choose
+
+    def stays(self, seen: Tensor, depth: int, rows: Tensor | None) -> Tensor:
+        if depth == 1:
+            self._exits = self._choose(seen)
+        return (self._exits if rows is None else self._exits[rows]) > depth
+
+
+class PerSentence(PerToken):
+    """All tokens of a sentence take its exit."""
+
+    def __init__(self, top: int, exits: Tensor) -> None:
+        """`exits` is (sentences,)."""
+        super().__init__(min(top, int(exits.max())), self._repeat)
+        self._by_sentence = exits
+
+    def _repeat(self, states: Tensor) -> Tensor:
+        return self._by_sentence.repeat_interleave(len(states) // len(self._by_sentence))
+
+    def reorder(self, sentences: Tensor) -> None:
+        self._by_sentence = self._by_sentence[sentences]

@@ -1,0 +1,65 @@
+"""The cost of an output by the count of Elbayad et al. 2020 (arXiv 1910.10073), appendix B."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderCost:
+    """The decoder's matrix products at batch size 1.
+
+    Attributes:
+        layers: how many a token may use.
+        method: how exits are chosen: a halting classifier's name, "confidence" or "random".
+            With "fixed" the decoder ends at the exit, and no layer counts as skipped.
+    """
+
+    width: int
+    source_width: int
+    ffn_width: int
+    types: int
+    layers: int
+    method: str = "fixed"
+
+    def flops(self, exits: Sequence[int], source_length: int) -> int:
+        """Of all the tokens of one output."""
+        d, layers_run, tokens = self.width, sum(exits), len(exits)
+        per_layer = 12 * d * d + 4 * self.ffn_width * d + 4 * source_length * d
+        self_attention = 4 * d * sum(step * depth for step, depth in enumerate(exits, 1))
+        source_keys = 4 * source_length * d * self.source_width * max(exits, default=0)
+        skipped = 0 if self.method == "fixed" else 4 * d * d * (self.layers * tokens - layers_run)
+        halting = {
+            "sequence": 2 * self.layers * d * min(tokens, 1),
+            "multinomial": 2 * self.layers * d * tokens,
+            "geometric": 2 * d * layers_run,
+        }.get(self.method, 0)
+        output = 2 * self.types * d * (layers_run if self.method == "confidence" else tokens)
+        return per_layer * layers_run + self_attention + source_keys + skipped + halting + output
+
+
+@dataclass
+class Tally:
+    """Running totals over outputs. End-of-sentence tokens count."""
+
+    tokens: int = 0
+    exits: int = 0
+    flops: int = 0
+
+    def add(self, exits: Sequence[int], flops: int) -> None:
+        self.tokens += len(exits)
+        self.exits += sum(exits)
+        self.flops += flops
+
+    @property
+    def average_exit(self) -> float:
+        return self.exits / max(self.tokens, 1)
+
+    @property
+    def flops_per_token(self) -> float:
+        return self.flops / max(self.tokens, 1)
+
+    def __str__(self) -> str:
+        return (
+            f"average exit {self.average_exit:.2f}, {self.flops_per_token / 1e6:.3g} "
+            f"decoder MFLOPs a token, over {self.tokens} tokens"
+        )

@@ -1,0 +1,122 @@
+"""An exit policy as plain data: from flags, and to and from a policy file."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from depthplug.errors import DepthplugError, check_at_least, check_choice
+from depthplug.outputs import write_text
+
+FORMAT_VERSION = 1
+POLICIES = "fixed", "confidence", "learned", "selector", "random"
+_MAX_FILE_BYTES = 2**28
+
+Thresholds = str | float | Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """How deep to decode. A depth of None means all layers; a policy exits at or below it.
+
+    Attributes:
+        selector: for each cell (1, 1), (1, 2)... its weights, and last its bias.
+        seed: of the random policy.
+        model: the sizes of the model that a policy file was made for.
+    """
+
+    exit_policy: str = "fixed"
+    exit_thresholds: tuple[float, ...] | None = None
+    encoder_depth: int | None = None
+    decoder_depth: int | None = None
+    seed: int = 1
+    model: dict[str, Any] | None = None
+    selector: list[list[float]] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("exit_policy", self.exit_policy, POLICIES)
+        check_at_least("seed", self.seed, 0)
+        if self.exit_thresholds is not None:
+            object.__setattr__(self, "exit_thresholds", parse_thresholds(self.exit_thresholds))
+            if self.exit_policy in ("fixed", "random"):
+                raise DepthplugError(
+                    "--exit-thresholds needs --exit-policy confidence, learned or selector"
+                )
+        elif self.exit_policy == "confidence":
+            raise DepthplugError(
+                "--exit-policy confidence needs --exit-thresholds, such as 0.7, "
+                "or a --policy-file from `depthplug tune`"
+            )
+        if self.exit_policy == "selector" and self.selector is None:
+            raise DepthplugError(
+                "--exit-policy selector needs a --policy-file from `depthplug selector`"
+            )
+
+    @classmethod
+    def from_flags(cls, flags: object) -> "Policy":
+        """From attributes named as the flags are. Those that are set overrule a `policy_file`."""
+        names = "exit_policy", "exit_thresholds", "encoder_depth", "decoder_depth", "seed"
+        given = {name: value for name in names if (value := getattr(flags, name, None)) is not None}
+        stored = getattr(flags, "policy_file", None)
+        if stored is None:
+            return cls(**given)
+        policy = stored if isinstance(stored, Policy) else cls.read(stored)
+        if given.get("exit_policy", policy.exit_policy) != policy.exit_policy:
+            raise DepthplugError(
+                f"--exit-policy {given['exit_policy']} does not fit the --policy-file, "
+                f"which holds {policy.exit_policy}: leave the flag out"
+            )
+        return replace(policy, **given)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Policy":
+        try:
+            with open(path, "rb") as file:
+                record = json.loads(file.read(_MAX_FILE_BYTES))
+            if record["format_version"] > FORMAT_VERSION:
+                raise DepthplugError(
+                    f"it has format version {record['format_version']}, and this depthplug reads "
+                    f"up to {FORMAT_VERSION}: upgrade depthplug"
+                )
+            known = {one.name for one in fields(cls)} & record.keys() | {"exit_policy"}
+            policy = cls(**{name: record[name] for name in known})
+            dict(policy.model or {})
+            if not all(math.isfinite(one) for cell in policy.selector or () for one in cell):
+                raise DepthplugError("the selector's weights are not finite")
+        except OSError as error:
+            raise DepthplugError(f"--policy-file {path}: {error.strerror}") from error
+        except DepthplugError as error:
+            raise DepthplugError(f"--policy-file {path}: {error}") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise DepthplugError(
+                f"--policy-file {path} is not a policy file of `depthplug tune` or "
+                "`depthplug selector`, or is damaged"
+            ) from error
+        return policy
+
+    def settings(self) -> dict[str, Any]:
+        """What a report says of the policy."""
+        names = "exit_policy", "exit_thresholds", "encoder_depth", "decoder_depth"
+        return {name: getattr(self, name) for name in names}
+
+    def write(self, path: Path, origin: dict[str, Any]) -> None:
+        """`origin` tells a reader how the policy was found. Decoding ignores it."""
+        record = {"format_version": FORMAT_VERSION, "origin": origin, **asdict(self)}
+        write_text(path, json.dumps(record, indent=2) + "\n")
+
+
+def parse_thresholds(given: Thresholds) -> tuple[float, ...]:
+    """One or more probabilities, from numbers or from text such as "0.9,0.8"."""
+    parts: Any = given.split(",") if isinstance(given, str) else given
+    try:
+        values = tuple(map(float, parts if hasattr(parts, "__iter__") else [parts]))
+    except (TypeError, ValueError):
+        values = ()
+    if not values or not all(0 <= value <= 1 for value in values):
+        raise DepthplugError(
+            f"--exit-thresholds {given}: must be numbers from 0 to 1, such as 0.7 or 0.8,0.6"
+        )
+    return values

@@ -1,0 +1,96 @@
+"""The seconds that an exit policy saves: on its own model, and replayed at Transformer base.
+
+Runs are interleaved. Use an idle machine.
+"""
+
+import argparse
+import time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from decoding import add_size_arguments, build_models, random_sources
+from timing import add_common_arguments, median_ratio, report, synchronize
+
+import depthplug
+from depthplug.analysis.decoding import decode_in_turns, tally_of
+from depthplug.corpus.lines import read_lines
+from depthplug.generators.plan import Plan
+from depthplug.generators.sequence_generator import search
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.nn.layers import Source
+from depthplug.search.exit_rules import ExitRule, PerToken
+from depthplug.search.options import SearchOptions
+from depthplug.search.policy import Policy
+
+SETTINGS = (1, 1), (1, 4), (32, 4)  # batch size and beam
+
+
+class Replay(Plan):
+    """Draws each exit from those that a policy took."""
+
+    def __init__(self, model: DepthTransformerModel, exits: torch.Tensor) -> None:
+        super().__init__(model, Policy(exit_policy="random"))
+        self._exits = exits
+
+    def rule(self, source: Source) -> ExitRule:
+        def draw(states: torch.Tensor) -> torch.Tensor:
+            return self._exits[torch.randint(len(self._exits), (len(states),))]
+
+        return PerToken(int(self._exits.max()), draw)
+
+
+def replay(
+    model: DepthTransformerModel, exits: list[int], batch: int, beam: int, args: argparse.Namespace
+) -> float:
+    """The speed over full depth, with outputs of equal length."""
+    drawn = torch.tensor(exits, device=args.device).clamp(max=model.decoder.depth)
+    tokens, length = random_sources(model, batch, args), args.length - 1
+    seconds: dict[Plan, list[float]] = {Plan(model): [], Replay(model, drawn): []}
+    for _ in range(1 + args.rounds):  # The first round warms up.
+        for plan, taken in seconds.items():
+            started = time.perf_counter()
+            search([plan], tokens, SearchOptions(beam=beam, min_len=length), [length] * batch)
+            synchronize(args.device)
+            taken.append(time.perf_counter() - started)
+    full, adaptive = seconds.values()
+    return median_ratio(full[1:], adaptive[1:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_arguments(parser)
+    add_size_arguments(parser)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    parser.add_argument("--policy-file", type=Path, required=True)
+    parser.add_argument("--lines", type=int, default=1000, help="at most; a fifth at batch size 1")
+    parser.add_argument("--max-len-b", type=int, default=200)
+    args = parser.parse_args()
+    torch.manual_seed(1)
+    translator = depthplug.load(args.checkpoint, device=args.device)
+    lines = list(islice(read_lines(args.source), args.lines))
+    policies, (_, base) = [Policy(), Policy.read(args.policy_file)], build_models(args)
+
+    rows: list[dict[str, Any]] = []
+    for batch, beam in SETTINGS:
+        options = {"batch_size": batch, "beam": beam, "max_len_b": args.max_len_b}
+        full, ours = decode_in_turns(
+            translator, policies, lines[:: 5 if batch == 1 else 1], options
+        )
+        exits = [depth for one in ours.translations for depth in one.exits]
+        rows.append(
+            {
+                "batch": batch,
+                "beam": beam,
+                "average exit": round(tally_of(ours.translations).average_exit, 2),
+                "speed": round(full.seconds / ours.seconds, 2),
+                "replayed at base": replay(base, exits, batch, beam, args),
+            }
+        )
+    report(rows, args)
+
+
+if __name__ == "__main__":
+    main()
