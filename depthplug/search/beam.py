@@ -123,11 +123,7 @@ class BeamSearch:
         tokens = start[:, None, None]
         beams = _Beams(tokens, torch.zeros_like(tokens, dtype=torch.float32), 0)
         for step in range(max(self._limits) + 1):
-            scores = self._scorer.step(beams.tokens[:, :, -1], self._options.temperature)
-            self._apply_rules(scores, beams.tokens, step)
-            # Twice the beam, as up to half may end here. A beam of 1 that ends is done.
-            count = min(2 * beam if beam > 1 else 1, scores[0].numel())
-            totals, parents, tokens = best_candidates(scores, beams.totals[:, :, -1], count)
+            totals, parents, tokens = self._best_candidates(beams, step)
             candidates = beams.extended(parents, tokens, totals, self._scorer.exits)
 
             rows = self._collect(candidates, step)
@@ -153,6 +149,19 @@ class BeamSearch:
                 "(try --precision fp32), or the search options forbid every token"
             )
         return [sorted(found, key=lambda one: -one.score) for found in self._finished]
+
+    def _best_candidates(self, beams: _Beams, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Run the model, and return what `best_candidates` does.
+
+        The scores end with this call, so the next step reuses their memory. With two alive, the
+        allocator often returns them to the system, and fresh pages cost as much as the classifier.
+        """
+        beam = self._options.beam
+        scores = self._scorer.step(beams.tokens[:, :, -1], self._options.temperature)
+        self._apply_rules(scores, beams.tokens, step)
+        # Twice the beam, as up to half may end here. A beam of 1 that ends is done.
+        count = min(2 * beam if beam > 1 else 1, scores[0].numel())
+        return best_candidates(scores, beams.totals[:, :, -1], count)
 
     def _apply_rules(self, scores: Tensor, history: Tensor, step: int) -> None:
         """Edit (sentences, hypotheses, types) `scores` in place."""
