@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from fairseq import checkpoint_utils, options
+from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from fairseq.data import Dictionary
 from fairseq.data.data_utils import collate_tokens
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
@@ -156,6 +157,16 @@ def gradients(model, loss):
     parameters = dict(model.named_parameters())
     found = torch.autograd.grad(loss, list(parameters.values()), materialize_grads=True)
     return dict(zip(parameters, found, strict=True))
+
+
+def fixed_depth_loss(model, batch, n, m):
+    scores = logits(model.at_depth(n, m), batch).log_softmax(dim=1)
+    return label_smoothed_nll_loss(scores, batch.target[batch.target.ne(PAD)], 0.1)[0]
+
+
+def assert_same_loss(model, ours, expected):
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(gradients(model, ours), gradients(model, expected))
 
 
 def record_rows(layers):

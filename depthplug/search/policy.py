@@ -81,8 +81,10 @@ class Policy:
                     f"it has format version {record['format_version']}, and this depthplug reads "
                     f"up to {FORMAT_VERSION}: upgrade depthplug"
                 )
-            known = {one.name for one in fields(cls)} & record.keys() | {"exit_policy"}
-            policy = cls(**{name: record[name] for name in known})
+            known = {one.name for one in fields(cls)}
+            policy = cls(**{name: record[name] for name in known & record.keys() | {"exit_policy"}})
+            for name in sorted(record.keys() - known - {"format_version", "origin"}):
+                raise DepthplugError(f"unknown key '{name}'")
             dict(policy.model or {})
             if not all(math.isfinite(one) for cell in policy.selector or () for one in cell):
                 raise DepthplugError("the selector's weights are not finite")
@@ -90,6 +92,8 @@ class Policy:
             raise DepthplugError(f"--policy-file {path}: {error.strerror}") from error
         except DepthplugError as error:
             raise DepthplugError(f"--policy-file {path}: {error}") from error
+        except json.JSONDecodeError as error:
+            raise DepthplugError(f"--policy-file {path} is not valid JSON: {error}") from error
         except (ValueError, KeyError, TypeError) as error:
             raise DepthplugError(
                 f"--policy-file {path} is not a policy file of `depthplug tune` or "

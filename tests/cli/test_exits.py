@@ -65,7 +65,8 @@ def test_flags_overrule_a_policy_file(translator, sources, expected, tmp_path, e
     ("content", "flags", "message"),
     [
         (None, "", "policy.json: No such file"),
-        ('{"format_version": 1, "exit_po', "", "is not a policy file"),
+        ('{"format_version": 1, "exit_po', "", "is not valid JSON: Unterminated string"),
+        ('{"format_version": 1, "exit_policy": "fixed", "depth": 2}', "", "unknown key 'depth'"),
         ('{"format_version": 1, "cells": []}', "", "is not a policy file"),
         ("[1]", "", "is not a policy file"),
         ('{"format_version": 2}', "", "format version 2, and this depthplug reads up to 1"),

@@ -2,7 +2,6 @@ from argparse import Namespace
 
 import pytest
 import torch
-from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 
 from depthplug import DepthplugError
 from depthplug.losses.adaptive import AdaptiveLoss, gradient_factors, scaled_exits
@@ -11,7 +10,15 @@ from depthplug.losses.nxm import NxMLoss
 from depthplug.losses.oracles import best_exit, sequence_oracle, smooth, token_oracle
 from depthplug.nn.halting import HALTING, GeometricHalting, geometric_log_probs
 from depthplug.search.exit_rules import Thresholded
-from tests.helpers import PAD, exit_model, gradients, logits, random_batch
+from tests.helpers import (
+    PAD,
+    assert_same_loss,
+    exit_model,
+    fixed_depth_loss,
+    gradients,
+    logits,
+    random_batch,
+)
 
 EVEN = [1 / 3] * 3
 
@@ -26,30 +33,20 @@ def mixed(model, batch, paths, **options):
     return loss.mixed(model.decoder, model.encoder(batch.src_tokens), batch, paths)
 
 
-def fixed_depth_loss(model, batch, m, n=3):
-    scores = logits(model.at_depth(n, m), batch).log_softmax(dim=1)
-    return label_smoothed_nll_loss(scores, batch.target[batch.target.ne(PAD)], 0.1)[0]
-
-
-def assert_same_loss(model, ours, expected):
-    torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(gradients(model, ours), gradients(model, expected))
-
-
 @pytest.mark.parametrize("untied", [False, True])
 def test_aligned_without_exit_loss_is_nxm_on_the_full_encoder(untied):
     model, batch = exit_model("geometric", untied).double(), random_batch()
     ours = aligned(model, batch, parse_exit_weights("1,0,3", 3), alpha=0).loss
     nxm = NxMLoss(parse_cell_weights("*+*=0,3+1=1,3+3=3", 3, 3), smoothing=0.1)
     assert_same_loss(model, ours, nxm.exact(model.encoder, model.decoder, batch).loss)
-    expected = (fixed_depth_loss(model, batch, 1) + 3 * fixed_depth_loss(model, batch, 3)) / 4
+    expected = (fixed_depth_loss(model, batch, 3, 1) + 3 * fixed_depth_loss(model, batch, 3, 3)) / 4
     assert_same_loss(model, aligned(model, batch, [0.25, 0, 0.75], alpha=0).loss, expected)
 
 
 def test_sampled_nxm_uses_each_exits_own_classifier():
     model, batch = exit_model(untied=True).double(), random_batch()
     loss = NxMLoss(parse_cell_weights("*+*=0,2+1=1,2+2=1", 3, 3), smoothing=0.1)
-    expected = sum(fixed_depth_loss(model, batch, m, n=2) for m in (1, 2)) / 2
+    expected = sum(fixed_depth_loss(model, batch, 2, m) for m in (1, 2)) / 2
     assert_same_loss(model, loss.sampled(model.encoder, model.decoder, batch).loss, expected)
 
 
@@ -58,7 +55,7 @@ def test_sampled_nxm_uses_each_exits_own_classifier():
 def test_paths_that_keep_to_one_exit_give_the_fixed_depth_losses(untied, depths):
     model, batch = exit_model(untied=untied).double(), random_batch()
     paths = torch.stack([torch.full_like(batch.target, depth) for depth in depths])
-    expected = sum(fixed_depth_loss(model, batch, depth) for depth in depths) / len(depths)
+    expected = sum(fixed_depth_loss(model, batch, 3, depth) for depth in depths) / len(depths)
     assert_same_loss(model, mixed(model, batch, paths).loss, expected)
 
 
@@ -119,7 +116,7 @@ def test_the_exit_loss_is_that_of_each_sentence_alone_however_it_is_padded(kind,
 
     wider = type(batch)(*(torch.nn.functional.pad(one, (2, 3), value=PAD) for one in batch))
     options = {"oracle": oracle, "sigma": sigma, "alpha": 0.5}
-    total = sum(fixed_depth_loss(model, batch, m) for m in (1, 2, 3)) / 3 + 0.5 * expected
+    total = sum(fixed_depth_loss(model, batch, 3, m) for m in (1, 2, 3)) / 3 + 0.5 * expected
     found = [aligned(model, one, **options) for one in (batch, wider)]
     assert_same_loss(model, found[1].loss, total)
     torch.testing.assert_close(found[0].halting, found[1].halting)

@@ -4,13 +4,20 @@ from itertools import product
 
 import pytest
 import torch
-from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 
 from depthplug import DepthplugError
 from depthplug.losses import nxm
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.nxm import Batch, NxMLoss, spaced_exits, stratified_depths
-from tests.helpers import PAD, gradients, logits, random_batch, record_rows, small_model
+from tests.helpers import (
+    PAD,
+    assert_same_loss,
+    fixed_depth_loss,
+    gradients,
+    random_batch,
+    record_rows,
+    small_model,
+)
 
 CELLS = list(product([1, 2, 3], repeat=2))
 UNEVEN = "2+*=0,1+3=0,3+3=5,1+1=0.5"
@@ -23,16 +30,6 @@ def model():
 
 def loss_for(rules=None):
     return NxMLoss(parse_cell_weights(rules, 3, 3), smoothing=0.1)
-
-
-def fixed_depth_loss(model, batch, n, m):
-    scores = logits(model.at_depth(n, m), batch).log_softmax(dim=1)
-    return label_smoothed_nll_loss(scores, batch.target[batch.target.ne(PAD)], 0.1)[0]
-
-
-def assert_same_loss(model, ours, expected):
-    torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(gradients(model, ours), gradients(model, expected))
 
 
 @pytest.mark.parametrize("rules", [None, UNEVEN])
