@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -138,6 +139,22 @@ def test_the_readme_offline(shell):
     shell(f"cp {out}/checkpoint.pt runs/quickstart/multi30k/")
     for command in examples:
         shell(command)
+
+
+def test_the_published_outputs_give_the_published_scores(real_data, tmp_path):
+    published, out = ROOT / "docs/results/nxm-vs-fixed", tmp_path / "study"
+    shutil.copytree(published, out)
+    (out / "results.json").unlink()
+    (out / "data/bin/text").mkdir(parents=True)
+    for lang in "de", "en":
+        text = gzip.decompress((real_data / f"multi30k/test_2016_flickr.{lang}.gz").read_bytes())
+        (out / f"data/bin/text/test.{lang}").write_bytes(text)
+    run(Path(sys.executable), ROOT / "scripts/experiments/nxm_vs_fixed.py", out)
+    found, expected = (json.loads((one / "results.json").read_text()) for one in (out, published))
+    manual = (ROOT / "docs/results.md").read_text("utf-8")
+    for cell, result in expected.items():
+        assert found[cell]["bleu"] == pytest.approx(result["bleu"])
+        assert all(f"{score:.2f}" in manual for score in result["bleu"].values())
 
 
 def test_links_lead_somewhere():

@@ -54,9 +54,8 @@ class ExitWalk:
 
     def keep(self, staying: Tensor) -> None:
         """Let all leave but some ascending places among the hypotheses that have stayed so far."""
-        if len(staying) == (
-            self._shape[0] * self._shape[1] if self.rows is None else len(self.rows)
-        ):
+        before = self._shape[0] * self._shape[1] if self.rows is None else len(self.rows)
+        if len(staying) == before:
             return
         if self.rows is None:
             self.rows, self._staying = staying, self._residual.combine(_as_rows, self._streams[-1])

@@ -37,7 +37,10 @@ def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
 def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) -> dict[str, Any]:
     runs = {"fixed": out / cell, "exact": out / "exact", "sampled": out / "sampled"}
     outputs = {name: translations(run, cell, sources) for name, run in runs.items()}
-    result: dict[str, Any] = {}
+    bleu = Scoring().bleu(references)
+    result: dict[str, Any] = {
+        "bleu": {name: bleu.corpus_score(one, None).score for name, one in outputs.items() if one}
+    }
     for name, baseline in COMPARISONS:
         if (ours := outputs[name]) and (theirs := outputs[baseline]):
             comparison = Scoring().compare([theirs, ours], references)
@@ -53,14 +56,13 @@ def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) 
 
 def table(results: dict[str, dict[str, Any]]) -> str:
     rows = []
-    for cell, comparisons in results.items():
-        row = {"Cell": cell}
-        for title, comparison in comparisons.items():
-            name, baseline = title.split(" vs ")
-            ours, theirs = comparison[name]["bleu"], comparison[baseline]["bleu"]
-            row[baseline], row[name] = f"{theirs['score']:.2f}", f"{ours['score']:.2f}"
-            difference = ours["score"] - theirs["score"]
-            row[title] = f"{difference:+.2f} (p = {format_p(ours['p_value']).strip()})"
+    for cell, result in results.items():
+        row = {"Cell": cell, **{name: f"{score:.2f}" for name, score in result["bleu"].items()}}
+        for name, baseline in COMPARISONS:
+            if comparison := result.get(title := f"{name} vs {baseline}"):
+                ours, theirs = comparison[name]["bleu"], comparison[baseline]["bleu"]
+                difference = ours["score"] - theirs["score"]
+                row[title] = f"{difference:+.2f} (p = {format_p(ours['p_value']).strip()})"
         rows.append(row)
     return str(tabulate(rows, "keys", tablefmt="github", disable_numparse=True))
 
