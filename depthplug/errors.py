@@ -22,3 +22,12 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse an option that is not among `choices`."""
     if value not in choices:
         raise DepthplugError(f"{flag(name)} {value}: must be one of {', '.join(choices)}")
+
+
+def check_format_version(origin: object, version: int, newest: int) -> None:
+    """Refuse a stored file that a later depthplug wrote."""
+    if version > newest:
+        raise DepthplugError(
+            f"{origin} has format version {version}, and this depthplug reads up to "
+            f"{newest}: upgrade depthplug"
+        )

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from depthplug.errors import DepthplugError
+from depthplug.errors import DepthplugError, check_format_version
 
 FORMAT_VERSION = 1
 PIPELINE_FILE = "pipeline.json"
@@ -106,12 +106,7 @@ def symbols(dictionary: str) -> list[str]:
 
 def _versioned(record: dict[str, Any], origin: object) -> dict[str, Any]:
     fields = dict(record)
-    version = fields.pop("format_version")
-    if version > FORMAT_VERSION:
-        raise DepthplugError(
-            f"{origin} has format version {version}, and this depthplug reads up to "
-            f"{FORMAT_VERSION}: upgrade depthplug"
-        )
+    check_format_version(origin, fields.pop("format_version"), FORMAT_VERSION)
     return fields
 
 

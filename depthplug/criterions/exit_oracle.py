@@ -1,7 +1,7 @@
 """The `exit_oracle_loss` criterion."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Optional
 
@@ -16,6 +16,7 @@ from depthplug.errors import DepthplugError, check_at_least, flag
 from depthplug.losses.adaptive import AdaptiveLoss, AdaptiveResult
 from depthplug.losses.cell_weights import parse_exit_weights
 from depthplug.losses.exits import Batch
+from depthplug.models.config import option
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -24,32 +25,28 @@ _ORACLES = ChoiceEnum(["correctness", "likelihood"])
 _DEFAULT_PATHS = 6
 
 
-def _option(description: str, default: Any = None) -> Any:
-    return field(default=default, metadata={"help": description})
-
-
 @dataclass
 class ExitOracleCriterionConfig(FairseqDataclass):
-    label_smoothing: float = _option("epsilon of label smoothing", 0.0)
-    exit_mode: _MODES = _option(  # type: ignore[valid-type]
+    label_smoothing: float = option("epsilon of label smoothing", 0.0)
+    exit_mode: _MODES = option(  # type: ignore[valid-type]
         "aligned: one pass with a loss at every exit; mixed: passes along random paths of exits",
         "aligned",
     )
-    exit_paths: Optional[int] = _option(f"paths in mixed training; default {_DEFAULT_PATHS}")
-    exit_weights: Optional[str] = _option(
+    exit_paths: Optional[int] = option(f"paths in mixed training; default {_DEFAULT_PATHS}")
+    exit_weights: Optional[str] = option(
         "in aligned training, a weight for each exit as in '1,1,2', or a power of its depth as "
         "in 'n^-0.5'; default all 1"
     )
-    exit_gradient_scale: Optional[float] = _option(
+    exit_gradient_scale: Optional[float] = option(
         "in aligned training, gamma: a layer's own loss against all later ones; default off"
     )
-    exit_oracle: _ORACLES = _option(  # type: ignore[valid-type]
+    exit_oracle: _ORACLES = option(  # type: ignore[valid-type]
         "the score by which the halting classifier's target exit is chosen", "correctness"
     )
-    exit_lambda: float = _option("the oracle's price of a layer; larger gives earlier exits", 0.1)
-    exit_sigma: float = _option("how far a token's oracle looks at its neighbours", 0.0)
-    exit_alpha: Optional[float] = _option("weight of the halting classifier's loss; default 1")
-    exit_chunk_size: Optional[int] = _option(
+    exit_lambda: float = option("the oracle's price of a layer; larger gives earlier exits", 0.1)
+    exit_sigma: float = option("how far a token's oracle looks at its neighbours", 0.0)
+    exit_alpha: Optional[float] = option("weight of the halting classifier's loss; default 1")
+    exit_chunk_size: Optional[int] = option(
         "tokens whose logits are held at once; the default suits the device"
     )
     sentence_avg: bool = II("optimization.sentence_avg")

@@ -88,10 +88,8 @@ class Plan:
             first = encoder.begin(src_tokens)
             chances = cell_probabilities(encoder.first_exit(first).mean(), self._selector)
             depths, exits = cheapest_cells(chances, self._thresholds[0])
-            rule = PerSentence(decoder.depth, exits)
-            return AdaptiveDepth(
-                decoder, encoder.finish(first, depths), rule, beam
-            ), depths.tolist()
+            source, rule = encoder.finish(first, depths), PerSentence(decoder.depth, exits)
+            return AdaptiveDepth(decoder, source, rule, beam), depths.tolist()
         source, same = encoder(src_tokens), [encoder.depth] * len(src_tokens)
         if self._method == "fixed":
             return FixedDepth(decoder, source, decoder.depth, beam), same

@@ -41,8 +41,6 @@ class AdaptiveResult(NamedTuple):
 
 def scale_gradient(value: Tensor, factor: float) -> Tensor:
     """Appendix A: the same value, whose gradient is multiplied by `factor`."""
-    if factor == 1:
-        return value
     constant = value.detach()
     return constant + factor * (value - constant)
 

@@ -14,7 +14,8 @@ from depthplug.nn.layers import ACTIVATIONS
 from depthplug.nn.residuals import RESIDUALS
 
 
-def _option(description: str, default: int | None = None, **metadata: Any) -> Any:
+def option(description: str, default: Any = None, **metadata: Any) -> Any:
+    """A flag, as a field of a fairseq dataclass."""
     return field(default=default, metadata={"help": description, **metadata})
 
 
@@ -23,52 +24,52 @@ def _refused(*, default: int | None = None, training_only: bool = False, advice:
 
     One that is `training_only` leaves no trace in the trained network, so a checkpoint may have it.
     """
-    return _option(
+    return option(
         "not supported", default, refused=True, training_only=training_only, advice=advice
     )
 
 
 @dataclass
 class DepthTransformerConfig(FairseqDataclass):
-    residual: Optional[str] = _option(
+    residual: Optional[str] = option(
         f"residual design of both stacks: {', '.join(RESIDUALS)}; overrides --*-normalize-before"
     )
-    halting: Optional[str] = _option(
+    halting: Optional[str] = option(
         f"the classifier that chooses decoder exits: {', '.join(HALTING)}, or none"
     )
-    exit_untied: Optional[bool] = _option("give each decoder exit a classifier of its own")
-    activation_fn: Optional[str] = _option(f"one of {', '.join(ACTIVATIONS)}")
-    dropout: Optional[float] = _option("dropout after the embeddings and each sublayer")
-    attention_dropout: Optional[float] = _option("dropout of the attention weights")
-    activation_dropout: Optional[float] = _option(
+    exit_untied: Optional[bool] = option("give each decoder exit a classifier of its own")
+    activation_fn: Optional[str] = option(f"one of {', '.join(ACTIVATIONS)}")
+    dropout: Optional[float] = option("dropout after the embeddings and each sublayer")
+    attention_dropout: Optional[float] = option("dropout of the attention weights")
+    activation_dropout: Optional[float] = option(
         "dropout inside the feed-forward network", argparse_alias="--relu-dropout"
     )
 
-    encoder_layers: Optional[int] = _option("number of encoder layers")
-    encoder_embed_dim: Optional[int] = _option("encoder width")
-    encoder_ffn_embed_dim: Optional[int] = _option("encoder feed-forward width")
-    encoder_attention_heads: Optional[int] = _option("encoder attention heads")
-    encoder_normalize_before: Optional[bool] = _option("pre-norm encoder")
-    encoder_learned_pos: Optional[bool] = _option("learned source positions")
-    max_source_positions: Optional[int] = _option("most tokens in a source")
+    encoder_layers: Optional[int] = option("number of encoder layers")
+    encoder_embed_dim: Optional[int] = option("encoder width")
+    encoder_ffn_embed_dim: Optional[int] = option("encoder feed-forward width")
+    encoder_attention_heads: Optional[int] = option("encoder attention heads")
+    encoder_normalize_before: Optional[bool] = option("pre-norm encoder")
+    encoder_learned_pos: Optional[bool] = option("learned source positions")
+    max_source_positions: Optional[int] = option("most tokens in a source")
 
-    decoder_layers: Optional[int] = _option("number of decoder layers")
-    decoder_embed_dim: Optional[int] = _option("decoder width")
-    decoder_ffn_embed_dim: Optional[int] = _option("decoder feed-forward width")
-    decoder_attention_heads: Optional[int] = _option("decoder attention heads")
-    decoder_normalize_before: Optional[bool] = _option("pre-norm decoder")
-    decoder_learned_pos: Optional[bool] = _option("learned target positions")
-    max_target_positions: Optional[int] = _option("most tokens in a target")
+    decoder_layers: Optional[int] = option("number of decoder layers")
+    decoder_embed_dim: Optional[int] = option("decoder width")
+    decoder_ffn_embed_dim: Optional[int] = option("decoder feed-forward width")
+    decoder_attention_heads: Optional[int] = option("decoder attention heads")
+    decoder_normalize_before: Optional[bool] = option("pre-norm decoder")
+    decoder_learned_pos: Optional[bool] = option("learned target positions")
+    max_target_positions: Optional[int] = option("most tokens in a target")
 
-    share_decoder_input_output_embed: Optional[bool] = _option(
+    share_decoder_input_output_embed: Optional[bool] = option(
         "tie the classifier to the decoder's embedding"
     )
-    share_all_embeddings: Optional[bool] = _option("tie both embeddings and the classifier")
-    no_token_positional_embeddings: Optional[bool] = _option("add no positions")
-    no_scale_embedding: Optional[bool] = _option("do not scale embeddings by the root of the width")
-    layernorm_embedding: Optional[bool] = _option("normalise the embeddings")
-    decoder_input_dim: Optional[int] = _option("must equal --decoder-embed-dim")
-    decoder_output_dim: Optional[int] = _option("must equal --decoder-embed-dim")
+    share_all_embeddings: Optional[bool] = option("tie both embeddings and the classifier")
+    no_token_positional_embeddings: Optional[bool] = option("add no positions")
+    no_scale_embedding: Optional[bool] = option("do not scale embeddings by the root of the width")
+    layernorm_embedding: Optional[bool] = option("normalise the embeddings")
+    decoder_input_dim: Optional[int] = option("must equal --decoder-embed-dim")
+    decoder_output_dim: Optional[int] = option("must equal --decoder-embed-dim")
 
     encoder_layers_to_keep: Optional[str] = _refused(advice="use --encoder-depth")
     decoder_layers_to_keep: Optional[str] = _refused(advice="use --decoder-depth")

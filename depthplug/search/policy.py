@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from depthplug.errors import DepthplugError, check_at_least, check_choice
+from depthplug.errors import DepthplugError, check_at_least, check_choice, check_format_version
 from depthplug.outputs import write_text
 
 FORMAT_VERSION = 1
@@ -76,16 +76,12 @@ class Policy:
         try:
             with open(path, "rb") as file:
                 record = json.loads(file.read(_MAX_FILE_BYTES))
-            if record["format_version"] > FORMAT_VERSION:
-                raise DepthplugError(
-                    f"it has format version {record['format_version']}, and this depthplug reads "
-                    f"up to {FORMAT_VERSION}: upgrade depthplug"
-                )
+            check_format_version("it", record["format_version"], FORMAT_VERSION)
             known = {one.name for one in fields(cls)}
             policy = cls(**{name: record[name] for name in known & record.keys() | {"exit_policy"}})
             for name in sorted(record.keys() - known - {"format_version", "origin"}):
                 raise DepthplugError(f"unknown key '{name}'")
-            dict(policy.model or {})
+            dict(policy.model or {})  # A damaged value fails here, and is reported below.
             if not all(math.isfinite(one) for cell in policy.selector or () for one in cell):
                 raise DepthplugError("the selector's weights are not finite")
         except OSError as error:
