@@ -37,6 +37,10 @@ class NxMCriterionConfig(FairseqDataclass):
         default=None,
         metadata={"help": "in sampled mode, classify a token at only K random exits; default all"},
     )
+    nxm_passes: int = field(
+        default=1,
+        metadata={"help": "in sampled mode, the encoder depths that each sentence draws"},
+    )
     nxm_chunk_size: Optional[int] = field(
         default=None,
         metadata={"help": "tokens whose logits are held at once; the default suits the device"},
@@ -59,6 +63,7 @@ class NxMCriterion(DepthCriterion):
         nxm_weights: str | None = None,
         nxm_exits_per_token: int | None = None,
         nxm_chunk_size: int | None = None,
+        nxm_passes: int = 1,
     ) -> None:
         super().__init__(task, sentence_avg, label_smoothing)
         if nxm_chunk_size is not None:
@@ -67,6 +72,10 @@ class NxMCriterion(DepthCriterion):
             check_at_least("nxm_exits_per_token", nxm_exits_per_token, 1)
             if str(nxm_mode) != "sampled":
                 raise DepthplugError("--nxm-exits-per-token needs --nxm-mode sampled")
+        check_at_least("nxm_passes", nxm_passes, 1)
+        if nxm_passes > 1 and str(nxm_mode) != "sampled":
+            raise DepthplugError("--nxm-passes needs --nxm-mode sampled")
+        self.passes = nxm_passes
         self.sampled = str(nxm_mode) == "sampled"
         self.weight_rules = nxm_weights
         self.exits_per_token = nxm_exits_per_token
@@ -92,5 +101,7 @@ class NxMCriterion(DepthCriterion):
         weights = parse_cell_weights(self.weight_rules, len(encoder.layers), len(decoder.layers))
         loss = NxMLoss(weights, self.smoothing, self.chunk_rows)
         if self.sampled and decoder.training:
-            return loss.sampled(encoder, decoder, batch, exits_per_token=self.exits_per_token)
+            return loss.sampled(
+                encoder, decoder, batch, exits_per_token=self.exits_per_token, passes=self.passes
+            )
         return loss.exact(encoder, decoder, batch, every_cell=not decoder.training)

@@ -30,26 +30,37 @@ class NxMResult(NamedTuple):
     cell_tokens: Tensor
 
 
-def stratified_depths(choices: Tensor, permutation: Tensor, offset: Tensor | int) -> Tensor:
+def stratified_depths(
+    choices: Tensor, permutation: Tensor, offset: Tensor | int, passes: int = 1
+) -> Tensor:
     """n_b = R[(π(b) + r) mod K]: uniform for each sentence, and even within the batch.
 
     Args:
         choices: (K,), the depths R.
         permutation: (batch,), π.
         offset: r, in 0..K-1.
+        passes: each further pass shifts r, so that a sentence's depths are evenly spaced.
+
+    Returns:
+        (passes × batch,), a pass at a time.
     """
-    return choices[(permutation + offset) % len(choices)]
+    shifts = torch.arange(passes, device=choices.device) * len(choices) // passes
+    return choices[(permutation + offset + shifts[:, None]).flatten() % len(choices)]
 
 
-def spaced_exits(exits: int, count: int, tokens: Tensor) -> Tensor:
-    """For each of the (tokens,), `count` different exits from 0..exits-1, as (count, tokens).
+def spaced_exits(exits: int, count: int, tokens: Tensor, passes: int = 1) -> Tensor:
+    """For each of the (tokens,), `count` different exits from 0..exits-1 in each pass.
 
-    They are evenly spaced from a random start, so each of them is uniform.
+    They are evenly spaced from a random start, so each of them is uniform. Later passes take the
+    exits between those of the first.
+
+    Returns:
+        (count, passes × tokens), a pass at a time.
     """
     count = min(count, exits)
     start = torch.randint_like(tokens, exits) if count < exits else torch.zeros_like(tokens)
-    steps = torch.arange(count, device=tokens.device) * exits // count
-    return (steps[:, None] + start) % exits
+    steps = torch.arange(count * passes, device=tokens.device) * exits // (count * passes)
+    return (steps.view(count, passes, 1) + start).flatten(1) % exits
 
 
 @dataclass(frozen=True)
@@ -103,29 +114,34 @@ class NxMLoss:
         depths: Tensor | None = None,
         *,
         exits_per_token: int | None = None,
+        passes: int = 1,
     ) -> NxMResult:
-        """An unbiased estimate from one decoder pass: each sentence draws one encoder depth.
+        """An unbiased estimate: in each decoder pass, each sentence draws one encoder depth.
 
         Args:
-            depths: (batch,), in place of the random draw.
-            exits_per_token: classify each token at only so many of the exits, drawn at random.
+            depths: (passes × batch,), in place of the random draw.
+            exits_per_token: in a pass, classify each token at only so many exits, drawn at random.
+            passes: at most one for each encoder depth is made. They run as one larger batch.
         """
         weights = loss_constant(self.weights, decoder, batch)
         choices = batch.target.new_tensor(self.encoder_depths)
+        passes = min(passes, len(choices))
         if depths is None:
             permutation = torch.randperm(len(batch.target), device=choices.device)
             offset = torch.randint(len(choices), (), device=choices.device)
-            depths = stratified_depths(choices, permutation, offset)
+            depths = stratified_depths(choices, permutation, offset, passes)
         exits = [m for m, column in enumerate(zip(*self.weights, strict=True), 1) if any(column)]
-        source = encoder.encode_each(batch.src_tokens, depths)
+        source = encoder.encode_each(batch.src_tokens, depths.view(passes, -1))
+        batch = Batch(*(tokens.repeat(passes, 1) for tokens in batch))
         states = torch.stack(decoder.decode(batch.prev_output_tokens, source, exits))
 
         real = real_tokens(decoder, batch)
-        drawn = spaced_exits(len(exits), exits_per_token or len(exits), real)
+        count = exits_per_token or len(exits)
+        drawn = spaced_exits(len(exits), count, real[: len(real) // passes], passes)
         rows = (drawn * batch.target.numel() + real).flatten()
         states = states.flatten(0, 2).index_select(0, rows).unflatten(0, drawn.shape)
         cells = depths[real // batch.target.size(1)] - 1, real.new_tensor(exits)[drawn] - 1
-        token_weights = weights[cells] * (len(choices) * len(exits) / len(drawn))
+        token_weights = weights[cells] * (len(choices) * len(exits) / (passes * len(drawn)))
         terms = self._classify(decoder, batch, states.unbind(0), cells[1] + 1, real, token_weights)
 
         def by_cell(values: Tensor) -> Tensor:

@@ -32,7 +32,10 @@ class Encoder(Stack):
         return [Source(states, mask) for states in self.read_exits(stream, Context(mask), depths)]
 
     def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
-        """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer."""
+        """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer.
+
+        Depths of shape (copies, batch) give so many copies of the batch, one after the other.
+        """
         return self.finish(self.begin(tokens), depths)
 
     def begin(self, tokens: Tensor) -> Begun:
@@ -46,13 +49,16 @@ class Encoder(Stack):
     def finish(self, begun: Begun, depths: Tensor) -> Source:
         """The rest of `encode_each`, for depths that were chosen after the first layer."""
         stream, mask = begun
-        rows = torch.arange(len(depths), device=depths.device)
+        depths = torch.atleast_2d(depths)
+        deepest = depths.amax(dim=0)
+        rows = torch.arange(len(mask), device=depths.device)
         exits, exit_rows, start = [], [], 1
         for depth in depths.unique().tolist():
             stream = self.run(stream, Context(mask[rows]), depth, start)
-            leaves = depths[rows] == depth
-            leaving, staying = leaves.nonzero()[:, 0], (~leaves).nonzero()[:, 0]
+            copies, leaving = (depths[:, rows] == depth).nonzero().unbind(dim=1)
+            staying = (deepest[rows] > depth).nonzero()[:, 0]
             exits.append(self.read_exit(self.residual.select(stream, leaving), depth))
-            exit_rows.append(rows[leaving])
+            exit_rows.append(copies * len(mask) + rows[leaving])
             stream, rows, start = self.residual.select(stream, staying), rows[staying], depth
-        return Source(torch.cat(exits).index_select(0, torch.cat(exit_rows).argsort()), mask)
+        states = torch.cat(exits).index_select(0, torch.cat(exit_rows).argsort())
+        return Source(states, torch.cat([mask] * len(depths)))

@@ -34,6 +34,9 @@ SYSTEMS = {
     "sampled, 2 exits a token": (
         f"{OURS} --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 2"
     ),
+    "sampled, 2 passes of 3 exits": (
+        f"{OURS} --criterion nxm_loss --nxm-mode sampled --nxm-passes 2 --nxm-exits-per-token 3"
+    ),
     "exact": f"{OURS} --criterion nxm_loss --nxm-mode exact",
 }
 

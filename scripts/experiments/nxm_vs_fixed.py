@@ -18,7 +18,8 @@ from depthplug.corpus.lines import read_columns, read_lines
 from depthplug.outputs import write_text
 
 CELLS = "6+6", "6+2", "3+3", "6+1", "1+1"
-COMPARISONS = ("exact", "fixed"), ("sampled", "fixed"), ("sampled", "exact")
+NXM = "exact", "sampled", "two-pass"
+COMPARISONS = [(name, "fixed") for name in NXM] + [(name, "exact") for name in NXM[1:]]
 
 
 def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
@@ -35,7 +36,7 @@ def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
 
 
 def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) -> dict[str, Any]:
-    runs = {"fixed": out / cell, "exact": out / "exact", "sampled": out / "sampled"}
+    runs = {"fixed": out / cell, **{name: out / name for name in NXM}}
     outputs = {name: translations(run, cell, sources) for name, run in runs.items()}
     bleu = Scoring().bleu(references)
     result: dict[str, Any] = {

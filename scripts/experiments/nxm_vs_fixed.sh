@@ -2,7 +2,7 @@
 # Does one N×M model match a model trained for each depth? Trains tiny models on Multi30k at equal
 # settings, then scores those that are finished. A rerun resumes.
 # Usage: nxm_vs_fixed.sh OUT [RUN...] [-- fairseq-train flags]
-#   RUN is exact, sampled, or N+M for a fixed-depth model. The default is all seven.
+#   RUN is exact, sampled, two-pass, or N+M for a fixed-depth model. The default is all eight.
 set -euo pipefail
 out=${1:?usage: nxm_vs_fixed.sh OUT [RUN...] [-- fairseq-train flags]}
 shift
@@ -12,7 +12,7 @@ while [ $# -gt 0 ] && [ "$1" != -- ]; do
   shift
 done
 [ $# -eq 0 ] || shift
-[ ${#runs[@]} -gt 0 ] || runs=(6+6 6+2 3+3 6+1 1+1 sampled exact)
+[ ${#runs[@]} -gt 0 ] || runs=(6+6 6+2 3+3 6+1 1+1 sampled two-pass exact)
 # shellcheck source=scripts/environment.sh
 source "$(dirname "$0")/../environment.sh"
 
@@ -21,9 +21,10 @@ for run in "${runs[@]}"; do
   [ ! -f "$out/$run/checkpoint.pt" ] || continue
   case $run in
     exact | sampled) loss=(--nxm-mode "$run") ;;
+    two-pass) loss=(--nxm-mode sampled --nxm-passes 2 --nxm-exits-per-token 3) ;;
     # All weight on the top cell is the ordinary loss, computed in chunks.
     [1-6]+[1-6]) loss=(--encoder-layers "${run%+*}" --decoder-layers "${run#*+}" --nxm-weights "*+*=0,$run=1") ;;
-    *) echo "nxm_vs_fixed.sh: error: $run is not exact, sampled or a cell such as 6+2" >&2 && exit 2 ;;
+    *) echo "nxm_vs_fixed.sh: error: $run is not exact, sampled, two-pass or a cell such as 6+2" >&2 && exit 2 ;;
   esac
   fairseq-train "$out/data/bin" --user-dir "$root/depthplug" --task depth_translation \
     --arch depth_transformer_tiny --criterion nxm_loss "${loss[@]}" --autocast auto \

@@ -65,5 +65,7 @@ def test_two_ranks_under_pytorchs_ddp_equal_one(tmp_path):
 def test_mistakes_are_refused():
     with pytest.raises(DepthplugError, match="--nxm-exits-per-token needs --nxm-mode sampled"):
         NxMCriterion(stub_task(), nxm_exits_per_token=2)
+    with pytest.raises(DepthplugError, match="--nxm-passes needs --nxm-mode sampled"):
+        NxMCriterion(stub_task(), nxm_passes=2)
     with pytest.raises(DepthplugError, match="nxm_loss needs --task depth_translation"):
         NxMCriterion(stub_task())(model_pair()[0], as_sample(random_batch()))

@@ -1,5 +1,6 @@
 import math
 from argparse import Namespace
+from functools import partial
 from itertools import product
 
 import pytest
@@ -71,32 +72,40 @@ def test_all_weight_on_one_cell_is_the_ordinary_loss(model, mode, cell):
 
 
 @pytest.mark.parametrize("rules", [None, UNEVEN])
-@pytest.mark.parametrize("sentences", [1, 5])
-def test_sampled_averaged_over_offsets_is_exact(model, rules, sentences):
+@pytest.mark.parametrize(("sentences", "passes"), [(1, 1), (5, 1), (4, 2)])
+def test_sampled_averaged_over_offsets_is_exact(model, rules, sentences, passes):
     batch, loss = random_batch(sentences), loss_for(rules)
     choices, permutation = torch.tensor(loss.encoder_depths), torch.randperm(sentences)
-    draws = [
-        loss.sampled(
-            model.encoder, model.decoder, batch, stratified_depths(choices, permutation, r)
-        )
-        for r in range(len(choices))
-    ]
+    depths = [stratified_depths(choices, permutation, r, passes) for r in range(len(choices))]
+    draws = [loss.sampled(model.encoder, model.decoder, batch, d, passes=passes) for d in depths]
     exact = loss.exact(model.encoder, model.decoder, batch)
     assert_same_loss(model, sum(draw.loss for draw in draws) / len(draws), exact.loss)
     torch.testing.assert_close(sum(draw.nll for draw in draws) / len(draws), exact.nll)
     full = sum(draw.cell_losses[-1, -1] for draw in draws)
-    torch.testing.assert_close(full, exact.cell_losses[-1, -1])
+    torch.testing.assert_close(full / passes, exact.cell_losses[-1, -1])
 
 
-@pytest.mark.parametrize("count", [1, 2])
-def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, monkeypatch):
-    batch, loss, depths = random_batch(), loss_for(UNEVEN), torch.tensor([1, 3, 3, 1, 3])
-    expected = loss.sampled(model.encoder, model.decoder, batch, depths).loss
-    drawn = spaced_exits(3, count, batch.target[batch.target.ne(PAD)])
+@pytest.mark.parametrize(("rules", "passes"), [(None, 3), (UNEVEN, 2), (None, 7)])
+def test_a_pass_for_each_depth_is_exact_and_encodes_once(model, rules, passes):
+    batch, loss = random_batch(), loss_for(rules)
+    exact = loss.exact(model.encoder, model.decoder, batch)
+    calls = record_rows(model.encoder.layers)
+    sampled = loss.sampled(model.encoder, model.decoder, batch, passes=passes)
+    assert_same_loss(model, sampled.loss, exact.loss)
+    assert calls == [[len(batch.target)]] * 3
+
+
+@pytest.mark.parametrize(("count", "passes"), [(1, 1), (2, 1), (1, 2)])
+def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, passes, monkeypatch):
+    batch, depths = random_batch(), torch.tensor([[1, 3, 3, 1, 3], [3, 1, 1, 3, 1]])[:passes]
+    stacks = model.encoder, model.decoder
+    sampled = partial(loss_for(UNEVEN).sampled, *stacks, batch, depths.flatten(), passes=passes)
+    expected = sampled().loss
+    drawn = spaced_exits(3, count, batch.target[batch.target.ne(PAD)], passes)
     total = 0
     for shift in range(3):
         monkeypatch.setattr(nxm, "spaced_exits", lambda *_, shift=shift: (drawn + shift) % 3)
-        result = loss.sampled(model.encoder, model.decoder, batch, depths, exits_per_token=count)
+        result = sampled(exits_per_token=count)
         assert result.cell_tokens.sum() == drawn.numel()
         total = total + result.loss / 3
     assert_same_loss(model, total, expected)
@@ -112,6 +121,15 @@ def test_draws_are_stratified_and_uniform(model):
     assert all(900 < count < 1100 for row in exits for count in row.bincount(minlength=6))
     draws = [loss_for().sampled(model.encoder, model.decoder, random_batch(1)) for _ in range(20)]
     assert sum(draw.cell_tokens for draw in draws).all()
+
+
+def test_passes_share_out_the_depths_and_exits():
+    first, second = stratified_depths(torch.arange(1, 7), torch.randperm(8), 1, 2).view(2, -1)
+    assert (first - second).abs().eq(3).all()
+    exits = spaced_exits(6, 3, torch.zeros(20, dtype=torch.long), 2).view(6, 20)
+    assert exits.sort(dim=0).values.eq(torch.arange(6)[:, None]).all()
+    every = spaced_exits(6, 6, torch.zeros(20, dtype=torch.long), 4)
+    assert every.eq(torch.arange(6)[:, None]).all()
 
 
 @pytest.mark.parametrize(
@@ -137,7 +155,7 @@ def test_the_worked_example(rules, expected):
         pad=PAD,
         dtype=torch.float32,
     )
-    batch, loss = Batch(None, None, torch.tensor([[0]])), NxMLoss(parse_cell_weights(rules, 2, 2))
+    batch, loss = Batch(*[torch.tensor([[0]])] * 3), NxMLoss(parse_cell_weights(rules, 2, 2))
     sampled = [loss.sampled(encoder, decoder, batch, torch.tensor([n])) for n in (1, 2)]
     found = [result.loss.item() for result in (loss.exact(encoder, decoder, batch), *sampled)]
     assert found == pytest.approx(expected, abs=1e-6)

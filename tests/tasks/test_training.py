@@ -86,7 +86,7 @@ def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
         ("--autocast auto", True, torch.bfloat16),
         ("--autocast bf16 --nxm-mode sampled", False, torch.bfloat16),
         ("--fp16 --fp16-init-scale 4 --autocast auto", True, torch.float16),
-        ("--fp16 --fp16-init-scale 4 --nxm-mode sampled", False, torch.float16),
+        ("--fp16 --fp16-init-scale 4 --nxm-mode sampled --nxm-passes 2", False, torch.float16),
     ],
 )
 def test_number_formats(data, tmp_path, monkeypatch, caplog, flags, hardware, dtype):
