@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
-from itertools import product
+from operator import itemgetter
 from typing import Any
 
 from tqdm import tqdm
@@ -58,30 +58,56 @@ def tally_of(translations: Sequence[Translation]) -> Tally:
 
 
 def decode_in_turns(
-    translator: Translator, policies: Sequence[Policy], sources: list[str], options: dict[str, Any]
+    translator: Translator,
+    policies: Sequence[Policy | Sequence[Policy]],
+    sources: list[str],
+    options: dict[str, Any],
 ) -> list[Decoding]:
     """Time each policy from raw text to raw text, after a batch that warms up the kernels.
 
     They take turns on parts of the text, so that a slow spell of the machine hits them alike.
+    A sequence gives each sentence a policy, and sentences share a batch only if theirs is the same.
     """
     batch_size = DecodeOptions(**options).batch_size
-    for policy in {one.exit_policy: one for one in reversed(policies)}.values():
-        translator.translate(sources[:batch_size], warn=False, policy_file=policy, **options)
     order = sorted(range(len(sources)), key=lambda place: len(sources[place]))
     size = batch_size * math.ceil(len(order) / batch_size / _TURNS)
-    parts = [order[start : start + size] for start in range(0, len(order), size)]
+    turns = sorted(
+        (
+            (number / len(parts), index, policy, places)
+            for index, parts in enumerate(_parts(one, order, size) for one in policies)
+            for number, (policy, places) in enumerate(parts)
+        ),
+        key=itemgetter(0, 1),
+    )
+    for policy in {one.exit_policy: one for _, _, one, _ in reversed(turns)}.values():
+        translator.translate(sources[:batch_size], warn=False, policy_file=policy, **options)
     results: list[dict[int, Translation]] = [{} for _ in policies]
     seconds = [0.0] * len(policies)
-    turns = list(product(parts, enumerate(policies)))
-    for part, (index, policy) in tqdm(turns, "decoding", unit=" parts", mininterval=5):
-        lines = [sources[place] for place in part]
+    for _, index, policy, places in tqdm(turns, "decoding", unit=" parts", mininterval=5):
+        lines = [sources[place] for place in places]
         found = translator.stream(lines, warn=False, policy_file=policy, **options)
         started = time.perf_counter()
-        results[index].update(zip(part, found, strict=True))
+        results[index].update(zip(places, found, strict=True))
         seconds[index] += time.perf_counter() - started
     return [
         Decoding([by_place[place] for place in range(len(sources))], taken)
         for by_place, taken in zip(results, seconds, strict=True)
+    ]
+
+
+def _parts(
+    policies: Policy | Sequence[Policy], order: list[int], size: int
+) -> list[tuple[Policy, list[int]]]:
+    """The places `order` in parts of at most `size`, each with one policy."""
+    if isinstance(policies, Policy):
+        groups = [(policies, order)]
+    else:
+        distinct = [one for at, one in enumerate(policies) if policies.index(one) == at]
+        groups = [(one, [at for at in order if policies[at] == one]) for one in distinct]
+    return [
+        (policy, places[start : start + size])
+        for policy, places in groups
+        for start in range(0, len(places), size)
     ]
 
 

@@ -2,11 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from depthplug.analysis.decoding import Decoding, tally_of
+from depthplug.analysis.decoding import Decoding, decode_in_turns, tally_of
 from depthplug.analysis.selection import Cell, cell_name, oracle_cell, pareto_front
 from depthplug.analysis.significance import METRICS, Scoring
 from depthplug.search.policy import Policy
@@ -36,16 +36,26 @@ def fixed_policies(cells: Sequence[Cell]) -> list[Policy]:
     return [Policy(encoder_depth=n, decoder_depth=m) for n, m in cells]
 
 
+def cost_of_choices(
+    translator: Translator, sources: list[str], options: dict[str, Any], cells: list[Cell]
+) -> dict[str, Any]:
+    """Of decoding each sentence at its cell, beside full depth, as if choosing were free."""
+    full, chosen = decode_in_turns(translator, [Policy(), fixed_policies(cells)], sources, options)
+    return chosen.costs(full)
+
+
 def score_grid(
     decodings: Mapping[Cell, Decoding],
     references: list[str],
     scoring: Scoring,
     policies: Sequence[tuple[dict[str, Any], Decoding]] = (),
+    time_choices: Callable[[list[Cell]], dict[str, Any]] | None = None,
 ) -> tuple[dict[str, Any], list[str]]:
     """The scores of `grid.json`, and the oracle's translations. The first cell is the baseline.
 
     Args:
         policies: further decodings, each with what the report should say of it.
+        time_choices: gives the costs of decoding each sentence at a cell of its own.
     """
     logger.info("scoring %d cells, with paired tests", len(decodings))
     table = sentence_chrf(list(decodings.values()), references, scoring)
@@ -82,6 +92,7 @@ def score_grid(
         "oracle": {
             **oracle_scores,
             "mean_sentence_chrf": fmean(map(max, table)),
+            **(time_choices(choices) if time_choices else {}),
             "average_exit": oracle_tally.average_exit,
             "flops_per_token": oracle_tally.flops_per_token,
             "histogram": {cell_name(cell): chosen[cell] for cell in decodings},

@@ -1,12 +1,18 @@
 """Training the per-sentence selector: a logistic regression for each cell."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from depthplug.search.selector import cell_probabilities
+from depthplug.analysis.decoding import decode_in_turns
+from depthplug.analysis.grid import choose_cells, fixed_policies, sentence_chrf
+from depthplug.analysis.significance import Scoring
+from depthplug.generators.plan import DEFAULT_THRESHOLD, model_sizes
+from depthplug.search.policy import Policy
+from depthplug.search.selector import cell_probabilities, cheapest_cells
 from depthplug.translator import Translator, batches
 
 FOLDS = 5
@@ -83,3 +89,39 @@ def fit_selector(features: Tensor, chrf: Tensor) -> SelectorFit:
     loss, decay, held_out = min(cross_validate(features, decay) for decay in _DECAYS)
     constant_loss, _, _ = cross_validate(features[:, :1] * 0, 1.0)
     return SelectorFit(_regress(features, labels, decay), held_out, decay, loss, constant_loss)
+
+
+def train_selector(
+    translator: Translator,
+    sources: list[str],
+    references: list[str],
+    scoring: Scoring,
+    options: dict[str, Any],
+) -> tuple[Policy, dict[str, Any]]:
+    """Decode sources that each fit the model at every cell, and fit a selector to their chrF.
+
+    Returns:
+        The policy, and what its file records of the training.
+    """
+    cells = sorted(choose_cells(translator))
+    decodings = decode_in_turns(translator, fixed_policies(cells), sources, options)
+    table = sentence_chrf(decodings, references, scoring)
+    chrf = torch.tensor(table, device="cpu").view(len(sources), *cells[-1])
+    tokens = [translator.source_tokens(line)[0] for line in sources]
+    fit = fit_selector(sentence_features(translator, tokens), chrf)
+
+    n, m = cheapest_cells(fit.held_out, DEFAULT_THRESHOLD)
+    figures = {
+        "sentences": len(sources),
+        "weight_decay": fit.decay,
+        "cross_validated": {
+            "log_loss": fit.loss,
+            "log_loss_without_source": fit.constant_loss,
+            "mean_encoder_depth": n.double().mean().item(),
+            "mean_decoder_depth": m.double().mean().item(),
+            "mean_sentence_chrf": chrf[range(len(chrf)), n - 1, m - 1].mean().item(),
+            "mean_sentence_chrf_at_full_depth": chrf[:, -1, -1].mean().item(),
+        },
+    }
+    weights, sizes = fit.weights.flatten(0, 1).tolist(), model_sizes(translator.model)
+    return Policy(exit_policy="selector", selector=weights, model=sizes), figures

@@ -36,7 +36,7 @@ def grid_table(report: dict[str, Any]) -> str:
     ]
     policies = list(enumerate(report.get("policies", ()), 1))
     rows += [[f"policy {number}", *quality(one), *speed(one)] for number, one in policies]
-    rows.append(["oracle", *quality(oracle), *_work(oracle)])
+    rows.append(["oracle", *quality(oracle), *(speed if "speedup" in oracle else _work)(oracle)])
     headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p"]
     headers += ["exit", "MFLOPs", "tokens/s", "speed", "Pareto", "picked"]
     return "\n".join(

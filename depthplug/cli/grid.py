@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 
 from depthplug.cli import shared
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> None:
         )
     ]
     by_cell = dict(zip(cells, decodings, strict=False))
-    scores, oracle = grid.score_grid(by_cell, references, scoring, described)
+    time_choices = partial(grid.cost_of_choices, translator, sources, options)
+    scores, oracle = grid.score_grid(by_cell, references, scoring, described, time_choices)
     head = decoding.describe_run(translator, args.label or args.source.name, options)
     report = {**head, **scores}
 

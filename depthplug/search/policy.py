@@ -81,7 +81,8 @@ class Policy:
             policy = cls(**{name: record[name] for name in known & record.keys() | {"exit_policy"}})
             for name in sorted(record.keys() - known - {"format_version", "origin"}):
                 raise DepthplugError(f"unknown key '{name}'")
-            dict(policy.model or {})  # A damaged value fails here, and is reported below.
+            if not isinstance(policy.model, dict | None):
+                raise DepthplugError("'model' must hold the model's sizes by name")
             if not all(math.isfinite(one) for cell in policy.selector or () for one in cell):
                 raise DepthplugError("the selector's weights are not finite")
         except OSError as error:

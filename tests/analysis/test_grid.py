@@ -5,6 +5,8 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
+from depthplug.analysis.decoding import decode_in_turns
+from depthplug.analysis.grid import fixed_policies
 from depthplug.analysis.selection import oracle_cell, pareto_front
 from depthplug.corpus.lines import read_lines
 
@@ -49,9 +51,20 @@ def test_the_grid_reports_what_translate_and_sacrebleu_give(
         sacrebleu.corpus_bleu(oracle, [references]).score
     )
     assert sum(report["oracle"]["histogram"].values()) == len(sources)
+    assert f"{report['oracle']['speedup']:.2f}x" in table.split("\noracle ")[1].split("\n")[0]
     assert "tok:13a" in report["signatures"]["bleu"]
     assert report["signatures"]["bleu"] in table
     assert (tmp_path / "grid.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_policy_for_each_sentence_gives_each_its_own_output(translator, sources):
+    cells = fixed_policies([(3, 3), (1, 2), (2, 1)])
+    chosen = [place**2 % 5 % 3 for place in range(len(sources))]
+    policies = [*cells, [cells[one] for one in chosen]]
+    *whole, mixed = decode_in_turns(translator, policies, sources, {"batch_size": 2})
+    for place, one in enumerate(chosen):
+        found, expected = mixed.translations[place], whole[one].translations[place]
+        assert (found.text, found.exits) == (expected.text, expected.exits)
 
 
 def test_chosen_depths_keep_the_baseline(cli, checkpoint, corpus, tmp_path):
