@@ -18,8 +18,12 @@ from depthplug.corpus.lines import read_columns, read_lines
 from depthplug.outputs import write_text
 
 CELLS = "6+6", "6+2", "3+3", "6+1", "1+1"
-NXM = "exact", "sampled", "two-pass"
-COMPARISONS = [(name, "fixed") for name in NXM] + [(name, "exact") for name in NXM[1:]]
+NXM = "exact", "sampled", "two-pass", "sampled-cooled", "exact-cooled"
+COMPARISONS = (
+    *((name, "fixed") for name in ("exact", "sampled", "two-pass")),
+    *((name, "exact") for name in ("sampled", "two-pass", "sampled-cooled")),
+    ("sampled-cooled", "exact-cooled"),
+)
 
 
 def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
@@ -56,16 +60,24 @@ def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) 
 
 
 def table(results: dict[str, dict[str, Any]]) -> str:
-    rows = []
-    for cell, result in results.items():
-        row = {"Cell": cell, **{name: f"{score:.2f}" for name, score in result["bleu"].items()}}
-        for name, baseline in COMPARISONS:
-            if comparison := result.get(title := f"{name} vs {baseline}"):
-                ours, theirs = comparison[name]["bleu"], comparison[baseline]["bleu"]
-                difference = ours["score"] - theirs["score"]
-                row[title] = f"{difference:+.2f} (p = {format_p(ours['p_value']).strip()})"
-        rows.append(row)
-    return str(tabulate(rows, "keys", tablefmt="github", disable_numparse=True))
+    """A row for each model's BLEU, then one for each comparison."""
+
+    def bleu(result: dict[str, Any], name: str) -> str:
+        return f"{result['bleu'][name]:.2f}" if name in result["bleu"] else ""
+
+    def difference(result: dict[str, Any], name: str, baseline: str) -> str:
+        if not (comparison := result.get(f"{name} vs {baseline}")):
+            return ""
+        ours, theirs = comparison[name]["bleu"], comparison[baseline]["bleu"]
+        return f"{ours['score'] - theirs['score']:+.2f} (p = {format_p(ours['p_value']).strip()})"
+
+    rows = [[name, *(bleu(one, name) for one in results.values())] for name in ("fixed", *NXM)]
+    rows += [
+        [" − ".join(names), *(difference(one, *names) for one in results.values())]
+        for names in COMPARISONS
+    ]
+    shown = [row for row in rows if any(row[1:])]
+    return str(tabulate(shown, ["Model", *results], tablefmt="github", disable_numparse=True))
 
 
 def main() -> None:
