@@ -84,6 +84,10 @@ def score_grid(
     ]
     cells = rows[: len(decodings)]
     front = pareto_front([(cell["speedup"], cell["bleu"]) for cell in cells])
+    if len(chosen) == 1:  # The oracle is that cell, which has been timed.
+        oracle_costs = decodings[choices[0]].costs(full)
+    else:
+        oracle_costs = time_choices(choices) if time_choices else {}
     report = {
         "sentences": len(references),
         "signatures": comparison.signatures,
@@ -92,7 +96,7 @@ def score_grid(
         "oracle": {
             **oracle_scores,
             "mean_sentence_chrf": fmean(map(max, table)),
-            **(time_choices(choices) if time_choices else {}),
+            **oracle_costs,
             "average_exit": oracle_tally.average_exit,
             "flops_per_token": oracle_tally.flops_per_token,
             "histogram": {cell_name(cell): chosen[cell] for cell in decodings},

@@ -18,12 +18,8 @@ from depthplug.corpus.lines import read_columns, read_lines
 from depthplug.outputs import write_text
 
 CELLS = "6+6", "6+2", "3+3", "6+1", "1+1"
-NXM = "exact", "sampled", "two-pass", "sampled-cooled", "exact-cooled"
-COMPARISONS = (
-    *((name, "fixed") for name in ("exact", "sampled", "two-pass")),
-    *((name, "exact") for name in ("sampled", "two-pass", "sampled-cooled")),
-    ("sampled-cooled", "exact-cooled"),
-)
+NXM = "exact", "sampled", "two-pass"
+COMPARISONS = *((name, "fixed") for name in NXM), *((name, "exact") for name in NXM[1:])
 
 
 def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
