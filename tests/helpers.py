@@ -91,7 +91,7 @@ def small_model(**changes):
 
 def exit_model(halting=None, untied=False, **changes):
     """`small_model`, with a halting classifier that takes all exits, or with untied ones."""
-    plain = small_model(**changes)
+    plain = small_model(**{**changes, "shared_layers": None})
     config = stock_config(arch="depth_transformer", halting=halting, exit_untied=untied, **changes)
     model = DepthTransformerModel.build_model(config, stub_task()).eval()
     model.load_state_dict({**model.state_dict(), **plain.state_dict()})

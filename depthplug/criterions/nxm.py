@@ -41,6 +41,10 @@ class NxMCriterionConfig(FairseqDataclass):
         default=1,
         metadata={"help": "in sampled mode, the encoder depths that each sentence draws"},
     )
+    nxm_distill: float = field(
+        default=0.0,
+        metadata={"help": "the share of a cell's target that is the deepest cell's prediction"},
+    )
     nxm_chunk_size: Optional[int] = field(
         default=None,
         metadata={"help": "tokens whose logits are held at once; the default suits the device"},
@@ -64,6 +68,7 @@ class NxMCriterion(DepthCriterion):
         nxm_exits_per_token: int | None = None,
         nxm_chunk_size: int | None = None,
         nxm_passes: int = 1,
+        nxm_distill: float = 0.0,
     ) -> None:
         super().__init__(task, sentence_avg, label_smoothing)
         if nxm_chunk_size is not None:
@@ -75,6 +80,9 @@ class NxMCriterion(DepthCriterion):
         check_at_least("nxm_passes", nxm_passes, 1)
         if nxm_passes > 1 and str(nxm_mode) != "sampled":
             raise DepthplugError("--nxm-passes needs --nxm-mode sampled")
+        if not 0 <= nxm_distill <= 1:
+            raise DepthplugError(f"--nxm-distill {nxm_distill}: must be from 0 to 1")
+        self.distillation = nxm_distill
         self.passes = nxm_passes
         self.sampled = str(nxm_mode) == "sampled"
         self.weight_rules = nxm_weights
@@ -99,7 +107,10 @@ class NxMCriterion(DepthCriterion):
 
     def _objective(self, batch: Batch, encoder: Encoder, decoder: Decoder) -> NxMResult:
         weights = parse_cell_weights(self.weight_rules, len(encoder.layers), len(decoder.layers))
-        loss = NxMLoss(weights, self.smoothing, self.chunk_rows)
+        if self.distillation and not weights[-1][-1]:
+            raise DepthplugError("--nxm-distill needs a weight above 0 on the deepest cell")
+        distillation = self.distillation if decoder.training else 0.0
+        loss = NxMLoss(weights, self.smoothing, self.chunk_rows, distillation)
         if self.sampled and decoder.training:
             return loss.sampled(
                 encoder, decoder, batch, exits_per_token=self.exits_per_token, passes=self.passes

@@ -45,17 +45,25 @@ def chunked_cross_entropy(
         weights: (exits, tokens), or anything that broadcasts to it.
         chunk_rows: tokens per chunk. The default suits the device.
     """
-    device = classifier.device.type
     if chunk_rows is None:
-        logits = _CPU_CHUNK_LOGITS if device == "cpu" else _GPU_CHUNK_LOGITS
-        chunk_rows = max(logits // len(classifier), _MIN_CHUNK_ROWS)
-    autocast = torch.is_autocast_enabled(device)
-    dtype = torch.get_autocast_dtype(device) if autocast else classifier.dtype
+        chunk_rows = default_chunk_rows(classifier)
     weights = weights.expand(len(states), len(targets))
     trains = torch.is_grad_enabled() and any(one.requires_grad for one in (classifier, *states))
-    options = _Options(smoothing, chunk_rows, dtype, trains)
-    with torch.autocast(device, enabled=False):
+    options = _Options(smoothing, chunk_rows, product_dtype(classifier), trains)
+    with torch.autocast(classifier.device.type, enabled=False):
         return CrossEntropy(*_Chunked.apply(options, targets, weights, classifier, *states))
+
+
+def default_chunk_rows(classifier: Tensor) -> int:
+    logits = _CPU_CHUNK_LOGITS if classifier.device.type == "cpu" else _GPU_CHUNK_LOGITS
+    return max(logits // len(classifier), _MIN_CHUNK_ROWS)
+
+
+def product_dtype(classifier: Tensor) -> torch.dtype:
+    """That of its matrix products, which autocast may narrow."""
+    device = classifier.device.type
+    autocast = torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if autocast else classifier.dtype
 
 
 class _Options(NamedTuple):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from depthplug.losses.cell_weights import CellWeights
 from depthplug.losses.cross_entropy import CrossEntropy
+from depthplug.losses.distillation import deepest_states, distillation_term
 from depthplug.losses.exits import Batch, exit_cross_entropy, loss_constant, real_tokens
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
@@ -65,11 +66,16 @@ def spaced_exits(exits: int, count: int, tokens: Tensor, passes: int = 1) -> Ten
 
 @dataclass(frozen=True)
 class NxMLoss:
-    """L = Σ w(n, m) · loss(n, m), where cell (n, m) has n encoder and m decoder layers."""
+    """L = Σ w(n, m) · loss(n, m), where cell (n, m) has n encoder and m decoder layers.
+
+    Attributes:
+        distillation: the share of each other cell's target that is the deepest cell's prediction.
+    """
 
     weights: CellWeights
     smoothing: float = 0.0
     chunk_rows: int | None = None
+    distillation: float = 0.0
 
     @property
     def encoder_depths(self) -> list[int]:
@@ -92,14 +98,15 @@ class NxMLoss:
         loss, nll = weights.new_zeros(()), weights.new_zeros(())
         losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
         real = real_tokens(decoder, batch)
+        teacher = deepest_states(encoder, decoder, batch) if self.distillation else None
         sources = encoder.encode(batch.src_tokens, list(exits))
         for (n, depths), source in zip(exits.items(), sources, strict=True):
             columns = [m - 1 for m in depths]
             row_weights = weights[n - 1, columns][:, None]
             padded = decoder.decode(batch.prev_output_tokens, source, depths)
             states = [one.flatten(0, 1).index_select(0, real) for one in padded]
-            at = real.new_tensor(depths)[:, None]
-            terms = self._classify(decoder, batch, states, at, real, row_weights)
+            cells = n, real.new_tensor(depths)[:, None]
+            terms = self._classify(decoder, batch, states, cells, real, row_weights, teacher)
             loss, nll = loss + terms.total, nll + (terms.nll * row_weights).sum()
             losses[n - 1, columns] = terms.smoothed.sum(dim=1)
             tokens[n - 1, columns] = len(real)
@@ -131,6 +138,9 @@ class NxMLoss:
             offset = torch.randint(len(choices), (), device=choices.device)
             depths = stratified_depths(choices, permutation, offset, passes)
         exits = [m for m, column in enumerate(zip(*self.weights, strict=True), 1) if any(column)]
+        teacher = None
+        if self.distillation:
+            teacher = deepest_states(encoder, decoder, batch).repeat(passes, 1)
         source = encoder.encode_each(batch.src_tokens, depths.view(passes, -1))
         batch = Batch(*(tokens.repeat(passes, 1) for tokens in batch))
         states = torch.stack(decoder.decode(batch.prev_output_tokens, source, exits))
@@ -142,7 +152,8 @@ class NxMLoss:
         states = states.flatten(0, 2).index_select(0, rows).unflatten(0, drawn.shape)
         cells = depths[real // batch.target.size(1)] - 1, real.new_tensor(exits)[drawn] - 1
         token_weights = weights[cells] * (len(choices) * len(exits) / (passes * len(drawn)))
-        terms = self._classify(decoder, batch, states.unbind(0), cells[1] + 1, real, token_weights)
+        at = cells[0] + 1, cells[1] + 1
+        terms = self._classify(decoder, batch, states.unbind(0), at, real, token_weights, teacher)
 
         def by_cell(values: Tensor) -> Tensor:
             return torch.zeros_like(weights).index_put_(cells, values, accumulate=True)
@@ -159,20 +170,25 @@ class NxMLoss:
         decoder: Decoder,
         batch: Batch,
         states: Sequence[Tensor],
-        exits: Tensor,
+        cells: tuple[Tensor | int, Tensor],
         real: Tensor,
         weights: Tensor,
+        teacher: Tensor | None,
     ) -> CrossEntropy:
-        """The loss of the `real` tokens' (tokens, width) states, which left at `exits`."""
-        return exit_cross_entropy(
-            decoder,
-            states,
-            exits,
-            batch.target.flatten()[real],
-            weights,
-            smoothing=self.smoothing,
-            chunk_rows=self.chunk_rows,
-        )
+        """The loss of the `real` tokens' (tokens, width) states, which are of `cells` (n, m).
+
+        Distillation changes the total alone, so that the logs compare with those of other runs.
+        """
+        n, m = cells
+        common = decoder, states, m, batch.target.flatten()[real]
+        smoothing, rows = self.smoothing, self.chunk_rows
+        terms = exit_cross_entropy(*common, weights, smoothing=smoothing, chunk_rows=rows)
+        if teacher is None:
+            return terms
+        students = m.lt(decoder.config.layers) | (n < len(self.weights))
+        shares = weights * students * self.distillation
+        added = distillation_term(*common, shares, teacher, smoothing=smoothing, chunk_rows=rows)
+        return terms._replace(total=terms.total + added)
 
 
 def _idle_layers(encoder: Encoder, decoder: Decoder, n: int, m: int) -> Tensor | float:

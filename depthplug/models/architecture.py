@@ -20,6 +20,8 @@ STACKS = {"encoder": "max_source_positions", "decoder": "max_target_positions"}
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 ADDITIONS = {"halting": "decoder.halting.", "exit_untied": "decoder.exit_projections."}
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
+OWN_OPTIONS = ("residual", "shared_layers", *ADDITIONS)
+"""Those that stock fairseq lacks."""
 
 PRESETS: dict[str, Options] = {
     "depth_transformer": {},
@@ -52,6 +54,7 @@ PRESETS: dict[str, Options] = {
 _DEFAULTS: Options = {
     "halting": "none",
     "exit_untied": False,
+    "shared_layers": "none",
     "activation_fn": "relu",
     "dropout": 0.1,
     "attention_dropout": 0.0,
@@ -145,6 +148,7 @@ def resolve(name: str, given: Options) -> Options:
 def _check(options: Options) -> None:
     check_choice("activation_fn", options["activation_fn"], ACTIVATIONS)
     check_choice("halting", options["halting"], [*HALTING, "none"])
+    check_choice("shared_layers", options["shared_layers"], [*STACKS, "both", "none"])
     if options["halting"] != "none" and options["decoder_layers"] == 1:
         raise DepthplugError(f"--halting {options['halting']} needs --decoder-layers 2 or more")
     for key in DROPOUTS:
@@ -212,6 +216,7 @@ def stack_config(options: Options, stack: str) -> StackConfig:
         positions="none" if options["no_token_positional_embeddings"] else positions,
         scale_embedding=not options["no_scale_embedding"],
         normalize_embedding=options["layernorm_embedding"],
+        shared_layers=options["shared_layers"] in (stack, "both"),
         halting=options["halting"] if decoder and options["halting"] != "none" else None,
         untied_exits=decoder and options["exit_untied"],
         **{key: options[key] for key in DROPOUTS},

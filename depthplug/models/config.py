@@ -38,6 +38,9 @@ class DepthTransformerConfig(FairseqDataclass):
         f"the classifier that chooses decoder exits: {', '.join(HALTING)}, or none"
     )
     exit_untied: Optional[bool] = option("give each decoder exit a classifier of its own")
+    shared_layers: Optional[str] = option(
+        "use one layer's weights at every depth of: encoder, decoder, both or none"
+    )
     activation_fn: Optional[str] = option(f"one of {', '.join(ACTIVATIONS)}")
     dropout: Optional[float] = option("dropout after the embeddings and each sublayer")
     attention_dropout: Optional[float] = option("dropout of the attention weights")

@@ -165,7 +165,7 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
 
     def _repack(self) -> None:
         if self._packed:
-            for projection in projections(self):
+            for projection in set(projections(self)):  # Shared layers share theirs.
                 projection.pack()
 
     def train(self, mode: bool = True) -> "DepthTransformerModel":

@@ -20,6 +20,7 @@ class StackConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
+    shared_layers: bool = False
     # Of a decoder alone:
     halting: str | None = None  # or a key of HALTING
     untied_exits: bool = False

@@ -1,6 +1,7 @@
 """One Transformer layer, for either stack."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -77,7 +78,6 @@ class Layer(nn.Module):
 
     def __init__(self, config: StackConfig, index: int, source_width: int | None) -> None:
         super().__init__()
-        self.index = index
         self.self_attn = SelfAttention(config)
         self.self_attn_layer_norm = nn.LayerNorm(config.width)
         norms = [self.self_attn_layer_norm]
@@ -95,6 +95,19 @@ class Layer(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.expand = Projection(self.fc1)
         self.contract = Projection(self.fc2)
+        self._place(index, norms)
+
+    def repeated_at(self, index: int) -> "Layer":
+        """The same weights at another depth, with its own place in the cache.
+
+        This is the recurrent stacking of Dabre, Rubino and Fujita 2020 (arXiv 2002.08614).
+        """
+        layer = copy.copy(self)
+        layer._place(index, [site.norm for site in self.sites])
+        return layer
+
+    def _place(self, index: int, norms: Sequence[nn.LayerNorm]) -> None:
+        self.index = index
         self.sites = [
             Site(index, index * len(norms) + place, norm, self.dropout)
             for place, norm in enumerate(norms)

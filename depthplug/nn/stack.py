@@ -36,8 +36,11 @@ class Stack(nn.Module):
         self.layernorm_embedding = _norm_if(config.normalize_embedding, config.width)
         self.dropout = Dropout(config.dropout)
         self.residual = RESIDUALS[config.residual](config)
-        self.layers = nn.ModuleList(
-            Layer(config, index, source_width) for index in range(config.layers)
+        first = Layer(config, 0, source_width)
+        self.layers = nn.ModuleList([first])
+        self.layers.extend(
+            first.repeated_at(index) if config.shared_layers else Layer(config, index, source_width)
+            for index in range(1, config.layers)
         )
         self.layer_norm = _norm_if(self.residual.has_final_norm, config.width)
 

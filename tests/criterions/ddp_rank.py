@@ -16,6 +16,8 @@ SETTINGS = [
     (NxMCriterion, {"nxm_mode": "exact", "nxm_weights": "3+*=0,*+3=0"}, {"untied": True}),
     (NxMCriterion, {"nxm_mode": "sampled"}, {}),
     (NxMCriterion, {"nxm_mode": "sampled", "nxm_passes": 2}, {}),
+    (NxMCriterion, {"nxm_mode": "sampled", "nxm_distill": 0.5}, {"untied": True}),
+    (NxMCriterion, {"nxm_mode": "sampled"}, {"shared_layers": "both"}),
     (NxMCriterion, {"nxm_mode": "sampled", "nxm_exits_per_token": 1}, {"untied": True}),
     (ExitOracleCriterion, {"exit_oracle": "likelihood"}, {"halting": "sequence"}),
     (ExitOracleCriterion, {"exit_sigma": 1, "exit_weights": "1,0,0"}, {"halting": "multinomial"}),

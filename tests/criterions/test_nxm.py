@@ -67,5 +67,10 @@ def test_mistakes_are_refused():
         NxMCriterion(stub_task(), nxm_exits_per_token=2)
     with pytest.raises(DepthplugError, match="--nxm-passes needs --nxm-mode sampled"):
         NxMCriterion(stub_task(), nxm_passes=2)
+    with pytest.raises(DepthplugError, match="--nxm-distill 2: must be from 0 to 1"):
+        NxMCriterion(stub_task(), nxm_distill=2)
+    untaught = NxMCriterion(stub_task(), nxm_weights="3+3=0", nxm_distill=0.5)
+    with pytest.raises(DepthplugError, match="--nxm-distill needs a weight above 0"):
+        untaught(model_pair()[1], as_sample(random_batch()))
     with pytest.raises(DepthplugError, match="nxm_loss needs --task depth_translation"):
         NxMCriterion(stub_task())(model_pair()[0], as_sample(random_batch()))

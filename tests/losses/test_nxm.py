@@ -1,5 +1,6 @@
 import math
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -13,8 +14,10 @@ from depthplug.losses.nxm import Batch, NxMLoss, spaced_exits, stratified_depths
 from tests.helpers import (
     PAD,
     assert_same_loss,
+    exit_model,
     fixed_depth_loss,
     gradients,
+    logits,
     random_batch,
     record_rows,
     small_model,
@@ -109,6 +112,37 @@ def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, passes, 
         assert result.cell_tokens.sum() == drawn.numel()
         total = total + result.loss / 3
     assert_same_loss(model, total, expected)
+
+
+@pytest.mark.parametrize("untied", [False, True])
+@pytest.mark.parametrize(("mode", "chunk_rows"), [("exact", None), ("exact", 4), ("sampled", 7)])
+def test_distillation_mixes_the_deepest_cells_prediction_into_the_target(untied, mode, chunk_rows):
+    model, batch = exit_model(untied=untied, share_all_embeddings=True).double(), random_batch()
+    loss = replace(loss_for(UNEVEN), distillation=0.4, chunk_rows=chunk_rows)
+    teacher, expected = logits(model, batch).detach().softmax(dim=1), 0
+    for n, m in CELLS:
+        share = 0.4 * ((n, m) != (3, 3))
+        soft = -(teacher * logits(model.at_depth(n, m), batch).log_softmax(dim=1)).sum()
+        mixed = (1 - share) * fixed_depth_loss(model, batch, n, m) + share * soft
+        expected = expected + loss.weights[n - 1][m - 1] * mixed
+    options = {"passes": 3} if mode == "sampled" else {}
+    found = getattr(loss, mode)(model.encoder, model.decoder, batch, **options)
+    assert_same_loss(model, found.loss, expected)
+    plain = loss_for(UNEVEN).exact(model.encoder, model.decoder, batch)
+    torch.testing.assert_close(found.cell_losses[0, 0], plain.cell_losses[0, 0])
+
+
+@pytest.mark.parametrize("narrow", ["autocast", "half"])
+def test_distillation_in_narrow_formats_trains_every_parameter(narrow):
+    model, batch = small_model().train(), random_batch()
+    loss = replace(loss_for(), distillation=0.5)
+    expected = gradients(model, loss.exact(model.encoder, model.decoder, batch).loss)
+    model = model.half() if narrow == "half" else model
+    with torch.autocast("cpu", enabled=narrow == "autocast"), torch.device("meta"):
+        total = loss.exact(model.encoder, model.decoder, batch).loss
+    assert model.decoder.layers[0].training
+    for name, found in gradients(model, total).items():
+        assert (found - expected[name]).norm() < 0.3 * expected[name].norm() + 0.05, name
 
 
 def test_draws_are_stratified_and_uniform(model):

@@ -1,0 +1,81 @@
+"""Word-level distillation, as a correction to the cross-entropy against the references.
+
+With logits z = W h, the cross-entropy against a target t is logsumexp(z) - t · z, which is linear
+in t. So moving a share s of the target from the smoothed reference q to a teacher's p adds
+s (q - p) · W h. That is linear in h too: all exits of one classifier are summed first, and the
+cost does not grow with their number.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from depthplug.losses.cross_entropy import default_chunk_rows, product_dtype
+from depthplug.losses.exits import Batch, real_tokens
+from depthplug.nn.decoder import Decoder
+from depthplug.nn.encoder import Encoder
+
+
+def deepest_states(encoder: Encoder, decoder: Decoder, batch: Batch) -> Tensor:
+    """(tokens, width) at full depth, without dropout and without a gradient."""
+    training = decoder.training
+    try:
+        encoder.eval()
+        decoder.eval()
+        with torch.no_grad():
+            (source,) = encoder.encode(batch.src_tokens, [encoder.config.layers])
+            (states,) = decoder.decode(batch.prev_output_tokens, source, [decoder.config.layers])
+    finally:
+        encoder.train(training)
+        decoder.train(training)
+    torch.clear_autocast_cache()  # Its copies of the weights have no gradient either.
+    return states.flatten(0, 1)[real_tokens(decoder, batch)]
+
+
+def distillation_term(
+    decoder: Decoder,
+    states: Sequence[Tensor],
+    exits: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    teacher: Tensor,
+    *,
+    smoothing: float,
+    chunk_rows: int | None,
+) -> Tensor:
+    """Σ weights · (q - p) · W h. The arguments are those of `exit_cross_entropy`.
+
+    Args:
+        weights: of each state's loss, times its share s.
+        teacher: (tokens, width), the states from which the top classifier makes p.
+    """
+    top = decoder.config.layers
+    weighted = torch.stack(list(states)) * weights[..., None]
+    if decoder.config.untied_exits:
+        sums = {m: (weighted * exits.eq(m)[..., None]).sum(dim=0) for m in range(1, top + 1)}
+    else:
+        sums = {top: weighted.sum(dim=0)}
+    dtype, wide = product_dtype(decoder.classifier(top)), weighted.dtype
+    size = chunk_rows or default_chunk_rows(decoder.classifier(top))
+
+    with torch.no_grad(), torch.autocast(teacher.device.type, enabled=False):
+        matrices = {m: decoder.classifier(m).to(dtype) for m in sums}
+        by_state = {m: torch.empty_like(one) for m, one in sums.items()}
+        by_weight = {m: torch.zeros_like(one, dtype=wide) for m, one in matrices.items()}
+        other = smoothing / (len(matrices[top]) - 1)
+        for rows in (slice(start, start + size) for start in range(0, len(targets), size)):
+            logits = teacher[rows].to(dtype) @ matrices[top].t()
+            gap = logits.softmax(dim=1, dtype=wide).neg_().add_(other)
+            gold = targets[rows, None]
+            gap = gap.scatter_(1, gold, gap.gather(1, gold) + (1 - smoothing - other)).to(dtype)
+            for m, matrix in matrices.items():
+                by_state[m][rows] = gap @ matrix
+                by_weight[m] += gap.t() @ sums[m][rows].to(dtype)
+
+    total = weighted.new_zeros(())
+    for m, one in sums.items():
+        # Both products have the term's value. Each carries one of its gradients.
+        through_weight = (decoder.classifier(m) * by_weight[m]).sum()
+        total = total + (one * by_state[m]).sum() + (through_weight - through_weight.detach())
+    return total
