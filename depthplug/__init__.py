@@ -47,7 +47,7 @@ def load(
             (`sentencepiece.model` or `bpecodes`).
         source_lang, target_lang: for a stock checkpoint that does not record them, if `data`
             does not tell them either.
-        tokenizer: "moses" if the model was trained on Moses-tokenised text.
+        tokenizer: "moses" or "moses-perl", if sacremoses or Perl Moses tokenised its text.
         lowercase: whether the model was trained on lowercased text.
         device: a PyTorch device. The default is the GPU if there is one.
         precision: "fp32", "fp16" or "bf16".

@@ -168,6 +168,13 @@ class Translator:
         silent = dictionary.eos(), dictionary.bos()
         return self._target_text.decode([dictionary[one] for one in tokens if one not in silent])
 
+    def tokenised(self, translation: Translation) -> str:
+        """Its text as the model spells it: with the subwords joined, but not detokenised."""
+        dictionary = self.model.decoder.dictionary
+        silent = dictionary.eos_word, dictionary.bos_word
+        symbols = [one for one in translation.symbols if one not in silent]
+        return self._target_text.segmenter.join(symbols)
+
     def warn_of_pieces(self, number: int, translation: Translation) -> None:
         """Log it if the line `number` was too long to be translated whole."""
         if translation.pieces > 1:

@@ -9,6 +9,7 @@ from typing import Any
 from depthplug.errors import DepthplugError, check_format_version
 
 FORMAT_VERSION = 1
+TOKENIZERS = "moses", "moses-perl"
 PIPELINE_FILE = "pipeline.json"
 SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
 
@@ -17,8 +18,8 @@ SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
 class Pipeline:
     """The steps from raw text to dictionary symbols, in order."""
 
-    normalization: str = "NFC"
-    tokenizer: str | None = None  # or "moses"
+    normalization: str = "NFC"  # or "moses", which also normalises punctuation
+    tokenizer: str | None = None  # or one of TOKENIZERS
     split_hyphens: bool | None = None  # Moses' "@-@"; None leaves it to the dictionary to show
     lowercase: bool = False
     subwords: str | None = None  # or a key of SUBWORD_FILES

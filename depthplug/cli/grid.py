@@ -66,6 +66,10 @@ def run(args: argparse.Namespace) -> None:
     outputs = {name: one.lines for name, one in zip(names, decodings, strict=True)}
     for name, lines in {**outputs, "oracle": oracle}.items():
         write_text(args.out / "translations" / f"{name}.txt", "\n".join(lines) + "\n")
+    if translator.vocabulary.pipeline.tokenizer is not None:
+        for name, one in zip(names, decodings, strict=True):
+            text = "".join(f"{translator.tokenised(line)}\n" for line in one.translations)
+            write_text(args.out / "tokenised" / f"{name}.txt", text)
     plots.plot_grid(report, args.out / "grid.png")
     table = tables.grid_table(report)
     write_text(args.out / "grid.txt", table + "\n")

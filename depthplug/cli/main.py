@@ -6,13 +6,17 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 from depthplug import __version__
-from depthplug.cli import compare, exits, fetch, grid, path, prepare, selector, translate, tune
 from depthplug.errors import DepthplugError
 
-_COMMANDS = path, fetch, prepare, translate, grid, tune, selector, exits, compare
+_COMMANDS = (
+    *("path", "fetch", "prepare", "corpus"),
+    *("translate", "grid", "tune", "selector", "exits", "compare"),
+    *("average", "export"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,8 +28,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="depthplug", description=__doc__)
     parser.add_argument("--version", action="version", version=f"depthplug {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for name in _COMMANDS:
+        module = import_module(f"depthplug.cli.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )

@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "A PREFIX names the files PREFIX.SOURCE_LANG and PREFIX.TARGET_LANG, or one .tsv or .tmx "
-        "file. Each may be compressed with gzip, xz or bzip2."
+        "A PREFIX names the files PREFIX.SOURCE_LANG and PREFIX.TARGET_LANG, which may end in .sgm "
+        "or .xml, or one .tsv, .tmx or .xml file. Each may be compressed with gzip, xz or bzip2."
     )
     parser.add_argument("-s", "--source-lang", required=True)
     parser.add_argument("-t", "--target-lang", required=True)
@@ -112,13 +112,4 @@ def run(args: argparse.Namespace) -> None:
         args.out,
     )
     for split, report in reports.items():
-        reasons = "".join(f"; dropped {count} with {why}" for why, count in report.dropped.items())
-        unknown = f"{report.unknown / max(report.tokens, 1):.2%} unknown"
-        logger.info(
-            "%s: kept %d pairs (%d tokens, %s)%s",
-            split,
-            report.kept,
-            report.tokens,
-            unknown,
-            reasons,
-        )
+        logger.info("%s: %s", split, report)

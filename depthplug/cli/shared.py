@@ -10,6 +10,7 @@ from depthplug.corpus.lines import read_columns
 from depthplug.errors import DepthplugError, flag
 from depthplug.search.options import DecodeOptions
 from depthplug.search.policy import POLICIES, Policy
+from depthplug.vocabulary import TOKENIZERS
 
 if TYPE_CHECKING:
     from depthplug.analysis.significance import Scoring
@@ -48,7 +49,9 @@ def add_bleu_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def add_text_arguments(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--tokenizer", choices=["moses"], help="the model's text is tokenised so")
+    parser.add_argument(
+        "--tokenizer", choices=TOKENIZERS, help="of the model's text: sacremoses, or Perl Moses"
+    )
     parser.add_argument("--lowercase", action="store_true", help="the model's text is lowercased")
 
 
@@ -103,8 +106,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     depth.add_argument("--seed", type=int, help="of the random policy (default: 1)")
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    """The arguments of `depthplug.load`, and the search options."""
+def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="a depthplug or stock transformer checkpoint")
     stock = parser.add_argument_group("stock checkpoints")
     stock.add_argument("--data", type=Path, help="the folder with dict.*.txt and the subword model")
@@ -112,6 +114,16 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         stock.add_argument(f"-{side[0]}", f"--{side}-lang", help="if it cannot be worked out")
     add_text_arguments(stock)
 
+
+def stock_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `depthplug.load` that complete a stock checkpoint."""
+    names = "data", "source_lang", "target_lang", "tokenizer", "lowercase"
+    return {name: vars(args)[name] for name in names}
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `depthplug.load`, and the search options."""
+    add_checkpoint_arguments(parser)
     hardware = parser.add_argument_group("hardware")
     hardware.add_argument("--device", help="such as cpu or cuda:1 (default: the GPU, if any)")
     hardware.add_argument("--threads", type=int, help="CPU threads (default: PyTorch's choice)")
@@ -140,11 +152,7 @@ def load_model(args: argparse.Namespace) -> "Translator":
         raise DepthplugError(f"--precision {args.precision} cannot be combined with --fp16")
     return depthplug.load(
         args.checkpoint,
-        data=args.data,
-        source_lang=args.source_lang,
-        target_lang=args.target_lang,
-        tokenizer=args.tokenizer,
-        lowercase=args.lowercase,
+        **stock_options(args),
         device=args.device,
         precision="fp16" if args.fp16 else args.precision or "fp32",
         threads=args.threads,

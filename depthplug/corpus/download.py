@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pooch
 import requests
+from tqdm import tqdm
 
 from depthplug.errors import DepthplugError
 from depthplug.outputs import whole_file
@@ -14,6 +15,7 @@ from depthplug.outputs import whole_file
 logger = logging.getLogger(__name__)
 
 _TIMEOUTS = 5, 60  # seconds to connect, and between bytes
+_BLOCK = 2**16
 
 
 class UnreachableError(DepthplugError):
@@ -48,3 +50,53 @@ def fetch(name: str, url: str, sha256: str, destination: Path) -> None:
         ) from error
     except ValueError as error:
         raise DepthplugError(f"{url} does not have the SHA-256 {sha256}: discarded") from error
+
+
+def download(url: str, part: Path) -> None:
+    """Complete the file `part`, which the caller must then check. pooch cannot resume.
+
+    A broken connection is tried again for as long as that brings more bytes.
+    """
+    part.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        before = _size(part)
+        try:
+            if _download_rest(url, part):
+                return
+            reason = "the connection broke"
+        except requests.HTTPError as error:
+            reason = str(error).partition(" for url")[0]
+        except requests.RequestException as error:
+            reason = type(error).__name__
+        if _size(part) <= before:
+            raise UnreachableError(
+                f"{url} cannot be downloaded ({reason}): try again, or name a folder that holds it"
+            )
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
+def _download_rest(url: str, part: Path) -> bool:
+    """Whether all that the server announced has arrived."""
+    start = _size(part)
+    headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={start}-"} if start else {})}
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUTS) as response:
+        if start and response.status_code == requests.codes.range_not_satisfiable:
+            return True
+        response.raise_for_status()
+        if response.status_code != requests.codes.partial_content:
+            start = 0
+        # Some servers call a .tgz a gzip-encoded tar, but its checksum is of the packed bytes.
+        response.raw.headers.pop("Content-Encoding", None)
+        length = response.headers.get("Content-Length", "")
+        total = start + int(length) if length.isdigit() else None
+        shown = {"unit": "B", "unit_scale": True, "delay": 5, "mininterval": 5}
+        with (
+            part.open("ab" if start else "wb") as file,
+            tqdm(desc=part.stem, initial=start, total=total, **shown) as progress,
+        ):
+            for block in response.iter_content(_BLOCK):
+                progress.update(file.write(block))
+    return total in (None, _size(part))

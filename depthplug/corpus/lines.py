@@ -8,7 +8,7 @@ import lzma
 import sys
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -148,9 +148,14 @@ def _choose_codec(start: bytes, encoding: str | None) -> str:
     return encoding or "utf-8"
 
 
-def read_aligned(paths: list[Path], encoding: str | None = None) -> Iterator[tuple[str, ...]]:
+def read_aligned(
+    paths: list[Path],
+    encoding: str | None = None,
+    *,
+    read: Callable[[Path, str | None], Iterator[str]] = read_lines,
+) -> Iterator[tuple[str, ...]]:
     """The lines of parallel files side by side. Unequal files are refused with their counts."""
-    readers = [read_lines(path, encoding) for path in paths]
+    readers = [read(path, encoding) for path in paths]
     count = 0
     while True:
         row = [next(reader, None) for reader in readers]

@@ -1,4 +1,4 @@
-"""Sentence pairs from a pair of files, a TSV file or a TMX file."""
+"""Sentence pairs from a pair of files, or from one TSV, TMX or XML file."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from depthplug.corpus.lines import read_aligned
+from depthplug.corpus.markup import read_side, read_wmt_xml
 from depthplug.corpus.tmx import read_tmx
 from depthplug.corpus.tsv import read_tsv
 from depthplug.errors import DepthplugError
@@ -29,20 +30,20 @@ class ParallelReader:
     columns: tuple[int, int] | None = None
 
     def locate(self, prefix: str) -> list[Path]:
-        """The two files `PREFIX.LANG`, or the one TSV or TMX file that `prefix` names."""
-        if re.search(r"\.(tsv|tmx)(\.(gz|xz|bz2))?$", prefix, re.I) and Path(prefix).is_file():
+        """The two files `PREFIX.LANG`, or the one TSV, TMX or XML file that `prefix` names."""
+        if re.search(r"\.(tsv|tmx|xml)(\.(gz|xz|bz2))?$", prefix, re.I) and Path(prefix).is_file():
             return [Path(prefix)]
-        sides = [_find(f"{prefix}.{lang}") for lang in (self.source_lang, self.target_lang)]
+        sides = [_find_side(prefix, lang) for lang in (self.source_lang, self.target_lang)]
         if sides[0] and sides[1]:
             return [sides[0], sides[1]]
         if any(sides):
             missing = self.target_lang if sides[0] else self.source_lang
             raise DepthplugError(f"{prefix}.{missing}: no such file, plain or compressed")
-        if single := _find(f"{prefix}.tsv") or _find(f"{prefix}.tmx"):
+        if single := _find(*(f"{prefix}.{kind}" for kind in ("tsv", "tmx", "xml"))):
             return [single]
         raise DepthplugError(
             f"{prefix}: found neither {prefix}.{self.source_lang} and {prefix}.{self.target_lang} "
-            "nor a .tsv or .tmx file of that name"
+            "nor a .tsv, .tmx or .xml file of that name"
         )
 
     def read(self, paths: list[Path], *, strict: bool) -> Iterator[Pair | None]:
@@ -51,14 +52,22 @@ class ParallelReader:
         A TSV row with the wrong number of columns is None, or if `strict` an error.
         """
         if len(paths) == 2:
-            return ((source, target) for source, target in read_aligned(paths, self.encoding))
+            pairs = read_aligned(paths, self.encoding, read=read_side)
+            return ((source, target) for source, target in pairs)
         langs = self.source_lang, self.target_lang
         if re.search(r"\.tmx(\.\w+)?$", paths[0].name, re.I):
             return read_tmx(paths[0], langs, self.encoding)
+        if re.search(r"\.xml(\.\w+)?$", paths[0].name, re.I):
+            return read_wmt_xml(paths[0], langs, self.encoding)
         return read_tsv(
             paths[0], langs, encoding=self.encoding, columns=self.columns, strict=strict
         )
 
 
-def _find(name: str) -> Path | None:
-    return next((path for end in _COMPRESSED if (path := Path(name + end)).is_file()), None)
+def _find_side(prefix: str, lang: str) -> Path | None:
+    endings = f".{lang}", f".{lang}.xml", f".{lang}.sgm", f"-src.{lang}.sgm", f"-ref.{lang}.sgm"
+    return _find(*(prefix + ending for ending in endings))
+
+
+def _find(*names: str) -> Path | None:
+    return next(filter(Path.is_file, (Path(n + end) for n in names for end in _COMPRESSED)), None)

@@ -1,37 +1,24 @@
 """From raw parallel text to the binarised folder that `fairseq-train` reads."""
 
 import shutil
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from fairseq.data import Dictionary, indexed_dataset
 from tqdm import tqdm
 
+from depthplug.corpus.binarize import SplitReport, binarize
 from depthplug.corpus.cleaning import EMPTY, MALFORMED, Cleaning
 from depthplug.corpus.parallel import ParallelReader
-from depthplug.corpus.subwords import SentencePiece, build_segmenter, learn_sentencepiece
+from depthplug.corpus.subwords import learn_sentencepiece, piece_dictionary
 from depthplug.corpus.text import TextProcessor
 from depthplug.errors import DepthplugError
-from depthplug.models.dictionaries import build_dictionaries
 from depthplug.outputs import whole_folder
 from depthplug.vocabulary import Vocabulary
 
 _PROGRESS: dict[str, Any] = {"unit": " pairs", "delay": 5, "mininterval": 2}
-
-
-@dataclass
-class SplitReport:
-    """What became of one split. `dropped` counts pairs by reason."""
-
-    kept: int = 0
-    tokens: int = 0
-    unknown: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -74,7 +61,12 @@ def prepare(
         if subwords is not None:
             vocabulary = _learn(vocabulary, subwords, words / "train")
         for split, report in reports.items():
-            _binarize(vocabulary, None if split == "test" else cleaning, split, folder, report)
+            pairs = tqdm(
+                _read_words(words / split), f"binarising {split}", report.kept, **_PROGRESS
+            )
+            rule = None if split == "test" else cleaning
+            done = binarize(vocabulary, pairs, rule, folder / split)
+            reports[split] = replace(done, dropped=report.dropped + done.dropped)
         _check_not_empty(reports, prefixes)
         vocabulary.write(folder)
         shutil.rmtree(words)
@@ -120,51 +112,11 @@ def _read_words(path: Path) -> Iterator[list[str]]:
 def _learn(vocabulary: Vocabulary, subwords: NewSubwords, words: Path) -> Vocabulary:
     sentences = (side for pair in _read_words(words) for side in pair)
     model = learn_sentencepiece(sentences, subwords.size, subwords.character_coverage)
-    # Every piece gets an entry, so that no text which the subword model covers is unknown.
-    dictionary = "".join(f"{symbol} 1\n" for symbol in SentencePiece(model).symbols())
+    dictionary = piece_dictionary(model)
     pipeline = replace(vocabulary.pipeline, subwords="sentencepiece", subword_model=model)
     return replace(
         vocabulary, source_dictionary=dictionary, target_dictionary=dictionary, pipeline=pipeline
     )
-
-
-def _binarize(
-    vocabulary: Vocabulary, cleaning: Cleaning | None, split: str, folder: Path, report: SplitReport
-) -> None:
-    source, target = vocabulary.source_lang, vocabulary.target_lang
-    segmenter = build_segmenter(vocabulary.pipeline)
-    writers = [
-        _DatasetWriter(folder / f"{split}.{source}-{target}.{lang}", dictionary)
-        for lang, dictionary in zip((source, target), build_dictionaries(vocabulary), strict=True)
-    ]
-    pairs = _read_words(folder / "words" / split)
-    for pair in tqdm(pairs, f"binarising {split}", total=report.kept, **_PROGRESS):
-        sides = [segmenter.split(side) for side in pair]
-        if cleaning is not None and (fault := cleaning.fault(*sides)):
-            report.dropped[fault] += 1
-            report.kept -= 1
-            continue
-        for writer, side in zip(writers, sides, strict=True):
-            report.tokens += len(side)
-            report.unknown += writer.add(side)
-    for writer in writers:
-        writer.close()
-
-
-class _DatasetWriter:
-    def __init__(self, prefix: Path, dictionary: Dictionary) -> None:
-        self._prefix = prefix
-        self._dictionary = dictionary
-        self._builder = indexed_dataset.make_builder(f"{prefix}.bin", "mmap", len(dictionary))
-
-    def add(self, symbols: list[str]) -> int:
-        """Add a sentence, and return how many of its symbols are unknown."""
-        indices = [self._dictionary.index(symbol) for symbol in symbols]
-        self._builder.add_item(torch.tensor([*indices, self._dictionary.eos()], device="cpu"))
-        return indices.count(self._dictionary.unk())
-
-    def close(self) -> None:
-        self._builder.finalize(f"{self._prefix}.idx")
 
 
 def _check_not_empty(reports: dict[str, SplitReport], prefixes: dict[str, str]) -> None:

@@ -1,8 +1,10 @@
-"""Subword models: applying SentencePiece or subword-nmt BPE, and learning SentencePiece."""
+"""Subword models: applying and learning SentencePiece or subword-nmt BPE."""
 
 import io
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, redirect_stderr
 from typing import Protocol
 
 import sentencepiece
@@ -102,8 +104,26 @@ def build_segmenter(pipeline: Pipeline) -> Segmenter:
         raise DepthplugError(f"{name} is cut off or is not a subword model") from error
 
 
-def learn_sentencepiece(sentences: Iterator[str], size: int, character_coverage: float) -> bytes:
-    """A BPE model of `size` types, fairseq's four special symbols included."""
+def learn_byte_pairs(words: Mapping[str, int], merges: int) -> bytes:
+    """subword-nmt's codes from word counts. It stops early if no pair occurs twice."""
+    from subword_nmt.learn_bpe import learn_bpe
+
+    codes, counts = io.StringIO(), (f"{word} {count}\n" for word, count in words.items())
+    # Its progress bar would fill a log file.
+    with nullcontext() if sys.stderr.isatty() else redirect_stderr(io.StringIO()):
+        learn_bpe(counts, codes, merges, is_dict=True)
+    return codes.getvalue().encode()
+
+
+def piece_dictionary(model: bytes) -> str:
+    """Every piece gets an entry, so that no text which the subword model covers is unknown."""
+    return "".join(f"{symbol} 1\n" for symbol in SentencePiece(model).symbols())
+
+
+def learn_sentencepiece(
+    sentences: Iterator[str], size: int, character_coverage: float, *, at_most: bool = False
+) -> bytes:
+    """A BPE model of `size` types, or `at_most` so many, with fairseq's four special symbols."""
     model = io.BytesIO()
     sentencepiece.set_random_generator_seed(1)
     try:
@@ -112,6 +132,7 @@ def learn_sentencepiece(sentences: Iterator[str], size: int, character_coverage:
             model_writer=model,
             model_type="bpe",
             vocab_size=size,
+            hard_vocab_limit=not at_most,
             character_coverage=character_coverage,
             input_sentence_size=_SAMPLE_SENTENCES,
             bos_id=0,

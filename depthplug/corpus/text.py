@@ -6,7 +6,7 @@ from functools import partial
 from depthplug.corpus.lines import one_line
 from depthplug.corpus.subwords import Words, build_segmenter
 from depthplug.errors import DepthplugError, check_choice
-from depthplug.vocabulary import Vocabulary, symbols
+from depthplug.vocabulary import TOKENIZERS, Vocabulary, symbols
 
 
 class TextProcessor:
@@ -16,6 +16,7 @@ class TextProcessor:
         pipeline = vocabulary.pipeline
         self.segmenter = build_segmenter(pipeline)
         self._lowercase = pipeline.lowercase
+        self._normalize: Callable[[str], str] = str
         self._tokenize: Callable[[str], str] = str
         self._detokenize: Callable[[list[str]], str] | None = None
 
@@ -26,16 +27,22 @@ class TextProcessor:
                 "the model's dictionary holds subwords, but no subword model is known: pass --data "
                 "with a folder that has its dict.*.txt and its sentencepiece.model or bpecodes"
             )
+        if pipeline.normalization == "moses":
+            from depthplug.corpus.moses import punctuation_normalizer
+
+            self._normalize = punctuation_normalizer(lang)
         if pipeline.tokenizer is not None:
-            check_choice("tokenizer", pipeline.tokenizer, ["moses"])
+            check_choice("tokenizer", pipeline.tokenizer, TOKENIZERS)
             from sacremoses import MosesDetokenizer, MosesTokenizer
+
+            from depthplug.corpus.moses import PerlTokenizer
 
             # Recipes differ in these two settings, and the dictionary shows which were used.
             split_hyphens = pipeline.split_hyphens
             if split_hyphens is None:
                 split_hyphens = any("@-@" in one for one in known)
             self._tokenize = partial(
-                MosesTokenizer(lang).tokenize,
+                (MosesTokenizer if pipeline.tokenizer == "moses" else PerlTokenizer)(lang).tokenize,
                 aggressive_dash_splits=split_hyphens,
                 escape=not any("'" in one or '"' in one for one in known),
                 return_str=True,
@@ -44,7 +51,7 @@ class TextProcessor:
 
     def words(self, text: str) -> str:
         """Every step before the subwords."""
-        text = self._tokenize(" ".join(one_line(text).split()))
+        text = self._tokenize(" ".join(self._normalize(one_line(text)).split()))
         return text.lower() if self._lowercase else text
 
     def encode(self, text: str) -> list[str]:

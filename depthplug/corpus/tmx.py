@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from depthplug.corpus.lines import one_line, open_bytes
+from depthplug.corpus.lines import one_line
+from depthplug.corpus.markup import local_tag, xml_elements
 from depthplug.errors import DepthplugError
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
@@ -26,31 +27,12 @@ def read_tmx(path: Path, langs: tuple[str, str], encoding: str | None) -> Iterat
 
 def _units(path: Path, encoding: str | None) -> Iterator[dict[str, str]]:
     """Each translation unit, as its text by language."""
-    parents: list[ElementTree.Element] = []
-    with open_bytes(path) as stream:
-        try:
-            parser = ElementTree.XMLParser(encoding=encoding)
-            for event, element in ElementTree.iterparse(stream, ("start", "end"), parser):
-                if event == "start":
-                    parents.append(element)
-                    continue
-                parents.pop()
-                if _tag(element) == "tu" and parents:
-                    yield {
-                        _code(one.get(_XML_LANG) or one.get("lang") or ""): one_line(_text(segment))
-                        for one in element.iterfind("{*}tuv")
-                        for segment in one.iterfind("{*}seg")
-                    }
-                    parents[-1].remove(element)
-        except (ElementTree.ParseError, LookupError, ValueError) as error:
-            raise DepthplugError(
-                f"{path} is not valid TMX: {error}; if its encoding is not the one that it "
-                "declares, pass --encoding"
-            ) from error
-
-
-def _tag(element: ElementTree.Element) -> str:
-    return element.tag.rpartition("}")[2]
+    for unit in xml_elements(path, "tu", encoding, "TMX"):
+        yield {
+            _code(one.get(_XML_LANG) or one.get("lang") or ""): one_line(_text(segment))
+            for one in unit.iterfind("{*}tuv")
+            for segment in one.iterfind("{*}seg")
+        }
 
 
 def _code(lang: str) -> str:
@@ -66,5 +48,7 @@ def _match(codes: Collection[str], lang: str) -> str | None:
 
 def _text(element: ElementTree.Element) -> str:
     """The text without the original document's formatting codes."""
-    inner = (("" if _tag(one) in _MARKUP else _text(one)) + (one.tail or "") for one in element)
+    inner = (
+        ("" if local_tag(one) in _MARKUP else _text(one)) + (one.tail or "") for one in element
+    )
     return (element.text or "") + "".join(inner)

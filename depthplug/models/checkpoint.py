@@ -1,4 +1,4 @@
-"""Reading a checkpoint without building anything from it."""
+"""Reading and writing a checkpoint without building anything from it."""
 
 import zipfile
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from torch import Tensor
 from depthplug.compat import reading_checkpoint
 from depthplug.errors import DepthplugError
 from depthplug.models.architecture import Options, flatten, given_options, resolve
+from depthplug.outputs import whole_file
 from depthplug.vocabulary import Vocabulary
 
 TASK_STATE_KEY = "depthplug"
@@ -36,10 +37,8 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        """Tensors are mapped, so those that nobody uses, such as the optimiser's, are not read."""
+        state = read_state(path)
         with reading_checkpoint(path):
-            mmap = zipfile.is_zipfile(path)
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
             configs = state.get("cfg") or {"model": state["args"], "task": state["args"]}
             model, task, weights = configs["model"], flatten(configs["task"]), dict(state["model"])
             try:
@@ -51,6 +50,18 @@ class Checkpoint:
         if vocabulary is not None:
             languages = vocabulary.source_lang, vocabulary.target_lang
         return cls(path, options, weights, vocabulary, languages, task.get("data"))
+
+
+def read_state(path: Path) -> Any:
+    """Tensors are mapped, so those that nobody uses, such as the optimiser's, are not read."""
+    with reading_checkpoint(path):
+        mmap = zipfile.is_zipfile(path)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+
+
+def write_state(state: dict[str, Any], path: Path) -> None:
+    with whole_file(path) as scratch, scratch.open("wb") as file:
+        torch.save(state, file)
 
 
 def stored_vocabulary(task_state: dict[str, Any], origin: object) -> Vocabulary | None:

@@ -1,0 +1,1 @@
+"""Checkpoints made from others: averages, and exports of one cell."""

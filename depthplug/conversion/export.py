@@ -1,0 +1,105 @@
+"""One cell of a model as a stock fairseq checkpoint or a CTranslate2 model."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.models.transformer import base_architecture
+from omegaconf import OmegaConf
+from torch import Tensor
+
+from depthplug.errors import DepthplugError
+from depthplug.models.architecture import ADDITIONS, OWN_OPTIONS, Options
+from depthplug.models.checkpoint import write_state
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.models.languages import UNKNOWN_LANGUAGE
+from depthplug.outputs import whole_folder
+from depthplug.vocabulary import Vocabulary
+
+Weights = dict[str, Tensor]
+
+
+def export(
+    cell: DepthTransformerModel, options: Options, vocabulary: Vocabulary, kind: str, out: Path
+) -> None:
+    """Write the folder `out`.
+
+    Args:
+        cell: a model on the CPU, as `at_depth` gave it.
+        options: those of the whole model.
+        kind: "fairseq" or "ctranslate2".
+    """
+    if vocabulary.source_lang == UNKNOWN_LANGUAGE:
+        raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
+    flags, weights = _stock_flags(cell, options, vocabulary), _stock_weights(cell)
+    with whole_folder(out) as folder:
+        if kind == "fairseq":
+            write_state(_plain_state(flags, weights), folder / "checkpoint.pt")
+        else:
+            _write_ctranslate2(flags, weights, vocabulary, folder)
+        vocabulary.write(folder)
+
+
+def _stock_flags(
+    cell: DepthTransformerModel, options: Options, vocabulary: Vocabulary
+) -> Namespace:
+    flags = Namespace(
+        **{key: value for key, value in options.items() if key not in OWN_OPTIONS},
+        arch="transformer",
+        task="translation",
+        data=".",
+        source_lang=vocabulary.source_lang,
+        target_lang=vocabulary.target_lang,
+    )
+    flags.encoder_layers, flags.decoder_layers = cell.encoder.depth, cell.decoder.depth
+    if cell.decoder.classifier(cell.decoder.depth) is not cell.decoder.embed_tokens.weight:
+        flags.share_all_embeddings = flags.share_decoder_input_output_embed = False
+    base_architecture(flags)
+    return flags
+
+
+def _stock_weights(cell: DepthTransformerModel) -> Weights:
+    depths = {"encoder": cell.encoder.depth, "decoder": cell.decoder.depth}
+    weights = {}
+    for name, tensor in cell.state_dict().items():
+        layer = re.match(r"(\w+)\.layers\.(\d+)\.", name)
+        above = layer is not None and int(layer[2]) >= depths[layer[1]]
+        if not above and not name.startswith(tuple(ADDITIONS.values())):
+            weights[name] = tensor
+    classifier = cell.decoder.classifier(cell.decoder.depth).detach()
+    return {**weights, "decoder.output_projection.weight": classifier}
+
+
+def _plain_state(flags: Namespace, weights: Weights) -> dict[str, Any]:
+    """Without the `Namespace` that stops stock fairseq from reading its own files (#5610)."""
+    config = convert_namespace_to_omegaconf(flags)
+    config.model = None
+    plain = OmegaConf.to_container(config, resolve=True, enum_to_str=True)
+    assert isinstance(plain, dict)
+    return {
+        "args": None,
+        "cfg": {**plain, "model": {**vars(flags), "_name": "transformer"}},
+        "model": weights,
+        "optimizer_history": [{"criterion_name": "", "lr_scheduler_state": {}, "num_updates": 0}],
+        "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
+    }
+
+
+def _write_ctranslate2(
+    flags: Namespace, weights: Weights, vocabulary: Vocabulary, folder: Path
+) -> None:
+    """By its own converter, which reads a stock checkpoint from a data folder."""
+    try:
+        from ctranslate2.converters import FairseqConverter
+    except ImportError as error:
+        raise DepthplugError("--format ctranslate2 needs `pip install ctranslate2`") from error
+    vocabulary.write(folder)
+    stock = folder / "stock.pt"
+    write_state({"args": flags, "model": weights}, stock)
+    try:
+        # It reads both before it empties the folder and writes.
+        FairseqConverter(str(stock), str(folder)).convert(str(folder), force=True)
+    except ValueError as error:
+        raise DepthplugError(f"--format ctranslate2: {' '.join(str(error).split())}") from error
