@@ -25,6 +25,7 @@ setup(
         "matplotlib>=3.7",
         "numpy>=1.25",
         "pooch>=1.8",
+        "pyyaml",
         "regex",
         "requests",
         "sacrebleu>=2.4",

@@ -192,13 +192,16 @@ def arguments(*parts):
     return [word for part in parts for word in (part.split() if type(part) is str else [str(part)])]
 
 
-def fairseq_train(data, save_dir, *flags):
-    """Train in this process, and return the last checkpoint's path."""
-    argv = arguments(data, TRAINING, "--save-dir", save_dir, *flags)
+def train_in_process(argv):
     parsed = options.parse_args_and_arch(options.get_training_parser(), argv)
     vars(checkpoint_utils.save_checkpoint).pop("best", None)
     vars(train.should_stop_early).pop("best", None)
     train.main(convert_namespace_to_omegaconf(parsed))
+
+
+def fairseq_train(data, save_dir, *flags):
+    """Train in this process, and return the last checkpoint's path."""
+    train_in_process(arguments(data, TRAINING, "--save-dir", save_dir, *flags))
     return save_dir / "checkpoint_last.pt"
 
 

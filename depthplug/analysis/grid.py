@@ -109,10 +109,4 @@ def sentence_chrf(
     decodings: Sequence[Decoding], references: list[str], scoring: Scoring
 ) -> list[list[float]]:
     """For each sentence, its chrF in each decoding."""
-    table = []
-    for place, reference in enumerate(references):
-        chrf = scoring.chrf([reference])
-        texts = [decoding.translations[place].text for decoding in decodings]
-        scores = {text: chrf.corpus_score([text], None).score for text in set(texts)}
-        table.append([scores[text] for text in texts])
-    return table
+    return scoring.sentence_chrf([one.lines for one in decodings], references)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sacrebleu.metrics.base import Metric
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
@@ -75,9 +76,24 @@ class Scoring:
             lowercase=self.lowercase, references=None if references is None else [references]
         )
 
-    def compare(self, outputs: Sequence[Sequence[str]], references: Sequence[str]) -> Comparison:
+    def sentence_chrf(
+        self, outputs: Sequence[Sequence[str]], references: Sequence[str]
+    ) -> list[list[float]]:
+        """For each sentence, its chrF in each system's `outputs`."""
+        table = []
+        for reference, *texts in zip(references, *outputs, strict=True):
+            chrf = self.chrf([reference])
+            scores = {text: chrf.corpus_score([text], None).score for text in set(texts)}
+            table.append([scores[text] for text in texts])
+        return table
+
+    def compare(
+        self, outputs: Sequence[Sequence[str]], references: Sequence[str], *, chrf: bool = True
+    ) -> Comparison:
         """Score each system's `outputs`. The first is the baseline."""
-        metrics = {"bleu": self.bleu(references), "chrf": self.chrf(references)}
+        metrics: dict[str, Metric] = {"bleu": self.bleu(references)}
+        if chrf:
+            metrics["chrf"] = self.chrf(references)
         systems = [(str(place), lines) for place, lines in enumerate(outputs)]
         test = PairedTest(systems, metrics, None, test_type=self.test, n_samples=self.samples or 0)
         signatures, results = test()

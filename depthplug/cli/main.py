@@ -15,7 +15,7 @@ from depthplug.errors import DepthplugError
 _COMMANDS = (
     *("path", "fetch", "prepare", "corpus"),
     *("translate", "grid", "tune", "selector", "exits", "compare"),
-    *("average", "export"),
+    *("average", "export", "recipe", "table"),
 )
 
 

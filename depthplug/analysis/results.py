@@ -1,0 +1,145 @@
+"""The figures of an experiment's folder, as `depthplug recipe` left it."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from depthplug.analysis.selection import Cell, cell_name, oracle_cell
+from depthplug.analysis.significance import Scoring
+from depthplug.corpus.lines import read_columns
+from depthplug.errors import DepthplugError, check_format_version
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One system at one seed.
+
+    Attributes:
+        lines: its output, in the form that the experiment's BLEU scores.
+        figures: any of "exit", "seconds" and "picked".
+    """
+
+    lines: list[str] | None
+    figures: dict[str, float]
+
+
+class Results:
+    """A system is RUN/CELL, RUN/POLICY, ORACLE/oracle, or ORACLE/CELL for the share of a cell."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, path = folder, folder / "experiment.json"
+        if not path.is_file():
+            raise DepthplugError(f"{path}: no such file; name a folder of `depthplug recipe`")
+        self.record = _read_json(path)
+        self._tokenised = self.record["bleu"] == "tokenised"
+        lang = self.record["target_lang"]
+        self._reference = folder / f"text/test.{'tokenised' if self._tokenised else lang}"
+        (self._references,) = read_columns([self._reference])
+        self._scoring = Scoring(
+            target_lang=lang,
+            tokenize="none" if self._tokenised else None,
+            lowercase=self.record["lowercase"],
+        )
+        self._bleu = self._scoring.bleu(self._references)
+        numbers = [one.name.removeprefix("seed-") for one in folder.glob("*/seed-*")]
+        self._seeds = sorted({int(one) for one in numbers if one.isdecimal()})
+        self._run = cache(self._read_run)
+        self.machines: set[str] = set()
+
+    @property
+    def sentences(self) -> int:
+        return len(self._references)
+
+    @property
+    def signature(self) -> str:
+        return str(self._bleu.get_signature())
+
+    def figures(self, system: str, against: str | None, paper: float | None) -> dict[str, Any]:
+        """A cell of a table: means over the seeds. It holds only what is known."""
+        outcomes = self._outcomes(system)
+        found: dict[str, Any] = {} if paper is None else {"paper": paper}
+        if not outcomes:
+            return found
+        found["seeds"] = len(outcomes)
+        for name in next(iter(outcomes.values())).figures:
+            found[name] = fmean(one.figures[name] for one in outcomes.values())
+        if not (scores := self._scores(outcomes)):
+            return found
+        found["bleu"] = fmean(scores)
+        if len(scores) > 1:
+            found["spread"] = stdev(scores)
+        if paper is not None:
+            found["difference"] = found["bleu"] - paper
+        baselines = self._outcomes(against) if against and against != system else {}
+        if common := sorted(outcomes.keys() & baselines.keys()):
+            found["gain"] = found["bleu"] - fmean(self._scores(baselines))
+            outputs = [one[common[0]].lines or [] for one in (baselines, outcomes)]
+            comparison = self._scoring.compare(outputs, self._references, chrf=False)
+            found["p"] = comparison.systems[1]["bleu"].p_value
+        return found
+
+    def _scores(self, outcomes: dict[int, Outcome]) -> list[float]:
+        outputs = [one.lines for one in outcomes.values() if one.lines is not None]
+        return [self._bleu.corpus_score(lines, None).score for lines in outputs]
+
+    def _outcomes(self, system: str) -> dict[int, Outcome]:
+        run, _, name = system.partition("/")
+        return {seed: one for seed in self._seeds if (one := self._run(run, seed).get(name))}
+
+    def _read_run(self, run: str, seed: int) -> dict[str, Outcome]:
+        if run in self.record["oracles"]:
+            return self._oracle(self.record["oracles"][run], seed)
+        folder = self._folder / run / f"seed-{seed}/test"
+        if not (folder / "grid.json").is_file():
+            return {}
+        grid = _read_json(folder / "grid.json")
+        self.machines.add(grid["machine"])
+        own = self._tokenised and (folder / "tokenised").is_dir()
+
+        def outcome(file: str, row: dict[str, Any]) -> Outcome:
+            path = folder / ("tokenised" if own else "translations") / f"{file}.txt"
+            figures = {"exit": row["average_exit"], "seconds": row["seconds"]}
+            return Outcome(read_columns([path, self._reference])[0], figures)
+
+        found = {}
+        for row in grid["cells"]:
+            name = cell_name((row["encoder_depth"], row["decoder_depth"]))
+            found[name] = outcome(name, row)
+        for place, row in enumerate(grid["policies"], 1):
+            found[Path(row["file"]).parent.name] = outcome(f"policy-{place}", row)
+        return found
+
+    def _oracle(self, runs: dict[str, str], seed: int) -> dict[str, Outcome]:
+        """Each sentence from the cell with its best chrF, if all cells are there."""
+        outputs: dict[Cell, list[str]] = {}
+        for name, run in runs.items():
+            if (outcome := self._run(run, seed).get(name)) is None:
+                return {}
+            n, m = map(int, name.split("+"))
+            outputs[n, m] = outcome.lines or []
+        table = self._scoring.sentence_chrf(list(outputs.values()), self._references)
+        choices = [oracle_cell(dict(zip(outputs, row, strict=True))) for row in table]
+        counts = Counter(choices)
+        return {
+            "oracle": Outcome([outputs[cell][place] for place, cell in enumerate(choices)], {}),
+            **{
+                cell_name(cell): Outcome(None, {"picked": 100 * counts[cell] / len(choices)})
+                for cell in outputs
+            },
+        }
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        version = record["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DepthplugError(f"{path} is damaged ({error})") from error
+    check_format_version(path, version, FORMAT_VERSION)
+    return record

@@ -1,0 +1,30 @@
+"""Gather the runs of a recipe into the paper's tables, beside the published figures."""
+
+import argparse
+from pathlib import Path
+
+from depthplug.outputs import write_text
+
+_ENDINGS = {".tex": "latex", ".csv": "csv"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("experiment", type=Path, help="the folder of `depthplug recipe`")
+    parser.add_argument(
+        "--format",
+        choices=["markdown", "latex", "csv"],
+        help="default: by the ending of --out, else markdown",
+    )
+    parser.add_argument("--out", type=Path, help="a file (default: standard output)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from depthplug.analysis.paper_tables import render
+    from depthplug.analysis.results import Results
+
+    kind = args.format or _ENDINGS.get(args.out.suffix.lower() if args.out else "", "markdown")
+    text = render(Results(args.experiment), kind)
+    if args.out is None:
+        print(text, end="")
+    else:
+        write_text(args.out, text)

@@ -1,0 +1,1 @@
+"""Running an experiment that a YAML file describes: its commands, and where they run."""

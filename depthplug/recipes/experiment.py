@@ -1,0 +1,196 @@
+"""A recipe on some data: its folder, and the commands of each run."""
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import depthplug
+from depthplug.corpus.lines import read_aligned, read_lines
+from depthplug.errors import DepthplugError
+from depthplug.outputs import write_text
+from depthplug.recipes.launch import Machines
+from depthplug.recipes.recipe import GIVEN, Recipe
+from depthplug.search import policy
+from depthplug.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+NO_DATA = "SOURCE", "TARGET"
+"""The languages of a dry run whose data is not there yet."""
+_DEPTHPLUG = sys.executable, "-m", "depthplug"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A command, which is finished once `makes` exists.
+
+    Attributes:
+        trains: whether all nodes run it. fairseq leaves no sign that it is finished, so `makes`
+            is then an empty file for the caller to write.
+    """
+
+    command: list[str]
+    makes: Path
+    trains: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """The paths are absolute, so none can be taken for a flag.
+
+    Attributes:
+        data: a folder from `prepare`, or a standard corpus's `bin`.
+        start: the checkpoint that the recipe calls "given".
+        text: the prefix of the raw training text, for a teacher to translate.
+    """
+
+    recipe: Recipe
+    data: Path
+    out: Path
+    langs: tuple[str, str]
+    start: Path | None = None
+    text: Path | None = None
+
+    def folder(self, name: str, seed: int) -> Path:
+        return self.out / name / f"seed-{seed}"
+
+    def model(self, name: str, seed: int) -> Path:
+        if name == GIVEN:
+            if self.start is None or not self.start.is_file():
+                raise DepthplugError(f"this recipe needs --start with a checkpoint: {self.start}")
+            return self.start
+        run = self.recipe.runs[name]
+        if not run.train and run.start is not None:
+            return self.model(run.start, seed)
+        return self.folder(name, seed) / "model.pt"
+
+    def steps(self, name: str, seed: int, machines: Machines) -> list[Step]:
+        training = self._training(name, seed, machines) if self.recipe.runs[name].train else ()
+        return [*training, *self._scoring(name, seed, machines)]
+
+    def _training(self, name: str, seed: int, machines: Machines) -> Iterator[Step]:
+        run, settings = self.recipe.runs[name], self.recipe.settings
+        folder, data = self.folder(name, seed), self.data
+        if run.teacher is not None:
+            data = folder / "data"
+            yield from self._distilling(self.model(run.teacher, seed), data, machines)
+        saved = folder / "checkpoints"
+        flags = [str(data), "--user-dir", str(Path(depthplug.__file__).parent)]
+        flags += ["--task", "depth_translation", "-s", self.langs[0], "-t", self.langs[1]]
+        flags += [*run.train, *machines.batch_flags(settings["batch"], settings["gpu_tokens"])]
+        flags += ["--seed", str(seed), "--save-dir", str(saved), "--no-epoch-checkpoints"]
+        flags += ["--keep-interval-updates", str(max(settings["average"], 1))]
+        if run.start is not None:
+            flags += ["--finetune-from-model", str(self.model(run.start, seed))]
+        yield Step(machines.command(f"{name}-{seed}", flags), folder / "trained", trains=True)
+        which = ("--last", settings["average"]) if settings["average"] else ("--best", 1)
+        model = self.model(name, seed)
+        yield _step(model, "average", saved, *which, "--out", model)
+
+    def _distilling(self, teacher: Path, data: Path, machines: Machines) -> Iterator[Step]:
+        source, target = self.langs
+        names = [f"{self.text}.{source}{end}" for end in ("", ".gz", ".xz", ".bz2")]
+        absent = Path(names[0]) if self.langs == NO_DATA else None
+        text = next(filter(Path.is_file, map(Path, names)), absent)
+        if self.text is None or text is None:
+            raise DepthplugError(
+                f"this recipe needs --text PREFIX, with PREFIX.{source}: {self.text}"
+            )
+        # The reader knows a compressed file by its first bytes, whatever its name.
+        sources, targets = (data.with_name(f"taught.{lang}") for lang in self.langs)
+        yield Step(["ln", "-sf", str(text), str(sources)], sources)
+        decoding = self._decoding(teacher, machines)
+        yield _step(targets, "translate", *decoding, "--input", text, "--output", targets)
+        splits = "--train", data.with_name("taught"), "--valid", self.out / "text/valid"
+        like = "--like", self.data, "--out", data
+        yield _step(data, "prepare", "-s", source, "-t", target, *splits, *like)
+
+    def _decoding(self, model: Path, machines: Machines) -> list[object]:
+        stock = "--data", self.data, "-s", self.langs[0], "-t", self.langs[1]
+        device = ("--device", "cpu") if machines.cpu else ()
+        return [model, *(stock if model == self.start else ()), *device, *self.recipe.decode]
+
+    def _scoring(self, name: str, seed: int, machines: Machines) -> Iterator[Step]:
+        run, folder = self.recipe.runs[name], self.folder(name, seed)
+        decoding = self._decoding(self.model(name, seed), machines)
+
+        def text(split: str) -> list[object]:
+            source, reference = (self.out / f"text/{split}.{lang}" for lang in self.langs)
+            return ["--source", source, "--reference", reference]
+
+        policies: list[object] = []
+        for label, entry in run.policies.items():
+            file = folder / label / "policy.json"
+            policies += ["--policy-file", file]
+            if isinstance(entry, list):
+                yield _step(file, "tune", *decoding, *text("valid"), *entry, "--out", file.parent)
+        flags = *decoding, *text("test"), *run.grid, *policies, "--label", f"{name}, seed {seed}"
+        yield _step(folder / "test/grid.json", "grid", *flags, "--out", folder / "test")
+
+    def begin(self, jobs: list[tuple[str, int]]) -> None:
+        """Write what the commands of these runs and seeds read, and what `depthplug table` does."""
+        recipe, path = self.recipe, self.out / "experiment.json"
+        vocabulary = Vocabulary.read(self.data, *self.langs)
+        # gpu_tokens only shares out the batch, so it may follow the hardware.
+        settings = {key: value for key, value in recipe.settings.items() if key != "gpu_tokens"}
+        identity = {"title": recipe.title, "scale": recipe.scale, **settings}
+        texts = dict(self._texts(vocabulary))
+        if path.is_file():
+            earlier = json.loads(path.read_bytes())["settings"]
+            for key, value in identity.items():
+                if earlier.get(key, value) != value:
+                    raise DepthplugError(
+                        f"{self.out} was begun with {key} = {earlier[key]}, not {value}: "
+                        "choose another folder"
+                    )
+        for file, lines in texts.items():
+            if not file.is_file():
+                write_text(file, "".join(f"{line}\n" for line in lines))
+            elif list(read_lines(file)) != lines:
+                raise DepthplugError(f"{file} is not from {self.data}: choose another folder")
+        record = {
+            "format_version": FORMAT_VERSION,
+            "settings": identity,
+            "bleu": recipe.bleu,
+            "target_lang": self.langs[1],
+            "lowercase": vocabulary.pipeline.lowercase,
+            "oracles": recipe.oracles,
+            "tables": recipe.tables,
+        }
+        write_text(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
+        for name, seed in jobs:
+            self.folder(name, seed).mkdir(parents=True, exist_ok=True)
+            for label, entry in recipe.runs[name].policies.items():
+                if isinstance(entry, dict):
+                    content = json.dumps({"format_version": policy.FORMAT_VERSION, **entry})
+                    write_text(self.folder(name, seed) / label / "policy.json", content + "\n")
+
+    def _texts(self, vocabulary: Vocabulary) -> Iterator[tuple[Path, list[str]]]:
+        from depthplug.corpus.text import TextProcessor
+
+        limit = self.recipe.settings["lines"] or None
+        for split in "valid", "test":
+            paths = [self.data / f"text/{split}.{lang}" for lang in self.langs]
+            columns = list(map(list, zip(*islice(read_aligned(paths), limit), strict=True)))
+            yield from zip((self.out / "text" / one.name for one in paths), columns, strict=True)
+        standard = self.data.with_name("tok") / f"test.{self.langs[1]}"
+        if standard.with_name("corpus.json").is_file() and self.data.name == "bin":
+            tokenised = list(islice(read_lines(standard), limit))
+        else:
+            tokenised = list(map(TextProcessor(vocabulary, self.langs[1]).words, columns[1]))
+        yield self.out / "text/test.tokenised", tokenised
+
+
+def _step(makes: Path, *arguments: object) -> Step:
+    return Step([*_DEPTHPLUG, *map(str, arguments)], makes)
+
+
+def language_pair(data: Path) -> tuple[str, str]:
+    """That of a folder's binarised training data."""
+    pairs = {tuple(one.name.split(".")[1].split("-")) for one in data.glob("train.*-*.*.idx")}
+    if len(pairs) != 1:
+        raise DepthplugError(f"{data} must hold binarised training data of one language pair")
+    ((source, target),) = pairs
+    return source, target

@@ -1,0 +1,200 @@
+"""A recipe file, read at one scale. `docs/recipes.md` describes the format."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from depthplug.errors import DepthplugError, check_at_least, check_choice
+
+GIVEN = "given"
+"""Stands for the checkpoint of --start, in place of a run's name."""
+
+_FIGURES = "bleu", "exit", "seconds", "picked"
+_SIZES = {"batch": 1, "gpu_tokens": 1, "average": 0, "lines": 0}  # settings, and their least values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One model.
+
+    Attributes:
+        train: flags of fairseq-train. Without any, the model is `start` itself.
+        start: the run that it fine-tunes.
+        teacher: the run whose translations of the training sources it learns.
+        grid: flags of `depthplug grid`.
+        policies: by name, flags of `depthplug tune` or the contents of a policy file.
+    """
+
+    train: list[str] = field(default_factory=list)
+    start: str | None = None
+    teacher: str | None = None
+    grid: list[str] = field(default_factory=list)
+    policies: dict[str, list[str] | dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def needs(self) -> list[str]:
+        return [one for one in (self.start, self.teacher) if one is not None and one != GIVEN]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """With every placeholder filled in. A run needs only those before it."""
+
+    title: str
+    scale: str
+    settings: dict[str, Any]
+    bleu: str
+    decode: list[str]
+    runs: dict[str, Run]
+    oracles: dict[str, dict[str, str]]
+    tables: list[dict[str, Any]]
+
+    def select(self, patterns: Sequence[str]) -> list[str]:
+        """The runs that match, and those that they need. No pattern means all."""
+        chosen: set[str] = set()
+        for pattern in patterns or ["*"]:
+            if not (found := {name for name in self.runs if fnmatchcase(name, pattern)}):
+                raise DepthplugError(f"{pattern} is none of the runs: {', '.join(self.runs)}")
+            chosen |= found
+        for name, run in reversed(self.runs.items()):
+            if name in chosen:
+                chosen.update(run.needs)
+        return [name for name in self.runs if name in chosen]
+
+    def stage(self, name: str) -> int:
+        """How many runs must finish before it, one after the other."""
+        return max((1 + self.stage(one) for one in self.runs[name].needs), default=0)
+
+
+def read_recipe(path: Path, scale: str, changes: Sequence[str] = ()) -> Recipe:
+    """`changes` are of the form SETTING=VALUE."""
+    try:
+        source = _load(path)
+        check_choice("scale", scale, ["full", *source.get("scales", {})])
+        settings = {**source["settings"], **source.get("scales", {}).get(scale, {})}
+        for change in changes:
+            name, _, value = change.partition("=")
+            if name not in settings or "=" not in change:
+                raise DepthplugError(
+                    f"--set {change}: must be NAME=VALUE for {', '.join(settings)}"
+                )
+            settings[name] = int(value) if value.isdecimal() else value
+        for name, least in _SIZES.items():
+            check_at_least(f"set {name}", settings[name], least)
+        return _resolve(source, scale, settings)
+    except DepthplugError:
+        raise
+    except KeyError as error:
+        raise DepthplugError(f"{path}: {error} is not defined") from error
+    except (yaml.YAMLError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise DepthplugError(f"{path} is no recipe: {' '.join(str(error).split())}") from error
+
+
+def _load(path: Path, extending: tuple[Path, ...] = ()) -> dict[str, Any]:
+    if (whole := path.resolve()) in extending:
+        raise DepthplugError(f"{path} extends itself")
+    source = yaml.safe_load(path.read_bytes())
+    if "extends" not in source:
+        return source
+    return _merged(_load(path.parent / source["extends"], (*extending, whole)), source)
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
+
+
+def _each(ranges: Mapping[str, list[Any]] | None, known: Mapping[str, Any]) -> Iterator[Any]:
+    """`known`, with each combination of the values in `ranges`."""
+    ranges = ranges or {}
+    for values in product(*ranges.values()):
+        yield {**known, **dict(zip(ranges, values, strict=True))}
+
+
+def _flags(template: str, values: Mapping[str, Any]) -> list[str]:
+    return shlex.split(template.format_map(values))
+
+
+def _resolve(source: dict[str, Any], scale: str, settings: dict[str, Any]) -> Recipe:
+    runs: dict[str, Run] = {}
+    for template, entry in source["runs"].items():
+        for values in _each(entry.get("each"), settings):
+            name, run = template.format_map(values), _run(entry, source["train"], values)
+            if (
+                name in (*runs, GIVEN, "text", "slurm")
+                or name.startswith((".", "-"))
+                or "/" in name
+            ):
+                raise ValueError(f"'{name}' cannot name a run, or names two")
+            for need in set(run.needs) - runs.keys():
+                raise ValueError(f"{name} needs '{need}', which is no run before it")
+            runs[name] = run
+    if source["bleu"] not in ("sacrebleu", "tokenised"):
+        raise ValueError("bleu must be sacrebleu or tokenised")
+    return Recipe(
+        title=source["title"],
+        scale=scale,
+        settings=settings,
+        bleu=source["bleu"],
+        decode=_flags(source["decode"], settings),
+        runs=runs,
+        oracles={
+            name: {
+                entry["cell"].format_map(values): entry["run"].format_map(values)
+                for values in _each(entry["each"], settings)
+            }
+            for name, entry in source.get("oracles", {}).items()
+        },
+        tables=[_table(one, settings) for one in source["tables"]],
+    )
+
+
+def _run(entry: dict[str, Any], common: str, values: Mapping[str, Any]) -> Run:
+    parts = {key: value for key, value in entry.items() if key != "each"}
+    if "train" in parts:
+        parts["train"] = _flags(f"{common} {parts['train']}", values)
+    elif "start" not in parts:
+        raise ValueError("a run needs `train` or `start`")
+    parts["grid"] = _flags(parts.get("grid", ""), values)
+    parts["policies"] = {
+        name: _flags(policy, values) if isinstance(policy, str) else dict(policy)
+        for name, policy in parts.get("policies", {}).items()
+    }
+    parts.update(
+        {key: parts[key].format_map(values) for key in parts.keys() & {"start", "teacher"}}
+    )
+    return Run(**parts)
+
+
+def _table(entry: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As `experiment.json` holds it: a label for each row and column, and a list of cells a row."""
+    columns, shown = entry.get("columns", {}), entry.get("show", ["bleu"])
+    if not shown or set(shown) - set(_FIGURES):
+        raise ValueError(f"a table can show {', '.join(_FIGURES)}, not {shown}")
+    rows = []
+    for row in entry["rows"]:
+        published = row.get("paper", [])
+        figures = iter(published if isinstance(published, list) else [published])
+        for known in _each(row.get("each"), settings):
+            cells = [
+                {
+                    "system": row["system"].format_map(values),
+                    "against": row.get("against", "").format_map(values) or None,
+                    "paper": next(figures, None),
+                }
+                for values in _each(columns, known)
+            ]
+            rows.append({"label": row["label"].format_map(known), "cells": cells})
+    return {
+        "title": entry["title"],
+        "show": shown,
+        "columns": [", ".join(f"{k} = {v}" for k, v in one.items()) for one in _each(columns, {})],
+        "rows": rows,
+    }

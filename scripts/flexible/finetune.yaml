@@ -1,0 +1,34 @@
+# Makes the checkpoint of --start, which may be a stock one, decode at any depth. The tables are for
+# 6+6 layers. Set `updates` to about a fifth of its own, and `batch` and `dropout` to its own.
+extends: ../common.yaml
+title: A fixed-depth model, fine-tuned with the N×M loss
+bleu: sacrebleu
+settings:
+  batch: 32768
+  updates: 20000
+  warmup: 1000
+  rate: 0.0005
+  loss: --nxm-mode sampled --nxm-exits-per-token 2
+  beam: 5
+scales:
+  small: {updates: 560, warmup: 56, rate: 0.0015, save_every: 560, lines: 0}
+decode: --beam {beam} {search}
+
+runs:
+  original:
+    start: given
+    # Without its upper layers it may never stop.
+    grid: --max-len-a 2 --max-len-b 10
+  finetuned:
+    start: given
+    train: >-
+      --arch depth_transformer --criterion nxm_loss {loss}
+      --lr-scheduler polynomial_decay --total-num-update {updates}
+
+tables:
+  - title: Before, with n encoder and m decoder layers
+    columns: &columns {m: [1, 2, 3, 4, 5, 6]}
+    rows: [{label: "n = {n}", each: &rows {n: [1, 2, 3, 4, 5, 6]}, system: "original/{n}+{m}"}]
+  - title: After; the baseline is the original at full depth
+    columns: *columns
+    rows: [{label: "n = {n}", each: *rows, system: "finetuned/{n}+{m}", against: original/6+6}]

@@ -1,0 +1,118 @@
+"""`depthplug table`, on a folder that is written by hand."""
+
+import csv
+import io
+import json
+from statistics import fmean, stdev
+
+import pytest
+from sacrebleu import corpus_bleu
+
+REFERENCES = [f"The dog number {n} runs to the old house, again." for n in range(12)]
+LABEL = r"=1+1 | 50% of R&D_x \input{a} [b]"
+
+
+def spoiled(count):
+    return ["A cat sits, again."] * count + REFERENCES[count:]
+
+
+def bleu(lines, **flags):
+    return corpus_bleu(lines, [REFERENCES], **flags).score
+
+
+def write_run(folder, run, seed, outputs):
+    test = folder / run / f"seed-{seed}/test"
+    (test / "translations").mkdir(parents=True)
+    cells = []
+    for (n, m), lines in outputs.items():
+        (test / f"translations/{n}+{m}.txt").write_text("\n".join(lines) + "\n")
+        cells.append({"encoder_depth": n, "decoder_depth": m, "average_exit": m, "seconds": seed})
+    report = {"format_version": 1, "machine": "a CPU", "cells": cells, "policies": []}
+    (test / "grid.json").write_text(json.dumps(report))
+
+
+def write_experiment(folder, kind="sacrebleu", version=1):
+    def row(label, system, against=None, paper=None):
+        return {"label": label, "cells": [{"system": system, "against": against, "paper": paper}]}
+
+    rows = [
+        row(LABEL, "ours/1+2", "base/1+2", 30.5),
+        row("absent", "absent/1+2", "base/1+2", 20),
+        row("oracle", "best/oracle"),
+        row("share", "best/1+1"),
+    ]
+    record = {
+        "format_version": version,
+        "settings": {"title": "T", "scale": "small"},
+        "bleu": kind,
+        "target_lang": "en",
+        "lowercase": False,
+        "oracles": {"best": {"1+1": "shallow", "1+2": "base"}},
+        "tables": [{"title": "A & B", "show": ["bleu", "seconds"], "columns": [""], "rows": rows}],
+    }
+    (folder / "experiment.json").write_text(json.dumps(record))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "text").mkdir()
+    for name in "test.en", "test.tokenised":
+        (tmp_path / "text" / name).write_text("\n".join(REFERENCES) + "\n")
+    write_experiment(tmp_path)
+    write_run(tmp_path, "ours", 1, {(1, 2): spoiled(1)})
+    write_run(tmp_path, "ours", 2, {(1, 2): spoiled(3)})
+    write_run(tmp_path, "base", 1, {(1, 2): spoiled(8)})
+    write_run(tmp_path, "shallow", 1, {(1, 1): REFERENCES[:9] + ["No."] * 3})
+    (tmp_path / "absent/seed-1").mkdir(parents=True)
+    return tmp_path
+
+
+def rows_of(cli, folder):
+    return list(csv.DictReader(io.StringIO(cli("table", folder, "--format csv"))))
+
+
+def test_the_figures(folder, cli):
+    ours, absent, oracle, share = rows_of(cli, folder)
+    scores = [bleu(spoiled(1)), bleu(spoiled(3))]
+    expected = {
+        "bleu": fmean(scores),
+        "spread": stdev(scores),
+        "seeds": 2,
+        "difference": fmean(scores) - 30.5,
+        "gain": fmean(scores) - bleu(spoiled(8)),
+        "seconds": 1.5,
+    }
+    assert {name: float(ours[name]) for name in expected} == pytest.approx(expected, abs=1e-4)
+    assert float(ours["p"]) < 0.05
+    assert [absent[name] for name in ("paper", *expected, "p")] == ["20", *[""] * 7]
+    assert (float(oracle["bleu"]), float(share["picked"])) == (100, 75)
+
+
+def test_tokenised_bleu_is_told_apart(folder, cli):
+    assert "Scores are sacreBLEU" in cli("table", folder)
+    write_experiment(folder, "tokenised")
+    assert "Scores are tokenised BLEU" in cli("table", folder)
+    expected = fmean(bleu(spoiled(n), tokenize="none") for n in (1, 3))
+    assert expected != pytest.approx(fmean(bleu(spoiled(n)) for n in (1, 3)), abs=0.1)
+    assert float(rows_of(cli, folder)[0]["bleu"]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_text_stays_text(folder, cli):
+    assert rows_of(cli, folder)[0]["row"] == f"'{LABEL}"
+    assert r"| =1+1 \| 50% of R&D\_x \\input{a} \[b] |" in cli("table", folder)
+    cli("table", folder, "--out", folder / "table.tex")
+    latex = (folder / "table.tex").read_text("utf-8")
+    assert r"=1+1 $|$ 50\% of R\&D\_x \textbackslash{}input\{a\} {[}b{]}" in latex
+    assert r"\caption{A \& B}" in latex
+    assert "no reproduction" in latex
+    assert latex.isascii()
+
+
+def test_mistakes(folder, cli_error):
+    assert "name a folder of `depthplug recipe`" in cli_error("table", folder / "ours")
+    (folder / "ours/seed-2/test/translations/1+2.txt").write_text("cut off\n")
+    assert "1+2.txt" in cli_error("table", folder)
+    write_experiment(folder, version=2)
+    assert "version" in cli_error("table", folder)
+    (folder / "experiment.json").write_text("{")
+    assert "is damaged" in cli_error("table", folder)

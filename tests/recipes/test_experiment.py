@@ -1,0 +1,136 @@
+"""Every recipe from data to table, at the smoke scale. The commands run in this process."""
+
+import csv
+import io
+import json
+import subprocess
+
+import pytest
+from sacrebleu import corpus_bleu
+
+from depthplug.cli.main import main
+from depthplug.recipes import running
+from tests.corpus.archives import write_archives
+from tests.helpers import ROOT, arguments, read_checkpoint, train_in_process
+
+SCRIPTS = ROOT / "scripts"
+pytestmark = pytest.mark.script
+
+
+@pytest.fixture
+def executed(monkeypatch):
+    """The commands that ran."""
+    commands = []
+
+    def execute(command):
+        commands.append(command)
+        if command[0] == "fairseq-train":
+            return train_in_process(command[1:])
+        return (
+            main(command[3:]) if command[1:3] == ["-m", "depthplug"] else subprocess.call(command)
+        )
+
+    monkeypatch.setattr(running, "execute", execute)
+    return commands
+
+
+@pytest.fixture
+def recipe(cli, executed, tmp_path):
+    """Runs a recipe into `tmp_path/out`, and returns its table's cells by system."""
+
+    def call(name, data, *flags):
+        places = SCRIPTS / f"{name}.yaml", data, tmp_path / "out"
+        cli("recipe", *places, "--scale smoke --cpu", *flags)
+        rows = csv.DictReader(io.StringIO(cli("table", tmp_path / "out", "--format csv")))
+        return {row["system"]: row for row in rows}
+
+    return call
+
+
+@pytest.fixture
+def standard(corpus, cli, tmp_path):
+    """Prepares a paper's corpus from miniature archives on disk."""
+
+    def call(name):
+        write_archives(folder := tmp_path / "archives", corpus)
+        flags = "--checksums", folder / "SUMS", "--workers 1 --vocab-size 200"
+        cli("corpus", name, tmp_path / name, folder, *flags)
+        return tmp_path / name
+
+    return call
+
+
+def scored(cells):
+    return {system for system, row in cells.items() if row["bleu"]}
+
+
+def test_nxm(recipe, standard, executed, tmp_path):
+    data = standard("wmt18_en_de")
+    cells = recipe("nxm/wmt18_en_de", data, "--runs nxm baseline-1+1")
+    grid = {f"nxm/{n}+{m}" for n in range(1, 7) for m in range(1, 7)}
+    assert scored(cells) == {*grid, "baseline-1+1/1+1", "one-model/oracle"}
+    assert {system for system, row in cells.items() if row["p"]} == {"nxm/1+1", "one-model/oracle"}
+    assert cells["nxm/6+2"]["paper"] == "33.61"
+    assert cells["nxm/6+2"]["metric"] == "sacreBLEU"
+    report = json.loads((tmp_path / "out/nxm/seed-1/test/grid.json").read_text())
+    for cell, count in report["oracle"]["histogram"].items():
+        assert float(cells[f"one-model/{cell}"]["picked"]) == 100 * count / report["sentences"]
+
+    executed.clear()
+    assert recipe("nxm/wmt18_en_de", data, "--runs nxm baseline-1+1") == cells
+    assert executed == []
+
+
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [
+        ("iwslt14", "baseline-1 mixed-3 geometric-correctness-0.1 sequence-likelihood-1"),
+        ("wmt14_en_fr", "weights--0.5 scaled-0.3 multinomial-likelihood-0.01"),
+    ],
+)
+def test_depth_adaptive(name, runs, recipe, standard, tmp_path):
+    cells = recipe(f"depth_adaptive/{name}", standard(name), "--runs", runs)
+    assert {system.partition("/")[0] for system in scored(cells)} == {"aligned", *runs.split()}
+    assert {"aligned/random", "aligned/confidence", f"{runs.split()[-1]}/learned"} <= scored(cells)
+    assert cells["aligned/6+6"]["metric"] == "tokenised BLEU"
+    assert "tok:none" in cells["aligned/6+6"]["signature"]
+    (standard_test,) = (tmp_path / name).glob(f"tok/test.{'en' if name == 'iwslt14' else 'fr'}")
+    assert standard_test.read_text().startswith((tmp_path / "out/text/test.tokenised").read_text())
+    assert (tmp_path / "out/aligned/seed-1/test/tokenised/6+6.txt").is_file()
+
+
+def test_finetuning_a_stock_checkpoint(recipe, data, stock_checkpoint, cli_error, tmp_path):
+    flags = "--start", stock_checkpoint, "--set", "search=--beam=1", "--set", "lines=3"
+    cells = recipe("flexible/finetune", data, *flags)
+    assert {"original/3+3", "finetuned/3+3", "finetuned/1+2"} <= scored(cells)
+    outputs = (tmp_path / "out/original/seed-1/test/translations/3+3.txt").read_text().splitlines()
+    references = (data / "text/test.en").read_text().splitlines()[:3]
+    expected = corpus_bleu(outputs, [references]).score
+    assert float(cells["original/3+3"]["bleu"]) == pytest.approx(expected, abs=1e-4)
+    assert expected > 0
+
+    places = SCRIPTS / "flexible/finetune.yaml", data, tmp_path / "out"
+    error = cli_error("recipe", *places, "--scale smoke", *flags, "--set rate=1")
+    assert "was begun with rate = 0.0005, not 1" in error
+
+
+def test_distillation(recipe, data, corpus, cli, executed, tmp_path):
+    """The teacher has 6+6 layers, as the recipe expects, and has learned nothing."""
+    first = arguments(data, tmp_path / "first", "--scale smoke --cpu --runs baseline-6")
+    cli("recipe", SCRIPTS / "depth_adaptive/iwslt14.yaml", *first)
+    teacher = tmp_path / "first/baseline-6/seed-1/model.pt"
+    sources = (corpus / "train.de").read_text("utf-8").splitlines(keepends=True)[:40]
+    (tmp_path / "train.de").write_text("".join(sources), "utf-8")
+    cells = recipe("flexible/distill", data, "--start", teacher, "--text", tmp_path / "train")
+    runs = "baseline", "references", "deepest-cell", "sequences"
+    assert {f"{run}/6+1" for run in runs} <= scored(cells)
+    folder = tmp_path / "out/sequences/seed-1"
+    assert (folder / "taught.en").read_text().count("\n") == len(sources)
+    assert read_checkpoint(folder / "model.pt")["cfg"]["task"]["data"] == str(folder / "data")
+
+
+def test_a_failed_command_stops_the_recipe(data, cli_error, monkeypatch, tmp_path):
+    monkeypatch.setattr(running, "execute", lambda _: 9)
+    places = SCRIPTS / "nxm/wmt18_en_de.yaml", data, tmp_path
+    assert "failed with status 9" in cli_error("recipe", *places, "--scale smoke --cpu")
+    assert not list(tmp_path.glob("*/seed-1/trained"))

@@ -1,0 +1,132 @@
+"""Recipe files: their format, and the commands of the papers' own."""
+
+import shlex
+
+import pytest
+from fairseq import options
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+
+from depthplug.cli.main import build_parser
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.recipes.recipe import read_recipe
+from tests.helpers import ROOT, stub_task
+
+SCRIPTS = ROOT / "scripts"
+RUNS = {
+    "nxm/wmt18_en_de": 37,
+    "depth_adaptive/iwslt14": 37,
+    "depth_adaptive/wmt14_en_fr": 37,
+    "flexible/finetune": 2,
+    "flexible/distill": 4,
+}
+
+
+def changed_recipe(folder, text):
+    (folder / "base.yaml").write_text(
+        f"extends: {SCRIPTS / 'common.yaml'}\ntitle: T\nbleu: sacrebleu\ndecode: ''\ntables: []\n"
+        "settings: {batch: 512, rate: 1, warmup: 1, updates: 1}\nruns: {a: {train: ''}}"
+    )
+    (folder / "mine.yaml").write_text(f"extends: base.yaml\n{text}")
+    return folder / "mine.yaml"
+
+
+def test_these_are_all_recipes():
+    found = {one for one in SCRIPTS.glob("*/*.yaml") if "\ntitle:" in one.read_text("utf-8")}
+    assert found == {SCRIPTS / f"{name}.yaml" for name in RUNS}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
+    # fairseq would import the plugin's folder anew for each command.
+    monkeypatch.setattr(options.utils, "import_user_module", lambda _: None)
+    (given := tmp_path / "given.pt").touch()
+    places = tmp_path / "no data", tmp_path / "out", "--start", given, "--text", tmp_path / "train"
+    printed = cli("recipe", SCRIPTS / f"{name}.yaml", *places, "--dry-run --gpus 2")
+    assert not (tmp_path / "out").exists()
+    commands = list(map(shlex.split, printed.splitlines()))
+    parser, scored = build_parser(), 0
+    for command in commands:
+        if "fairseq-train" in command:
+            flags = command[command.index("fairseq-train") + 1 :]
+            args = options.parse_args_and_arch(options.get_training_parser(), flags)
+            assert args.fp16
+            batch = args.max_tokens * args.update_freq[0] * args.distributed_world_size
+            settings = read_recipe(SCRIPTS / f"{name}.yaml", "full").settings
+            assert batch == pytest.approx(settings["batch"], rel=1e-3)
+        elif command[0] != "ln":
+            scored += parser.parse_args(command[3:]).command == "grid"
+    assert scored == RUNS[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "run", "widths", "classifiers"),
+    [
+        ("nxm/wmt18_en_de", "nxm", (512, 512), 1),
+        ("depth_adaptive/iwslt14", "aligned", (512, 256), 6),
+        ("depth_adaptive/wmt14_en_fr", "aligned", (1024, 1024), 1),
+    ],
+)
+def test_the_full_scale_models_are_the_papers(name, run, widths, classifiers):
+    flags = read_recipe(SCRIPTS / f"{name}.yaml", "full").runs[run].train
+    flags = ["data", "--task", "depth_translation", "--max-tokens", "9", *flags]
+    args = options.parse_args_and_arch(options.get_training_parser(), flags)
+    config = convert_namespace_to_omegaconf(args).model
+    model = DepthTransformerModel.build_model(config, stub_task(types := 41))
+    assert model.encoder.embed_tokens.weight.shape[1] == widths[0]
+    assert model.decoder.embed_tokens.weight.shape[1] == widths[1]
+    tables = sum(len(one) == types for one in model.parameters())
+    assert tables == (1 if classifiers == 1 else classifiers + 2)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_tables_name_only_what_the_runs_make(name):
+    recipe = read_recipe(SCRIPTS / f"{name}.yaml", "full")
+    cells = [cell for table in recipe.tables for row in table["rows"] for cell in row["cells"]]
+    assert cells
+    for system in {cell[key] for cell in cells for key in ("system", "against")} - {None}:
+        run, _, part = system.partition("/")
+        if run not in recipe.oracles:
+            assert "+" in part or part in recipe.runs[run].policies, system
+
+
+def test_a_run_brings_those_that_it_needs():
+    recipe = read_recipe(SCRIPTS / "depth_adaptive/iwslt14.yaml", "full")
+    chosen = recipe.select(["sequence-*-1", "baseline-2"])
+    assert chosen == ["baseline-2", "aligned", "sequence-correctness-1", "sequence-likelihood-1"]
+    assert list(map(recipe.stage, chosen)) == [0, 0, 1, 1]
+
+
+def test_set_overrules_the_scale_which_overrules_the_file(tmp_path):
+    path = changed_recipe(tmp_path, "settings: {updates: 7}")
+
+    def updates(*arguments):
+        flags = read_recipe(path, *arguments).runs["a"].train
+        return flags[flags.index("--max-update") + 1]
+
+    assert [updates("full"), updates("smoke"), updates("smoke", ["updates=5"])] == ["7", "2", "5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("", "--scale huge", "--scale huge"),
+        ("", "--set colour=red", "--set colour=red: must be NAME=VALUE"),
+        ("", "--set batch=many", "batch"),
+        ("", "--runs b", "b is none of the runs: a"),
+        ("", "--nodes 2", "needs --slurm, or --rendezvous"),
+        ("", "--gpus 8", "leaves each 64"),
+        ("", "--sbatch=-p", "--sbatch needs --slurm"),
+        ("runs: [", "", "is no recipe"),
+        ("extends: mine.yaml", "", "extends itself"),
+        ("runs: {b: {train: '{rte}'}}", "", "'rte' is not defined"),
+        ("runs: {b: {start: c}}", "", "b needs 'c'"),
+        ("runs: {b: {start: given}}", "", "needs --start"),
+        ("runs: {b: {train: '', teacher: a}}", "", "needs --text"),
+        ("runs: {../b: {train: ''}}", "", "cannot name a run"),
+        ("runs: {b: {train: '', gird: ''}}", "", "gird"),
+        ("tables: [{title: T, show: [chrf], rows: []}]", "", "chrf"),
+    ],
+)
+def test_mistakes(text, flags, message, cli_error, tmp_path):
+    places = changed_recipe(tmp_path, text), tmp_path / "data", tmp_path / "out"
+    assert message in cli_error("recipe", *places, "--dry-run --cpu", flags)
