@@ -11,14 +11,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.corpus.archives import write_archives
 from tests.helpers import BIN, ROOT, environment, free_port, run
 
 pytestmark = pytest.mark.script
 
-GUIDE = "data", "training", "decoding", "exits", "results"
+GUIDE = "data", "training", "decoding", "exits", "export", "recipes", "results"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --max-tokens 200 --max-update 2"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
+    "iwslt14.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",  # a closed port
+    "--scale small": "--scale smoke",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
     "fairseq-generate": "--max-len-b 3",
     "depthplug translate": "--max-len-b 3",
@@ -29,7 +32,10 @@ SMALLER = {
     "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1",
     "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
     "benchmarks/agreement.py": "--max-len-b 3",
+    "benchmarks/exports.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
+    "nxm_vs_fixed.sh": "exact 6+6",
+    "exit_policies.sh": "nxm sequence-likelihood joint -- --max-len-b 2 --beam 1",
 }
 
 
@@ -74,24 +80,23 @@ def shell(tmp_path):
 
 
 def stand_in_for_multi30k(folder, real_data):
-    """Enough of the training set for 4,000 types, and three held-out lines."""
+    """Enough of the training set for 4,000 types, and a few held-out lines."""
     (folder / "corpora/multi30k").mkdir(parents=True)
-    for name, count in ("train", 3000), ("val", 3), ("test_2016_flickr", 3):
+    for name, count in ("train", 3000), ("val", 10), ("test_2016_flickr", 3):
         for lang in "de", "en":
             path = f"multi30k/{name}.{lang}.gz"
             lines = gzip.decompress((real_data / path).read_bytes()).split(b"\n")[:count]
             (folder / "corpora" / path).write_bytes(gzip.compress(b"\n".join(lines)))
 
 
-def test_the_manual(shell, real_data):
+def test_the_manual(shell, real_data, corpus):
+    write_archives(shell.folder / "corpora", corpus)
     stand_in_for_multi30k(shell.folder, real_data)
     pages = {page.stem: list(commands(page)) for page in (ROOT / "docs").glob("*.md")}
     assert {name for name, found in pages.items() if found} == set(GUIDE)
     printed = {}
     for command in (command for name in GUIDE for command in pages[name]):
         flags = [flags for start, flags in SMALLER.items() if start in command]
-        if "nxm_vs_fixed.sh" in command:
-            flags = ["sampled 6+2"]
         printed[command] = shell(" ".join([command, *flags]))
 
     def output_of(part):
@@ -102,11 +107,16 @@ def test_the_manual(shell, real_data):
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
     assert output_of("benchmarks/decoding.py").count("True") == 4
     assert output_of("benchmarks/agreement.py").count("200 of 200") == 2
+    assert len(re.findall(r"fairseq +\| 200 of 200", output_of("benchmarks/exports.py"))) == 2
     assert re.fullmatch(r"(\S+\|[1-6]\s)+", (shell.folder / "exits.en").read_text())
+    assert "Baseline" in (shell.folder / "table.tex").read_text()
+    assert output_of("--sbatch").count("--in-slurm") == 37
     assert "policy 1" in output_of("best-on-test")
     assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
-    assert re.search(r"6\+2 .*p = ", output_of("nxm_vs_fixed.sh"))
+    assert re.search("exact − fixed .*p = ", output_of("nxm_vs_fixed.sh"))
+    for row in "nxm +\\| selector", "nxm +\\| oracle", "likelihood +\\| learned", "joint, learned":
+        assert re.search(row, output_of("exit_policies.sh"))
 
 
 def test_the_readme_offline(shell):

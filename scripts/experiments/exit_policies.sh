@@ -1,0 +1,124 @@
+#!/usr/bin/env bash
+# Which exit policy is best at an average exit of 1.5? Fine-tunes the fixed 6+6 model of
+# nxm_vs_fixed.sh into an N×M model, tunes on the validation set and scores on the test set.
+# STUDY/6+6 may instead hold a stock checkpoint.pt with its dictionaries. A rerun resumes.
+# Usage: exit_policies.sh STUDY [RUN...] [-- decoding flags]
+#   RUN is nxm (the policies that need no halting classifier), CLASSIFIER-ORACLE (one on the frozen
+#   model, such as geometric-likelihood) or joint (the whole model trains on). The default is all.
+set -euo pipefail
+study=${1:?usage: exit_policies.sh STUDY [RUN...] [-- decoding flags]}
+shift
+runs=()
+while [ $# -gt 0 ] && [ "$1" != -- ]; do
+  runs+=("$1")
+  shift
+done
+[ $# -eq 0 ] || shift
+decoding=("$@")
+[ ${#runs[@]} -gt 0 ] || runs=(nxm {sequence,multinomial,geometric}-{correctness,likelihood} joint)
+# shellcheck source=scripts/environment.sh
+source "$(dirname "$0")/../environment.sh"
+fixed=$study/6+6
+data=$study/exits/data
+text=$data/text
+nxm=$study/exits/nxm/checkpoint.pt
+
+fail() {
+  echo "exit_policies.sh: error: $1" >&2
+  exit 2
+}
+
+# train UPDATES FLAG...: it leaves $model. The learning rate falls to 0.
+train() {
+  [ ! -f "$model" ] || return 0
+  fairseq-train "$data" --user-dir "$root/depthplug" --task depth_translation \
+    --arch depth_transformer_tiny --autocast auto --dropout 0.1 --label-smoothing 0.1 \
+    --optimizer adam --adam-betas '(0.9,0.98)' --lr-scheduler polynomial_decay \
+    --warmup-updates $(($1 / 10)) --total-num-update "$1" --max-update "$1" --max-tokens 2048 \
+    --num-workers 0 --seed 1 --distributed-world-size 1 --validate-interval "$1" \
+    --log-format simple --log-interval 50 --no-epoch-checkpoints --save-dir "${model%/*}" "${@:2}"
+  ln -f "${model%/*}/checkpoint_last.pt" "$model"
+}
+
+# tune NAME TEXT FLAG...: the bound is a little under 1.5, as other text takes other exits.
+tune() {
+  [ ! -f "$out/$1/policy.json" ] || return 0
+  depthplug tune "$model" --source "$2.de" --reference "$2.en" --max-average-exit 1.45 \
+    --out "$out/$1" "${decoding[@]}" "${@:3}"
+}
+
+# untuned NAME SETTINGS: a policy with no threshold.
+untuned() {
+  mkdir -p "$out/$1"
+  echo "{\"format_version\": 1, \"exit_policy\": \"$1\"${2:+, $2}}" > "$out/$1/policy.json"
+}
+
+# score FLAG...: all policies of this run on the test set, beside fixed depths.
+score() {
+  local policies=() file
+  for file in "$out"/{learned,confidence,selector,random}/policy.json; do
+    [ ! -f "$file" ] || policies+=(--policy-file "$file")
+  done
+  depthplug grid "$model" --source "$text/test.de" --reference "$text/test.en" \
+    --out "$out/test" "${policies[@]}" "${decoding[@]}" "$@"
+}
+
+[ -f "$fixed/checkpoint.pt" ] || fail "$fixed/checkpoint.pt is missing: run nxm_vs_fixed.sh $study 6+6"
+if [ ! -d "$data" ]; then
+  like=$fixed
+  [ -f "$fixed/dict.de.txt" ] || like=$fixed/checkpoint.pt
+  raw=$study/data/raw
+  depthplug prepare -s de -t en --train "$raw/train" --valid "$raw/valid" --test "$raw/test" \
+    --like "$like" --out "$data"
+fi
+model=$nxm
+train 560 --finetune-from-model "$fixed/checkpoint.pt" --lr 1.5e-3 \
+  --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 2
+
+halting=(--finetune-from-model "$nxm" --criterion exit_oracle_loss --halting)
+for run in "${runs[@]}"; do
+  out=$study/exits/$run
+  model=$out/checkpoint.pt
+  [ ! -f "$out/test/grid.json" ] || continue
+  case $run in
+    nxm)
+      untuned random '"decoder_depth": 2'
+      tune confidence "$text/valid" --exit-policy confidence
+      # The selector learns from the odd lines, and its threshold is tuned on the even ones.
+      for language in de en; do
+        sed -n '1~2p' "$text/valid.$language" > "$out/odd.$language"
+        sed -n '2~2p' "$text/valid.$language" > "$out/even.$language"
+      done
+      [ -f "$out/selector.json" ] || depthplug selector "$model" --source "$out/odd.de" \
+        --reference "$out/odd.en" --out "$out/selector.json" "${decoding[@]}"
+      tune selector "$out/even" --exit-policy selector --selector "$out/selector.json"
+      score
+      continue
+      ;;
+    joint)
+      train 560 "${halting[@]}" geometric --exit-oracle likelihood --exit-lambda 0.3 \
+        --exit-weights 'n^-2' --lr 1e-3
+      untuned random '"decoder_depth": 2'
+      time tune all "$text/valid"
+      tune learned "$text/valid" --exit-policy learned
+      score --encoder-depth 6
+      continue
+      ;;
+    # Without a threshold, λ and σ set the average exit. They were chosen on the validation set.
+    sequence-correctness) oracle=(--exit-lambda 0.5) ;;
+    sequence-likelihood) oracle=(--exit-lambda 3) ;;
+    multinomial-correctness) oracle=(--exit-lambda 0.01 --exit-sigma 16) ;;
+    multinomial-likelihood) oracle=(--exit-lambda 0.2 --exit-sigma 1) ;;
+    geometric-correctness) oracle=(--exit-lambda 0.1) ;;
+    geometric-likelihood) oracle=(--exit-lambda 0.3) ;;
+    *) fail "$run is not nxm, joint or a classifier and an oracle such as geometric-likelihood" ;;
+  esac
+  train 150 "${halting[@]}" "${run%-*}" --exit-oracle "${run#*-}" "${oracle[@]}" \
+    --exit-freeze-model --lr 1e-2
+  case $run in
+    geometric-*) tune learned "$text/valid" --exit-policy learned ;;
+    *) untuned learned ;;
+  esac
+  score --encoder-depth 6 --decoder-depth 6
+done
+python "$root/scripts/experiments/exit_policies.py" "$study"
