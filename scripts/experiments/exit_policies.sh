@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Which exit policy is best at an average exit of 1.5? Fine-tunes the fixed 6+6 model of
-# nxm_vs_fixed.sh into an N×M model, tunes on the validation set and scores on the test set.
-# STUDY/6+6 may instead hold a stock checkpoint.pt with its dictionaries. A rerun resumes.
+# Which exit policy is best at an average exit of 1.5? Trains a tiny N×M model on Multi30k, tunes on
+# the validation set and scores on the test set. STUDY may be that of nxm_vs_fixed.sh, whose fixed
+# 6+6 model then serves as a baseline. A rerun resumes.
 # Usage: exit_policies.sh STUDY [RUN...] [-- decoding flags]
 #   RUN is nxm (the policies that need no halting classifier), CLASSIFIER-ORACLE (one on the frozen
 #   model, such as geometric-likelihood) or joint (the whole model trains on). The default is all.
@@ -18,8 +18,7 @@ decoding=("$@")
 [ ${#runs[@]} -gt 0 ] || runs=(nxm {sequence,multinomial,geometric}-{correctness,likelihood} joint)
 # shellcheck source=scripts/environment.sh
 source "$(dirname "$0")/../environment.sh"
-fixed=$study/6+6
-data=$study/exits/data
+data=$study/data/bin
 text=$data/text
 nxm=$study/exits/nxm/checkpoint.pt
 
@@ -40,12 +39,13 @@ train() {
   ln -f "${model%/*}/checkpoint_last.pt" "$model"
 }
 
-# tune NAME TEXT FLAG...: the bound is a little under 1.5, as other text takes other exits.
+# tune NAME TEXT FLAG...
 tune() {
   [ ! -f "$out/$1/policy.json" ] || return 0
-  depthplug tune "$model" --source "$2.de" --reference "$2.en" --max-average-exit 1.45 \
-    --out "$out/$1" "${decoding[@]}" "${@:3}"
+  depthplug tune "$model" --source "$2.de" --reference "$2.en" --out "$out/$1" "${decoding[@]}" "${@:3}"
 }
+# The bound is a little under 1.5, as other text takes other exits.
+shallow=("$text/valid" --max-average-exit 1.45)
 
 # untuned NAME SETTINGS: a policy with no threshold.
 untuned() {
@@ -63,17 +63,11 @@ score() {
     --out "$out/test" "${policies[@]}" "${decoding[@]}" "$@"
 }
 
-[ -f "$fixed/checkpoint.pt" ] || fail "$fixed/checkpoint.pt is missing: run nxm_vs_fixed.sh $study 6+6"
-if [ ! -d "$data" ]; then
-  like=$fixed
-  [ -f "$fixed/dict.de.txt" ] || like=$fixed/checkpoint.pt
-  raw=$study/data/raw
-  depthplug prepare -s de -t en --train "$raw/train" --valid "$raw/valid" --test "$raw/test" \
-    --like "$like" --out "$data"
-fi
+"$root/data_prep/multi30k.sh" "$study/data"
+# With the 560 updates of the joint run, this is as long as the other study's 10 epochs.
 model=$nxm
-train 560 --finetune-from-model "$fixed/checkpoint.pt" --lr 1.5e-3 \
-  --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 2
+train 2230 --lr 3e-3 --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 3 \
+  --nxm-weights '*+1=3,*+2=2'
 
 halting=(--finetune-from-model "$nxm" --criterion exit_oracle_loss --halting)
 for run in "${runs[@]}"; do
@@ -83,7 +77,7 @@ for run in "${runs[@]}"; do
   case $run in
     nxm)
       untuned random '"decoder_depth": 2'
-      tune confidence "$text/valid" --exit-policy confidence
+      tune confidence "${shallow[@]}" --exit-policy confidence
       # The selector learns from the odd lines, and its threshold is tuned on the even ones.
       for language in de en; do
         sed -n '1~2p' "$text/valid.$language" > "$out/odd.$language"
@@ -91,7 +85,8 @@ for run in "${runs[@]}"; do
       done
       [ -f "$out/selector.json" ] || depthplug selector "$model" --source "$out/odd.de" \
         --reference "$out/odd.en" --out "$out/selector.json" "${decoding[@]}"
-      tune selector "$out/even" --exit-policy selector --selector "$out/selector.json"
+      # No threshold takes it down to the others' average exit.
+      tune selector "$out/even" --max-bleu-loss 0.3 --exit-policy selector --selector "$out/selector.json"
       score
       continue
       ;;
@@ -99,16 +94,16 @@ for run in "${runs[@]}"; do
       train 560 "${halting[@]}" geometric --exit-oracle likelihood --exit-lambda 0.3 \
         --exit-weights 'n^-2' --lr 1e-3
       untuned random '"decoder_depth": 2'
-      time tune all "$text/valid"
-      tune learned "$text/valid" --exit-policy learned
+      time tune all "${shallow[@]}"
+      tune learned "${shallow[@]}" --exit-policy learned
       score --encoder-depth 6
       continue
       ;;
     # Without a threshold, λ and σ set the average exit. They were chosen on the validation set.
-    sequence-correctness) oracle=(--exit-lambda 0.5) ;;
-    sequence-likelihood) oracle=(--exit-lambda 3) ;;
-    multinomial-correctness) oracle=(--exit-lambda 0.01 --exit-sigma 16) ;;
-    multinomial-likelihood) oracle=(--exit-lambda 0.2 --exit-sigma 1) ;;
+    sequence-correctness) oracle=(--exit-lambda 0.1) ;;
+    sequence-likelihood) oracle=(--exit-lambda 1.6) ;;
+    multinomial-correctness) oracle=(--exit-lambda 0.01 --exit-sigma 200) ;;
+    multinomial-likelihood) oracle=(--exit-lambda 0.12 --exit-sigma 1) ;;
     geometric-correctness) oracle=(--exit-lambda 0.1) ;;
     geometric-likelihood) oracle=(--exit-lambda 0.3) ;;
     *) fail "$run is not nxm, joint or a classifier and an oracle such as geometric-likelihood" ;;
@@ -116,7 +111,7 @@ for run in "${runs[@]}"; do
   train 150 "${halting[@]}" "${run%-*}" --exit-oracle "${run#*-}" "${oracle[@]}" \
     --exit-freeze-model --lr 1e-2
   case $run in
-    geometric-*) tune learned "$text/valid" --exit-policy learned ;;
+    geometric-*) tune learned "${shallow[@]}" --exit-policy learned ;;
     *) untuned learned ;;
   esac
   score --encoder-depth 6 --decoder-depth 6

@@ -1,5 +1,6 @@
 # Closes the gap of the one-layer decoder. All runs but the baseline fine-tune the checkpoint of
-# --start, a trained 6+6 model, which is also the teacher that translates the sources of --text.
+# --start, a 6+6 N×M model, which is also the teacher that translates the sources of --text.
+# For a fair baseline, set `updates` to those of --start plus `more_updates`.
 extends: ../common.yaml
 title: Distillation for a one-layer decoder
 bleu: sacrebleu
@@ -17,17 +18,19 @@ settings:
 scales:
   small:
     updates: 2790
-    warmup: 400
+    warmup: 279
     more_updates: 560
     more_warmup: 56
-    more_rate: 0.0015
+    more_rate: 0.001
     save_every: 560
     lines: 0
 decode: --beam {beam} {search}
 
 runs:
   baseline:
-    train: "{model} --criterion label_smoothed_cross_entropy --decoder-layers 1"
+    train: >-
+      {model} --criterion label_smoothed_cross_entropy --decoder-layers 1
+      --lr-scheduler polynomial_decay --total-num-update {updates}
     grid: --encoder-depth 6
   references:
     start: given
