@@ -35,7 +35,7 @@ SMALLER = {
     "benchmarks/exports.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
     "nxm_vs_fixed.sh": "exact 6+6",
-    "exit_policies.sh": "nxm sequence-likelihood joint -- --max-len-b 2 --beam 1",
+    "exit_policies.sh": "nxm selector sequence-likelihood joint -- --max-len-b 2 --beam 1",
 }
 
 
@@ -115,7 +115,7 @@ def test_the_manual(shell, real_data, corpus):
     assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
     assert re.search("exact − fixed .*p = ", output_of("nxm_vs_fixed.sh"))
-    for row in "nxm +\\| selector", "nxm +\\| oracle", "likelihood +\\| learned", "joint, learned":
+    for row in "\\| selector", "nxm +\\| oracle", "likelihood +\\| learned", "joint, learned":
         assert re.search(row, output_of("exit_policies.sh"))
 
 

@@ -1,6 +1,6 @@
 """Gather the finished runs of exit_policies.sh in one Markdown table, and STUDY/exits/results.json.
 
-The joint run's policy is also tested against the study's fixed 6+6 model, if that has been scored.
+The joint runs' policies are also tested against the study's fixed 6+6 model, if that has been scored.
 """
 
 import argparse
@@ -24,7 +24,7 @@ def rows_of(run: str, grid: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The systems worth showing. A frozen model's full depth is the N×M model's."""
     full, *cells = grid["cells"]
     systems = []
-    if run in ("nxm", "joint"):
+    if run.startswith(("nxm", "joint")):
         shown = [one for one in [full, *cells] if one["encoder_depth"] == full["encoder_depth"]]
         systems += [(f"{one['encoder_depth']}+{one['decoder_depth']}", one) for one in shown]
     systems += [(one["exit_policy"], one) for one in grid["policies"]]
@@ -60,17 +60,16 @@ def main() -> None:
     paths = {path.parts[-3]: path for path in study.glob("exits/*/test/grid.json")}
     if not paths:
         parser.error(f"{study} holds no finished run of exit_policies.sh")
-    runs = sorted(paths, key=lambda run: (run != "nxm", run == "joint", run))
+    runs = sorted(paths, key=lambda run: (run != "nxm", run.startswith("joint"), run))
     grids = {run: json.loads(paths[run].read_text("utf-8")) for run in runs}
     rows = [row for run, grid in grids.items() for row in rows_of(run, grid)]
     results = {**{key: grids[runs[0]][key] for key in HEAD}, "rows": rows}
     print(table(rows))
 
-    outputs = {
-        "fixed 6+6 model": study / "6+6/test.6+6.txt",
-        "joint, learned": study / "exits/joint/test/translations/policy-1.txt",
-    }
-    if all(path.is_file() for path in outputs.values()):
+    outputs = {"fixed 6+6 model": study / "6+6/test.6+6.txt"}
+    for run in (one for one in runs if one.startswith("joint")):
+        outputs[f"{run}, learned"] = paths[run].with_name("translations") / "policy-1.txt"
+    if len(outputs) > 1 and all(path.is_file() for path in outputs.values()):
         references, *systems = read_columns([study / "data/bin/text/test.en", *outputs.values()])
         comparison = Scoring().compare(systems, references)
         results["against_fixed_model"] = {

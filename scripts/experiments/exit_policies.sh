@@ -3,8 +3,9 @@
 # the validation set and scores on the test set. STUDY may be that of nxm_vs_fixed.sh, whose fixed
 # 6+6 model then serves as a baseline. A rerun resumes.
 # Usage: exit_policies.sh STUDY [RUN...] [-- decoding flags]
-#   RUN is nxm (the policies that need no halting classifier), CLASSIFIER-ORACLE (one on the frozen
-#   model, such as geometric-likelihood) or joint (the whole model trains on). The default is all.
+#   RUN is nxm (fixed depths, confidence and the oracle), selector, CLASSIFIER-ORACLE (one on the
+#   frozen model, such as geometric-likelihood), or joint or joint-long (the whole model trains on).
+#   The default is all.
 set -euo pipefail
 study=${1:?usage: exit_policies.sh STUDY [RUN...] [-- decoding flags]}
 shift
@@ -15,7 +16,7 @@ while [ $# -gt 0 ] && [ "$1" != -- ]; do
 done
 [ $# -eq 0 ] || shift
 decoding=("$@")
-[ ${#runs[@]} -gt 0 ] || runs=(nxm {sequence,multinomial,geometric}-{correctness,likelihood} joint)
+[ ${#runs[@]} -gt 0 ] || runs=(nxm selector {sequence,multinomial,geometric}-{correctness,likelihood} joint{,-long})
 # shellcheck source=scripts/environment.sh
 source "$(dirname "$0")/../environment.sh"
 data=$study/data/bin
@@ -78,7 +79,13 @@ for run in "${runs[@]}"; do
     nxm)
       untuned random '"decoder_depth": 2'
       tune confidence "${shallow[@]}" --exit-policy confidence
-      # The selector learns from the odd lines, and its threshold is tuned on the even ones.
+      score
+      continue
+      ;;
+    selector)
+      model=$nxm
+      mkdir -p "$out"
+      # It learns from the odd lines, and its threshold is tuned on the even ones.
       for language in de en; do
         sed -n '1~2p' "$text/valid.$language" > "$out/odd.$language"
         sed -n '2~2p' "$text/valid.$language" > "$out/even.$language"
@@ -86,15 +93,19 @@ for run in "${runs[@]}"; do
       [ -f "$out/selector.json" ] || depthplug selector "$model" --source "$out/odd.de" \
         --reference "$out/odd.en" --out "$out/selector.json" "${decoding[@]}"
       # No threshold takes it down to the others' average exit.
-      tune selector "$out/even" --max-bleu-loss 0.3 --exit-policy selector --selector "$out/selector.json"
-      score
+      tune selector "$out/even" --max-average-exit 3 --exit-policy selector --selector "$out/selector.json"
+      score --encoder-depth 6 --decoder-depth 6
       continue
       ;;
-    joint)
-      train 560 "${halting[@]}" geometric --exit-oracle likelihood --exit-lambda 0.3 \
-        --exit-weights 'n^-2' --lr 1e-3
+    joint | joint-long)
+      if [ "$run" = joint ]; then
+        stage=(560 --exit-weights 'n^-2' --lr 1e-3)
+      else
+        stage=(1120 --exit-weights 'n^-3' --lr 2e-3 --exit-alpha 0.3)
+      fi
+      train "${stage[@]}" "${halting[@]}" geometric --exit-oracle likelihood --exit-lambda 0.3
       untuned random '"decoder_depth": 2'
-      time tune all "${shallow[@]}"
+      [ "$run" != joint ] || time tune all "${shallow[@]}"
       tune learned "${shallow[@]}" --exit-policy learned
       score --encoder-depth 6
       continue
@@ -106,7 +117,7 @@ for run in "${runs[@]}"; do
     multinomial-likelihood) oracle=(--exit-lambda 0.12 --exit-sigma 1) ;;
     geometric-correctness) oracle=(--exit-lambda 0.1) ;;
     geometric-likelihood) oracle=(--exit-lambda 0.3) ;;
-    *) fail "$run is not nxm, joint or a classifier and an oracle such as geometric-likelihood" ;;
+    *) fail "$run is not nxm, selector, joint, joint-long or a classifier and an oracle such as geometric-likelihood" ;;
   esac
   train 150 "${halting[@]}" "${run%-*}" --exit-oracle "${run#*-}" "${oracle[@]}" \
     --exit-freeze-model --lr 1e-2

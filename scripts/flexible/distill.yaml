@@ -14,6 +14,7 @@ settings:
   more_warmup: 1000
   more_rate: 0.0005
   weights: "*+*=1,6+1=6,6+6=6"
+  average: 1  # the last checkpoint, as the learning rate falls to 0
   beam: 5
 scales:
   small:

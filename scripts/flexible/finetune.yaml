@@ -9,9 +9,12 @@ settings:
   warmup: 1000
   rate: 0.0005
   loss: --nxm-mode sampled --nxm-exits-per-token 2
+  weights: "*+1=2,*+2=4"  # The lowest exits have the most to learn.
+  clip: 1
+  average: 1  # the last checkpoint, as the learning rate falls to 0
   beam: 5
 scales:
-  small: {updates: 560, warmup: 56, rate: 0.0015, save_every: 560, lines: 0}
+  small: {updates: 560, warmup: 56, rate: 0.004, save_every: 560, lines: 0}
 decode: --beam {beam} {search}
 
 runs:
@@ -22,7 +25,7 @@ runs:
   finetuned:
     start: given
     train: >-
-      --arch depth_transformer --criterion nxm_loss {loss}
+      --arch depth_transformer --criterion nxm_loss {loss} --nxm-weights {weights}
       --lr-scheduler polynomial_decay --total-num-update {updates}
 
 tables:
