@@ -142,8 +142,8 @@ def threshold_ladder(losses: Array, probabilities: Array) -> list[list[float]]:
     for candidate in sorted(found):
         if not front or candidate[1] < front[-1][1]:
             front.append(candidate)
-    if not front:
-        return []
+    if not front:  # No mix of exits gains anything, so the cheapest is as good as any.
+        return [[0.0]] if layers > 1 else []
     averages = np.array([average for average, _, _ in front])
     wanted = np.geomspace(0.02, 0.7, _RUNGS) * (layers - 1)
     return [front[place][2] for place in np.unique(abs(averages - wanted[:, None]).argmin(axis=1))]

@@ -13,7 +13,7 @@ settings:
   tuned: confidence
 scales:
   small: {more_rate: 0.001, exits: ""}
-  smoke: {tuned: "confidence,fixed"}  # A model that has learned nothing has no thresholds.
+  smoke: {tuned: "confidence,fixed"}  # A model that has learned nothing may miss the goal.
 decode: --beam {beam} {search}
 
 runs:
