@@ -8,6 +8,8 @@ from depthplug.errors import DepthplugError, check_at_least
 
 _LONGEST_SENTENCE = 256  # tokens, as the data preparation cleans
 _RESTARTS = 3
+# torchrun's own store outlives a restart. A quick rank would read its peer's old address and hang.
+_FRESH_STORE = "env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +52,9 @@ class Machines:
             return ["fairseq-train", *flags]
         if self.cpu:
             flags += ["--distributed-backend", "gloo", "--ddp-backend", "legacy_ddp"]
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={self.gpus}"]
-        torchrun += [f"--nnodes={self.nodes}", f"--max-restarts={_RESTARTS}", "--rdzv-backend=c10d"]
+        torchrun = [*_FRESH_STORE, sys.executable, "-m", "torch.distributed.run"]
+        torchrun += [f"--nproc-per-node={self.gpus}", f"--nnodes={self.nodes}"]
+        torchrun += [f"--max-restarts={_RESTARTS}", "--rdzv-backend=c10d"]
         torchrun += [f"--rdzv-id={name}", f"--rdzv-endpoint={self.rendezvous or 'localhost:0'}"]
         srun = ["srun", f"--ntasks={self.nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit"]
         return [*(srun if self.srun else []), *torchrun, "--no-python", "fairseq-train", *flags]
