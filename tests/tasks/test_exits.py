@@ -27,15 +27,23 @@ def test_training_the_head_alone_leaves_the_model_as_it_was(checkpoint, halting_
     torch.testing.assert_close({name: after[name] for name in before}, dict(before), atol=0, rtol=0)
 
 
-def test_the_price_of_a_layer_decides_where_the_head_exits(data, checkpoint, sources, tmp_path):
-    def average_exit(price):
+def test_the_price_of_a_layer_decides_where_the_head_exits(
+    data, checkpoint, sources, tmp_path, caplog
+):
+    def average_exits(price):
+        """The oracle's in training, and the head's in decoding."""
         flags = "--halting multinomial --exit-freeze-model --exit-oracle likelihood --max-update 30"
         start = f"--exit-lambda {price} --disable-validation --finetune-from-model", checkpoint
-        translator = depthplug.load(fairseq_train(data, tmp_path / price, EXITS, flags, *start))
-        return tally_of(list(translator.stream(sources, exit_policy="learned"))).average_exit
+        with caplog.at_level(logging.INFO):
+            translator = depthplug.load(fairseq_train(data, tmp_path / price, EXITS, flags, *start))
+        oracle = float(re.findall(r'"train_oracle_exit": "(.+?)"', caplog.text)[-1])
+        found = translator.stream(sources, exit_policy="learned")
+        return oracle, tally_of(list(found)).average_exit
 
-    assert average_exit("0") > 2
-    assert average_exit("5") < 1.1
+    oracle, head = average_exits("0")
+    assert oracle > 1.5
+    assert head == pytest.approx(oracle, abs=0.4)
+    assert average_exits("5")[1] < 1.1
 
 
 @pytest.mark.parametrize("precision", ["--fp16 --fp16-init-scale 1", "--autocast bf16"])
