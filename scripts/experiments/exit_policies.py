@@ -1,6 +1,6 @@
 """Gather the finished runs of exit_policies.sh in one Markdown table, and STUDY/exits/results.json.
 
-The joint runs' policies are also tested against the study's fixed 6+6 model, if that has been scored.
+The joint runs' policies are also tested against the study's fixed 6+6 model, once that is scored.
 """
 
 import argparse
