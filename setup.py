@@ -18,6 +18,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["depthplug", "depthplug.*"]),
+    package_data={"depthplug.nn.native": ["*.c", "*.h"]},
     python_requires=">=3.10",
     install_requires=[
         'fairseq-fixed>=0.12.3.1; python_version >= "3.11"',

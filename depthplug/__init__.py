@@ -50,7 +50,7 @@ def load(
         tokenizer: "moses" or "moses-perl", if sacremoses or Perl Moses tokenised its text.
         lowercase: whether the model was trained on lowercased text.
         device: a PyTorch device. The default is the GPU if there is one.
-        precision: "fp32", "fp16" or "bf16".
+        precision: "fp32", "fp16", "bf16" or "int8".
         threads: the number of CPU threads. This is a setting of the whole process.
     """
     register()

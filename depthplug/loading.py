@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.errors import DepthplugError, check_at_least, check_choice
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.languages import UNKNOWN_LANGUAGE, read_vocabulary
-from depthplug.models.precision import precision_dtype
+from depthplug.models.precision import PRECISIONS
 from depthplug.translator import Translator
 from depthplug.vocabulary import Vocabulary
 
@@ -32,7 +32,8 @@ def load_translator(
     threads: int | None,
 ) -> Translator:
     """See `depthplug.load`."""
-    dtype, device = precision_dtype(precision), _usable_device(device)
+    check_choice("precision", precision, PRECISIONS)
+    device = _usable_device(device)
     if threads is not None:
         check_at_least("threads", threads, 1)
         torch.set_num_threads(threads)
@@ -46,7 +47,8 @@ def load_translator(
             checkpoint.options, *build_dictionaries(vocabulary)
         )
     model.load_state_dict(checkpoint.weights)
-    model.to(device=device, dtype=dtype).prepare_for_inference_()
+    model.set_precision(precision)
+    model.to(device).prepare_for_inference_()
     return Translator(model, vocabulary)
 
 

@@ -1,6 +1,7 @@
 """Raw lines in, translations out: the Python API, on which the commands are built."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
@@ -19,6 +20,7 @@ from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.beam import Hypothesis
 from depthplug.search.options import DecodeOptions
 from depthplug.search.policy import Policy
+from depthplug.search.shortlist import Shortlist
 from depthplug.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ class Translation:
         log_probs: for each, its log-probability in nats.
         encoder_depths: for each piece.
         flops: of the decoder, by the count of `DecoderCost`.
+        drafts: how many drafted tokens were accepted, and how many were checked.
     """
 
     text: str
@@ -53,6 +56,7 @@ class Translation:
     log_probs: tuple[float, ...] = ()
     encoder_depths: tuple[int | None, ...] = ()
     flops: int = 0
+    drafts: tuple[int, int] = (0, 0)
 
 
 class Translator:
@@ -64,6 +68,7 @@ class Translator:
         self._source_text = TextProcessor(vocabulary, vocabulary.source_lang)
         self._target_text = TextProcessor(vocabulary, vocabulary.target_lang)
         self._source_limit = model.encoder.max_positions() - 1  # one is for the end of sentence
+        self._shortlists: dict[tuple[int, ...], Shortlist] = {}
 
     @property
     def encoder_layers(self) -> int:
@@ -100,7 +105,20 @@ class Translator:
         known = [option.name for option in fields(DecodeOptions)]
         for name in options.keys() - set(known):
             raise DepthplugError(f"unknown option '{name}': the options are {', '.join(known)}")
-        return Plan(self.model, Policy.from_flags(DecodeOptions(**options)))
+        given = DecodeOptions(**options)
+        shortlist = None if given.shortlist is None else self._shortlist(given.shortlist)
+        return Plan(self.model, Policy.from_flags(given), shortlist=shortlist, draft=given.draft)
+
+    def _shortlist(self, path: str | os.PathLike[str]) -> Shortlist:
+        """The latest file is kept until it changes, as reading costs more than a sentence."""
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise DepthplugError(f"--shortlist {path}: {error.strerror}") from error
+        key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+        if key not in self._shortlists:
+            self._shortlists = {key: Shortlist.read(path, self.vocabulary)}
+        return self._shortlists[key]
 
     def source_tokens(self, line: str) -> list[list[int]]:
         """The token indices of each piece of a line. A blank line has no piece."""
@@ -155,6 +173,7 @@ class Translator:
                 log_probs=tuple(b - a for one in pieces for a, b in pairwise([0.0, *one.totals])),
                 encoder_depths=tuple(one.encoder_depth for one in pieces),
                 flops=sum(plan.cost.flops(outputs[one].exits, len(sources[one])) for one in places),
+                drafts=(sum(one.drafts[0] for one in pieces), sum(one.drafts[1] for one in pieces)),
             )
 
     def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 from depthplug.errors import DepthplugError, check_format_version
 
 FORMAT_VERSION = 1
+SPECIAL_TYPES = 4  # fairseq's first indices, which a dictionary file does not list
 TOKENIZERS = "moses", "moses-perl"
 PIPELINE_FILE = "pipeline.json"
 SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
@@ -103,6 +104,15 @@ class Vocabulary:
 def symbols(dictionary: str) -> list[str]:
     """The symbols in the text of a dictionary file, without fairseq's four special ones."""
     return [line.rsplit(" ", 1)[0] for line in dictionary.split("\n") if line]
+
+
+def language_pair(data: Path) -> tuple[str, str]:
+    """That of a folder's binarised training data."""
+    pairs = {tuple(one.name.split(".")[1].split("-")) for one in data.glob("train.*-*.*.idx")}
+    if len(pairs) != 1:
+        raise DepthplugError(f"{data} must hold binarised training data of one language pair")
+    ((source, target),) = pairs
+    return source, target
 
 
 def _versioned(record: dict[str, Any], origin: object) -> dict[str, Any]:

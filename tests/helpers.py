@@ -20,6 +20,7 @@ from fairseq_cli import generate, train
 
 from depthplug.losses.nxm import Batch
 from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.search.shortlist import Shortlist
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -134,6 +135,14 @@ def random_batch(sentences=5, types=40, seed=0, extra_padding=0, left_pad_target
         pad(targets, left_pad=left_pad_target, move_eos_to_beginning=True),
         pad(targets, left_pad=left_pad_target),
     )
+
+
+def random_shortlist(types=40, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    frequent = torch.rand(types, generator=generator) < 0.2
+    candidates = torch.randint(4, types, (types, 2), generator=generator)
+    candidates[PAD] = 0
+    return Shortlist(frequent, candidates)
 
 
 def as_sample(batch):

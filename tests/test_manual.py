@@ -16,7 +16,7 @@ from tests.helpers import BIN, ROOT, environment, free_port, run
 
 pytestmark = pytest.mark.script
 
-GUIDE = "data", "training", "decoding", "exits", "export", "recipes", "results"
+GUIDE = "data", "training", "decoding", "speed", "exits", "export", "recipes", "results"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --max-tokens 200 --max-update 2"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
@@ -29,7 +29,10 @@ SMALLER = {
     "depthplug tune": "--max-len-b 2 --beam 1",
     "depthplug selector": "--max-len-b 2 --beam 1",
     "benchmarks/exits.py": "--types 300 --width 16 --length 4 --rounds 1 --lines 5 --max-len-b 3",
-    "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1",
+    "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1 --pause 0 --no-tuning"
+    " --decoder-depths 6 --precisions fp32",
+    "benchmarks/shortcuts.py": "--max-len-b 2",
+    "benchmarks/scaling.py": "--max-len-b 2",
     "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
     "benchmarks/agreement.py": "--max-len-b 3",
     "benchmarks/exports.py": "--max-len-b 3",
@@ -105,7 +108,12 @@ def test_the_manual(shell, real_data, corpus):
 
     assert (shell.folder / "shallow.en").read_text().count("\n") == 200
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
-    assert output_of("benchmarks/decoding.py").count("True") == 4
+    as_fairseq = re.findall(
+        r"depthplug fp32  .*\| +(\S+) +\|$", output_of("benchmarks/decoding.py"), re.M
+    )
+    assert as_fairseq == ["1"] * 4
+    assert "drafted by exit 1" in output_of("benchmarks/shortcuts.py")
+    assert re.search(r"\| +2000 \|", output_of("benchmarks/scaling.py"))
     assert output_of("benchmarks/agreement.py").count("200 of 200") == 2
     assert len(re.findall(r"fairseq +\| 200 of 200", output_of("benchmarks/exports.py"))) == 2
     assert re.fullmatch(r"(\S+\|[1-6]\s)+", (shell.folder / "exits.en").read_text())

@@ -53,7 +53,7 @@ class Decoding:
 def tally_of(translations: Sequence[Translation]) -> Tally:
     tally = Tally()
     for one in translations:
-        tally.add(one.exits, one.flops)
+        tally.add(one.exits, one.flops, one.drafts)
     return tally
 
 
@@ -128,5 +128,5 @@ def describe_run(translator: Translator, label: str, options: dict[str, Any]) ->
         "format_version": FORMAT_VERSION,
         "label": label,
         "machine": describe_machine(weight.device),
-        "settings": {**settings, "dtype": str(weight.dtype).removeprefix("torch.")},
+        "settings": {**settings, "dtype": translator.model.precision},
     }

@@ -14,7 +14,7 @@ from depthplug.errors import DepthplugError
 
 _COMMANDS = (
     *("path", "fetch", "prepare", "corpus"),
-    *("translate", "grid", "tune", "selector", "exits", "compare"),
+    *("translate", "grid", "tune", "selector", "shortlist", "exits", "compare"),
     *("average", "export", "recipe", "table"),
 )
 

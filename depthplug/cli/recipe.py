@@ -101,9 +101,10 @@ def _submit(
 
 
 def run(args: argparse.Namespace) -> None:
-    from depthplug.recipes.experiment import NO_DATA, Experiment, language_pair
+    from depthplug.recipes.experiment import NO_DATA, Experiment
     from depthplug.recipes.recipe import read_recipe
     from depthplug.recipes.running import run_steps
+    from depthplug.vocabulary import language_pair
 
     recipe = read_recipe(args.recipe, args.scale, args.set)
     for seed in args.seeds:

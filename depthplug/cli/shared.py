@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import depthplug
 from depthplug.corpus.lines import read_columns
 from depthplug.errors import DepthplugError, flag
-from depthplug.search.options import DecodeOptions
+from depthplug.search.options import DecodeOptions, Draft
 from depthplug.search.policy import POLICIES, Policy
 from depthplug.vocabulary import TOKENIZERS
 
@@ -27,6 +27,7 @@ _SEARCH_FLAGS = {
     "no_repeat_ngram_size": (int, "no n-gram of this size occurs twice; 0 is off"),
     "temperature": (float, "divides the logits"),
 }
+_PRECISIONS = "fp32", "fp16", "bf16", "int8"
 _BLEU_TOKENIZERS = "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"
 
 
@@ -127,7 +128,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     hardware = parser.add_argument_group("hardware")
     hardware.add_argument("--device", help="such as cpu or cuda:1 (default: the GPU, if any)")
     hardware.add_argument("--threads", type=int, help="CPU threads (default: PyTorch's choice)")
-    hardware.add_argument("--precision", choices=["fp32", "fp16", "bf16"], help="default: fp32")
+    hardware.add_argument("--precision", choices=_PRECISIONS, help="default: fp32")
     hardware.add_argument("--fp16", action="store_true", help="the same as --precision fp16")
 
     search, defaults = parser.add_argument_group("search"), DecodeOptions()
@@ -136,6 +137,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         shown = description if default is None else f"{description} (default: {default})"
         search.add_argument(flag(name), type=kind, default=default, metavar="N", help=shown)
     search.add_argument("--unnormalized", action="store_true", help="apply no length penalty")
+    search.add_argument("--shortlist", metavar="FILE", help="from `depthplug shortlist`")
+
+
+def add_draft_arguments(parser: argparse.ArgumentParser) -> None:
+    draft = parser.add_argument_group("drafting, which needs --beam 1")
+    draft.add_argument("--draft-depth", type=int, metavar="M", help="the exit that guesses tokens")
+    draft.add_argument(
+        "--draft-tokens", type=int, metavar="K", help=f"for each check (default: {Draft.tokens})"
+    )
 
 
 def decode_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shown.add_argument("--json", action="store_true", help="print JSON lines, with the exits")
     shared.add_encoding_argument(parser)
     shared.add_policy_arguments(parser)
+    shared.add_draft_arguments(parser)
     shared.add_model_arguments(parser)
 
 
@@ -72,6 +73,7 @@ def run(args: argparse.Namespace) -> None:
         show, tally = _format(args, output, translator.decoder_layers), Tally()
         for translation in progress:
             print(show(translation), file=output, flush=True)
-            tally.add(translation.exits, translation.flops)
-    if tally.tokens and translator.plan(**options).policy.exit_policy != "fixed":
+            tally.add(translation.exits, translation.flops, translation.drafts)
+    adaptive = translator.plan(**options).policy.exit_policy != "fixed"
+    if tally.drafts_checked or (tally.tokens and adaptive):
         logger.info("%s", tally)

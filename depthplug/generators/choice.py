@@ -53,4 +53,7 @@ def own_generator(
         or getattr(args, "diversity_rate", -1) > -1
     ):
         return None
+    for plan in as_plans(models):
+        if plan.draft is not None:
+            plan.draft.check_beam(options.beam)
     return DepthSequenceGenerator(models, options, **given("max_len_a", "max_len_b"))

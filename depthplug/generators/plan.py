@@ -9,11 +9,15 @@ from depthplug.errors import DepthplugError
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.nn.halting import GeometricHalting, SequenceHalting
 from depthplug.nn.layers import Source
+from depthplug.search.classifier import Classifier
+from depthplug.search.drafting import Drafting
 from depthplug.search.exit_rules import ExitRule, PerSentence, PerToken, Thresholded, confidence
 from depthplug.search.flops import DecoderCost
+from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
 from depthplug.search.scorers import AdaptiveDepth, FixedDepth, Scorer
 from depthplug.search.selector import cell_probabilities, cheapest_cells
+from depthplug.search.shortlist import Columns, Shortlist
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -37,14 +41,24 @@ class Plan:
         cost: counts the FLOPs of an output.
     """
 
-    def __init__(self, model: DepthTransformerModel, policy: Policy | None = None) -> None:
+    def __init__(
+        self,
+        model: DepthTransformerModel,
+        policy: Policy | None = None,
+        *,
+        shortlist: Shortlist | None = None,
+        draft: Draft | None = None,
+    ) -> None:
         self.policy = policy = policy or Policy()
+        self.shortlist, self.draft = shortlist, draft
         _check_made_for(model, policy)
         self.model = model.at_depth(
             model.encoder.depth if policy.encoder_depth is None else policy.encoder_depth,
             model.decoder.depth if policy.decoder_depth is None else policy.decoder_depth,
         )
         decoder, name = self.model.decoder, policy.exit_policy
+        if draft is not None:
+            _check_draft(draft, name, decoder.depth)
         self._method = name
         if name == "learned":
             if decoder.config.halting is None:
@@ -81,19 +95,26 @@ class Plan:
             raise DepthplugError(f"--exit-thresholds has {len(given)} values, but needs {allowed}")
         return given * count if len(given) == 1 else given
 
-    def scorer(self, src_tokens: Tensor, beam: int) -> tuple[Scorer, list[int]]:
+    def scorer(
+        self, src_tokens: Tensor, beam: int, columns: Columns | None = None
+    ) -> tuple[Scorer, list[int]]:
         """Encode (batch, time) tokens. Also returns each sentence's encoder depth."""
         encoder, decoder = self.model.encoder, self.model.decoder
+        classifier = Classifier(decoder, columns)
         if self._method == "selector":
             first = encoder.begin(src_tokens)
             chances = cell_probabilities(encoder.first_exit(first).mean(), self._selector)
             depths, exits = cheapest_cells(chances, self._thresholds[0])
             source, rule = encoder.finish(first, depths), PerSentence(decoder.depth, exits)
-            return AdaptiveDepth(decoder, source, rule, beam), depths.tolist()
+            return AdaptiveDepth(classifier, source, rule, beam), depths.tolist()
         source, same = encoder(src_tokens), [encoder.depth] * len(src_tokens)
+        if self.draft is not None:
+            self.draft.check_beam(beam)
+            eos = decoder.dictionary.eos()
+            return Drafting(classifier, source, decoder.depth, self.draft, eos), same
         if self._method == "fixed":
-            return FixedDepth(decoder, source, decoder.depth, beam), same
-        return AdaptiveDepth(decoder, source, self.rule(source), beam), same
+            return FixedDepth(classifier, source, decoder.depth, beam), same
+        return AdaptiveDepth(classifier, source, self.rule(source), beam), same
 
     def rule(self, source: Source) -> ExitRule:
         """For one batch."""
@@ -114,6 +135,15 @@ class Plan:
         limit, shape = self.model.decoder.depth + 1, (len(states),)
         exits = torch.randint(1, limit, shape, generator=self._generator, device="cpu")
         return exits.to(states.device)
+
+
+def _check_draft(draft: Draft, policy: str, depth: int) -> None:
+    if policy != "fixed":
+        raise DepthplugError(f"--draft-depth cannot be combined with --exit-policy {policy}")
+    if draft.depth >= depth:
+        raise DepthplugError(
+            f"--draft-depth {draft.depth} must be below the decoder's depth, which is {depth}"
+        )
 
 
 def _check_made_for(model: DepthTransformerModel, policy: Policy) -> None:

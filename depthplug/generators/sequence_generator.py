@@ -10,6 +10,7 @@ from torch import Tensor
 from depthplug.generators.plan import Plan
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.beam import BeamSearch, Hypothesis, Symbols
+from depthplug.search.drafting import Drafting
 from depthplug.search.flops import Tally
 from depthplug.search.options import SearchOptions, length_limit
 from depthplug.search.scorers import Ensemble
@@ -36,16 +37,30 @@ def search(
     `limits` and `prefixes` are those of `BeamSearch`. `start` replaces the start symbol.
     """
     plans = as_plans(models)
-    members, depths = zip(*(plan.scorer(src_tokens, options.beam) for plan in plans), strict=True)
-    scorer = members[0] if len(members) == 1 else Ensemble(members)
-    dictionary = plans[0].model.decoder.dictionary
+    dictionary, shortlist = plans[0].model.decoder.dictionary, plans[0].shortlist
     symbols = Symbols(dictionary.pad(), dictionary.eos(), dictionary.unk())
-    first = src_tokens.new_full((len(src_tokens),), symbols.eos if start is None else start)
+    start, columns = symbols.eos if start is None else start, None
+    if shortlist is not None:
+        forced = [[start, *one] for one in prefixes or [()] * len(src_tokens)]
+        columns = shortlist.columns(src_tokens, forced)
+        forced = [columns.of_types(one) for one in forced]
+        start, prefixes = forced[0][0], [one[1:] for one in forced]
+
+    scorers = (plan.scorer(src_tokens, options.beam, columns) for plan in plans)
+    members, depths = zip(*scorers, strict=True)
+    scorer = members[0] if len(members) == 1 else Ensemble(members)
+    first = src_tokens.new_full((len(src_tokens),), start)
     found = BeamSearch(scorer, symbols, options, limits, prefixes).run(first)
-    return [
-        [replace(one, encoder_depth=depth) for one in best]
-        for best, depth in zip(found, depths[0], strict=True)
-    ]
+
+    def completed(one: Hypothesis, sentence: int) -> Hypothesis:
+        return replace(
+            one,
+            tokens=one.tokens if columns is None else columns.as_types(one.tokens),
+            encoder_depth=depths[0][sentence],
+            drafts=scorer.counts[sentence] if isinstance(scorer, Drafting) else one.drafts,
+        )
+
+    return [[completed(one, sentence) for one in best] for sentence, best in enumerate(found)]
 
 
 class DepthSequenceGenerator:
@@ -91,7 +106,8 @@ class DepthSequenceGenerator:
         limits = [limit] * len(src_tokens)
         found = search(self.plans, src_tokens, self.options, limits, prefixes, bos_token)
         for best, length in zip(found, src_tokens.ne(self.pad).sum(dim=1).tolist(), strict=True):
-            self.tally.add(best[0].exits, self.plans[0].cost.flops(best[0].exits, length))
+            exits, drafts = best[0].exits, best[0].drafts
+            self.tally.add(exits, self.plans[0].cost.flops(exits, length), drafts)
         return [[_fairseq_hypothesis(one, src_tokens) for one in best] for best in found]
 
 

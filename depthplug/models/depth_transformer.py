@@ -14,6 +14,7 @@ from depthplug.models import architecture
 from depthplug.models.adapters import DepthDecoder, DepthEncoder
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.config import DepthTransformerConfig
+from depthplug.models.precision import precision_dtype
 from depthplug.models.weights import check_fit, current_names, with_new_parameters
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.projection import projections
@@ -30,7 +31,7 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
 
     def __init__(self, encoder: DepthEncoder, decoder: DepthDecoder) -> None:
         super().__init__(encoder, decoder)
-        self._packed = False
+        self._packed = self._int8 = False
         self._frozen = False
         self._new: tuple[str, ...] = ()  # the parameters that the next checkpoint does not provide
 
@@ -117,7 +118,7 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
             _view(self.encoder, encoder_depth, "encoder"),
             _view(self.decoder, decoder_depth, "decoder"),
         )
-        view._packed = self._packed
+        view._packed, view._int8 = self._packed, self._int8
         return view
 
     def fitting_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -148,6 +149,17 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         self._frozen = True
         self.train(self.training)
 
+    def set_precision(self, precision: str) -> None:
+        """For decoding. With int8 the parameters stay fp32, and their packed copies are rounded."""
+        dtype = precision_dtype(precision)
+        self._int8 = precision == "int8"
+        self.to(dtype)
+
+    @property
+    def precision(self) -> str:
+        """Such as "float32" or "int8"."""
+        return "int8" if self._int8 else str(self.decoder.dtype).removeprefix("torch.")
+
     def prepare_for_inference_(self, cfg: Any = None) -> None:
         """Fuse and pack the weights.
 
@@ -166,7 +178,7 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
     def _repack(self) -> None:
         if self._packed:
             for projection in set(projections(self)):  # Shared layers share theirs.
-                projection.pack()
+                projection.pack(int8=self._int8)
 
     def train(self, mode: bool = True) -> "DepthTransformerModel":
         """Training would leave the packed copies behind, so it drops them."""

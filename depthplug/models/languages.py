@@ -7,11 +7,9 @@ from pathlib import Path
 
 from depthplug.errors import DepthplugError
 from depthplug.models.checkpoint import Checkpoint
-from depthplug.vocabulary import Vocabulary, symbols
+from depthplug.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
 UNKNOWN_LANGUAGE = "und"
-
-_SPECIAL_SYMBOLS = 4
 
 
 def read_vocabulary(
@@ -60,6 +58,6 @@ def _sizes_fit(vocabulary: Vocabulary, checkpoint: Checkpoint) -> bool:
     sides = {"encoder": vocabulary.source_dictionary, "decoder": vocabulary.target_dictionary}
     return all(
         len(checkpoint.weights.get(f"{stack}.embed_tokens.weight", ()))
-        == len(symbols(dictionary)) + _SPECIAL_SYMBOLS
+        == len(symbols(dictionary)) + SPECIAL_TYPES
         for stack, dictionary in sides.items()
     )

@@ -4,7 +4,13 @@ import torch
 
 from depthplug.errors import check_choice
 
-PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+PRECISIONS = {
+    "fp32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "int8": torch.float32,
+}
+"""The dtype of the parameters and the states."""
 
 
 def precision_dtype(precision: str) -> torch.dtype:

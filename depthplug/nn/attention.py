@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from depthplug.nn import native
 from depthplug.nn.cache import LayerCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
@@ -53,6 +54,10 @@ class Attention(nn.Module):
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """Three (batch, heads, time, head width) tensors to (batch, query time, width)."""
+        if self.project_output.packed and queries.is_cpu and not torch.is_grad_enabled():
+            mixed = native.attention(queries, keys, values, mask)
+            if mixed is not None:
+                return mixed
         if queries.requires_grad and queries.device.type == "cpu":
             # The fused kernel's backward pass is slow on a CPU, and very slow in bf16.
             scores = (queries * self.head_width**-0.5) @ keys.transpose(2, 3) + mask

@@ -72,15 +72,37 @@ class DecoderCache:
         self.layers: dict[int, LayerCache] = defaultdict(lambda: LayerCache(capacity))
         self.position = 0
         self._history: Tensor | None = None  # (sentences, 1, hypotheses, slots), additive
+        self._own_slots: Tensor | None = None  # the mask of a step's new slots
 
     def advance(self, sentences: int, hypotheses: int, like: Tensor) -> Tensor:
         """Give each hypothesis a new slot, and return the self-attention mask of this step."""
-        others = ~torch.eye(hypotheses, dtype=torch.bool, device=like.device)
-        mask = additive(others, like.dtype).expand(sentences, 1, -1, -1)
+        mask = self._own_slots
+        if mask is None or mask.shape != (sentences, 1, hypotheses, hypotheses):
+            others = ~torch.eye(hypotheses, dtype=torch.bool, device=like.device)
+            mask = self._own_slots = additive(others, like.dtype).expand(sentences, 1, -1, -1)
         if self._history is not None:
             mask = torch.cat([self._history, mask], dim=3)
         self._history = mask
         self.position += 1
+        return mask
+
+    def advance_from(self, lengths: Tensor, count: int, like: Tensor) -> Tensor:
+        """Roll each sentence's one hypothesis back to its first `lengths` tokens, (sentences,).
+
+        Then give it `count` new slots, and return their (sentences, 1, count, slots) causal mask.
+        The caller keeps track of the positions.
+        """
+        future = torch.ones(count, count, dtype=torch.bool, device=like.device).triu_(1)
+        hidden = future.expand(len(lengths), 1, -1, -1)
+        if self._history is not None:
+            kept = self._history.eq(0)
+            kept &= kept.cumsum(dim=3) <= lengths.view(-1, 1, 1, 1)
+            used = int(kept.nonzero()[:, 3].max()) + 1  # The slots after that are free again.
+            for layer in self.layers.values():
+                layer.used = used
+            hidden = torch.cat([~kept[..., :used].expand(-1, -1, count, -1), hidden], dim=3)
+        mask = additive(hidden, like.dtype)
+        self._history = mask[:, :, -1:]
         return mask
 
     def reorder(self, *, sentences: Tensor | None = None, parents: Tensor | None = None) -> None:
@@ -99,4 +121,5 @@ class DecoderCache:
                 layer.select(sentences, moved)
             self._history = self._history[sentences]
         if parents is not None:
-            self._history = self._history.take_along_dim(parents[:, None, :, None], dim=2)
+            places = parents[:, None, :, None].expand(-1, -1, -1, self._history.size(3))
+            self._history = self._history.gather(2, places)

@@ -61,19 +61,13 @@ class Decoder(Stack):
         """The (types, width) weights of the exit at `depth`."""
         return (self._own_classifier(depth) or self.output_projection).weight
 
+    def projection_at(self, depth: int) -> Projection:
+        """The product with `classifier(depth)`."""
+        return (self._own_classifier(depth) or self).classify
+
     def classify_at(self, states: Tensor, depth: int) -> Tensor:
         """(..., width) states of the exit at `depth` to (..., types) logits."""
-        return (self._own_classifier(depth) or self).classify(states)
-
-    def classify_each(self, states: Tensor, exits: Tensor) -> Tensor:
-        """(rows, width) states, each of its own (rows,) exit, to (rows, types) logits."""
-        if not self.config.untied_exits:
-            return self.classify(states)
-        logits = states.new_empty(len(states), self.output_projection.out_features)
-        for depth in exits.unique().tolist():
-            rows = exits.eq(depth).nonzero()[:, 0]
-            logits.index_copy_(0, rows, self.classify_at(states[rows], depth))
-        return logits
+        return self.projection_at(depth)(states)
 
     def start(self, tokens: Tensor, source: Source) -> tuple[Stream, Context]:
         """The start of a walk over whole (batch, time) targets."""

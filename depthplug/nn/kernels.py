@@ -7,11 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from depthplug.nn import native
+
 Kernel = Callable[[Tensor], Tensor]
 
+TYPICAL_ROWS = 32
+"""What oneDNN is told to lay a matrix out for."""
 # A oneDNN call has a fixed cost of tens of microseconds, which a smaller matrix does not repay.
 _ONEDNN_MIN_WEIGHTS = 2**17
-_ONEDNN_TYPICAL_ROWS = 32
+_HALF = torch.bfloat16, torch.float16
 
 
 def best_kernel(weight: Tensor, bias: Tensor | None) -> Kernel:
@@ -21,30 +25,42 @@ def best_kernel(weight: Tensor, bias: Tensor | None) -> Kernel:
         weight: (outputs, inputs).
         bias: (outputs,).
     """
-    if weight.device.type == "cpu" and weight.dtype == torch.float32:
-        if weight.numel() >= _ONEDNN_MIN_WEIGHTS and _has_onednn():
+    if native.serves(weight):
+        return native.product(weight, None, bias)
+    if weight.device.type == "cpu":
+        dtype, large = weight.dtype, weight.numel() >= _ONEDNN_MIN_WEIGHTS
+        if dtype in _HALF and not _onednn_has(dtype):  # PyTorch would emulate it, slowly.
+            wide = best_kernel(weight.float(), None if bias is None else bias.float())
+            return lambda states: wide(states.float()).to(dtype)
+        if large and dtype in _HALF:
             return _onednn(weight, bias)
-        # BLAS multiplies a few rows faster by an input-major matrix.
-        weight = weight.t().contiguous().t()
+        if large and _onednn_has(dtype):
+            one_row = functools.partial(_vector_matrix, weight, bias)
+            return by_rows(weight.size(1), one_row, functools.partial(_onednn, weight, bias))
+        if dtype == torch.float32:  # BLAS multiplies a few rows faster by an input-major matrix.
+            weight = weight.t().contiguous().t()
     return lambda states: F.linear(states, weight, bias)
 
 
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+def by_rows(limit: int, few: Callable[[], Kernel], many: Callable[[], Kernel]) -> Kernel:
+    """One kernel for up to `limit` elements and one for more, each made when first needed."""
+    few, many = functools.cache(few), functools.cache(many)
+    return lambda states: (few() if states.numel() <= limit else many())(states)
+
+
+def _onednn_has(dtype: torch.dtype) -> bool:
+    ops = torch.ops.mkldnn
+    if not (torch.backends.mkldnn.is_available() and hasattr(ops, "_linear_pointwise")):
+        return False
+    if dtype == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported() and bool(ops._is_mkldnn_bf16_supported())
+    return dtype == torch.float32 or (dtype == torch.float16 and ops._is_mkldnn_fp16_supported())
 
 
 def _onednn(weight: Tensor, bias: Tensor | None) -> Kernel:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _ONEDNN_TYPICAL_ROWS)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
     linear = torch.ops.mkldnn._linear_pointwise.default
-    one_row = functools.cache(lambda: _vector_matrix(weight, bias))  # one more copy, made on demand
-    inputs = weight.size(1)
-
-    def multiply(states: Tensor) -> Tensor:
-        if states.numel() == inputs:
-            return one_row()(states)
-        return linear(states, packed, bias, "none", [], "")
-
-    return multiply
+    return lambda states: linear(states, packed, bias, "none", [], "")
 
 
 def _vector_matrix(weight: Tensor, bias: Tensor | None) -> Kernel:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from depthplug.nn.int8 import Int8Matrix, int8_kernel
 from depthplug.nn.kernels import Kernel, best_kernel
 
 
@@ -20,20 +21,42 @@ class Projection:
         """One that only some decodings call is packed `on_demand`, at its first call."""
         self._linears = linears
         self._on_demand = on_demand
-        self._packed = False
+        self.packed = self._int8 = False
         self._kernel: Kernel | None = None
+        self._quantised: Int8Matrix | None = None
 
     def __call__(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., the sum of the layers' outputs)."""
-        if not self._packed or torch.is_grad_enabled():
+        if not self.packed or torch.is_grad_enabled():
             return F.linear(states, *self._fused())
         if self._kernel is None:
             self._kernel = self._new_kernel()
         return self._kernel(states)
 
+    def part(self, outputs: Tensor) -> Kernel:
+        """A kernel for some (places,) among the outputs, to be used for one batch."""
+        if self._int8:
+            return int8_kernel(self._matrix().select(outputs), self._dtype, lasting=False)
+        weight, bias = self._detached()
+        return best_kernel(weight.index_select(0, outputs), None if bias is None else bias[outputs])
+
     def _new_kernel(self) -> Kernel:
+        if self._int8:
+            return int8_kernel(self._matrix(), self._dtype)
+        return best_kernel(*self._detached())
+
+    def _matrix(self) -> Int8Matrix:
+        if self._quantised is None:
+            self._quantised = Int8Matrix.of(*self._detached())
+        return self._quantised
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self._linears[0].weight.dtype
+
+    def _detached(self) -> tuple[Tensor, Tensor | None]:
         weight, bias = self._fused()
-        return best_kernel(weight.detach(), None if bias is None else bias.detach())
+        return weight.detach(), None if bias is None else bias.detach()
 
     def _fused(self) -> tuple[Tensor, Tensor | None]:
         if len(self._linears) == 1:
@@ -43,13 +66,17 @@ class Projection:
             torch.cat([linear.bias for linear in self._linears]),
         )
 
-    def pack(self) -> None:
+    def pack(self, *, int8: bool = False) -> None:
         """Take a copy of the weights, for the fastest inference kernel."""
-        self._packed, self._kernel = True, None if self._on_demand else self._new_kernel()
+        self.unpack()
+        self.packed, self._int8 = True, int8
+        if not self._on_demand:
+            self._kernel = self._new_kernel()
 
     def unpack(self) -> None:
         """Go back to the live weights."""
-        self._packed, self._kernel = False, None
+        self.packed = self._int8 = False
+        self._kernel = self._quantised = None
 
 
 def projections(model: nn.Module) -> Iterator[Projection]:

@@ -185,12 +185,3 @@ class Experiment:
 
 def _step(makes: Path, *arguments: object) -> Step:
     return Step([*_DEPTHPLUG, *map(str, arguments)], makes)
-
-
-def language_pair(data: Path) -> tuple[str, str]:
-    """That of a folder's binarised training data."""
-    pairs = {tuple(one.name.split(".")[1].split("-")) for one in data.glob("train.*-*.*.idx")}
-    if len(pairs) != 1:
-        raise DepthplugError(f"{data} must hold binarised training data of one language pair")
-    ((source, target),) = pairs
-    return source, target

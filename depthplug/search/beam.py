@@ -1,9 +1,9 @@
 """The one beam search. Greedy search is beam 1."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -32,6 +32,7 @@ class Hypothesis:
         totals: the log-probability of the output up to each token.
         score: the last total, after the length penalty.
         exits: the decoder depth that predicted each token.
+        drafts: how many drafted tokens were accepted, and how many were checked.
     """
 
     tokens: list[int]
@@ -39,49 +40,33 @@ class Hypothesis:
     score: float
     exits: list[int] = field(default_factory=list)
     encoder_depth: int | None = None
+    drafts: tuple[int, int] = (0, 0)
 
 
-class _Beams(NamedTuple):
-    """Open hypotheses: their tokens, running totals and exits, each (sentences, hypotheses, time).
+_Trail: TypeAlias = "tuple[int, float, int, _Trail] | None"
+"""A hypothesis: its last token, total and exit, and what came before.
 
-    Time 0 is the start symbol, with total 0. At a fixed depth, `exits` is that number.
-    """
+A step's few numbers cost less in Python than in as many tensor operations.
+"""
 
-    tokens: Tensor
-    totals: Tensor
-    exits: Tensor | int
 
-    def each(self, function: Callable[[Tensor], Tensor]) -> "_Beams":
-        exits = self.exits if isinstance(self.exits, int) else function(self.exits)
-        return _Beams(function(self.tokens), function(self.totals), exits)
+class _Beam(NamedTuple):
+    """A sentence's open hypotheses, and the place of each one's parent in the last beam."""
 
-    def select(self, hypotheses: Tensor) -> "_Beams":
-        """Keep or repeat the (sentences, new hypotheses) old ones."""
-        rows = hypotheses[:, :, None].expand(-1, -1, self.tokens.size(2))
-        return self.each(lambda part: part.gather(1, rows))
+    trails: list[_Trail]
+    tokens: list[int]
+    totals: list[float]
+    parents: list[int]
 
-    def extended(
-        self, parents: Tensor, tokens: Tensor, totals: Tensor, exits: Tensor | int
-    ) -> "_Beams":
-        """Continue the hypotheses `parents`.
 
-        `exits` is the scorer's. The other arguments are (sentences, new hypotheses).
-        """
-
-        def append(history: Tensor, newest: Tensor) -> Tensor:
-            return torch.cat([history, newest[:, :, None]], dim=2)
-
-        old = self.select(parents)
-        if not isinstance(exits, int):
-            earlier = torch.zeros_like(old.tokens) if isinstance(old.exits, int) else old.exits
-            exits = append(earlier, exits.gather(1, parents))
-        return _Beams(append(old.tokens, tokens), append(old.totals, totals), exits)
-
-    def finished(self, row: int, rank: int, score: float) -> Hypothesis:
-        tokens, totals = self.tokens[row, rank, 1:].tolist(), self.totals[row, rank, 1:].tolist()
-        if isinstance(self.exits, int):
-            return Hypothesis(tokens, totals, score, [self.exits] * len(tokens))
-        return Hypothesis(tokens, totals, score, self.exits[row, rank, 1:].tolist())
+def _hypothesis(trail: _Trail, score: float) -> Hypothesis:
+    tokens, totals, exits = [], [], []
+    while trail is not None:
+        token, total, depth, trail = trail
+        tokens.append(token)
+        totals.append(total)
+        exits.append(depth)
+    return Hypothesis(tokens[::-1], totals[::-1], score, exits[::-1])
 
 
 class BeamSearch:
@@ -119,29 +104,30 @@ class BeamSearch:
 
     def run(self, start: Tensor) -> list[list[Hypothesis]]:
         """Search from the (sentences,) start symbols. Each sentence's outputs come best first."""
-        beam, eos = self._options.beam, self._symbols.eos
-        tokens = start[:, None, None]
-        beams = _Beams(tokens, torch.zeros_like(tokens, dtype=torch.float32), 0)
+        tokens = start[:, None]
+        totals = torch.zeros_like(tokens, dtype=torch.float32)
+        history = tokens[:, :, None] if self._options.no_repeat_ngram_size else None
+        beams = [_Beam([None], [], [], []) for _ in self._open]
         for step in range(max(self._limits) + 1):
-            totals, parents, tokens = self._best_candidates(beams, step)
-            candidates = beams.extended(parents, tokens, totals, self._scorer.exits)
-
-            rows = self._collect(candidates, step)
+            totals, parents, tokens = self._best_candidates(tokens, totals, history, step)
+            beams = self._extend(beams, totals, parents, tokens, step)
+            rows = _fill_gaps(len(beams), [row for row, one in enumerate(beams) if not one.trails])
             if not rows:
                 break
             kept = None
-            if len(rows) < len(self._open):
-                self._open = [self._open[row] for row in rows]
+            if len(rows) < len(beams):
+                self._open, beams = [self._open[row] for row in rows], [beams[row] for row in rows]
                 kept = start.new_tensor(rows)
-                candidates = candidates.each(itemgetter(kept))
-                parents = parents[kept]
-
-            if beam == 1:
-                beams = candidates
-                self._scorer.reorder(kept, None)
-            else:
-                beams, places = _best_open(candidates, eos, beam)
-                self._scorer.reorder(kept, parents.gather(1, places))
+            greedy = self._options.beam == 1
+            if kept is not None or not greedy:  # Else the candidates are the beams.
+                tokens = start.new_tensor([one.tokens for one in beams])
+                parents = start.new_tensor([one.parents for one in beams])
+                totals = totals.new_tensor([one.totals for one in beams])
+            self._scorer.reorder(kept, None if greedy else parents)
+            if history is not None:
+                history = history if kept is None else history[kept]
+                history = history.take_along_dim(parents[:, :, None], dim=1)
+                history = torch.cat([history, tokens[:, :, None]], dim=2)
 
         if not all(self._finished):
             raise DepthplugError(
@@ -150,26 +136,28 @@ class BeamSearch:
             )
         return [sorted(found, key=lambda one: -one.score) for found in self._finished]
 
-    def _best_candidates(self, beams: _Beams, step: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Run the model, and return what `best_candidates` does.
+    def _best_candidates(
+        self, tokens: Tensor, totals: Tensor, history: Tensor | None, step: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Run the model on (sentences, hypotheses) tokens, and return what `best_candidates` does.
 
         The scores end with this call, so the next step reuses their memory. With two alive, the
         allocator often returns them to the system, and fresh pages cost as much as the classifier.
         """
         beam = self._options.beam
-        scores = self._scorer.step(beams.tokens[:, :, -1], self._options.temperature)
-        self._apply_rules(scores, beams.tokens, step)
+        scores = self._scorer.step(tokens, self._options.temperature)
+        self._apply_rules(scores, history, step)
         # Twice the beam, as up to half may end here. A beam of 1 that ends is done.
-        count = min(2 * beam if beam > 1 else 1, scores[0].numel())
-        return best_candidates(scores, beams.totals[:, :, -1], count)
+        count = min(2 * beam if beam > 1 else 1, scores.size(1) * scores.size(2))
+        return best_candidates(scores, totals, count)
 
-    def _apply_rules(self, scores: Tensor, history: Tensor, step: int) -> None:
+    def _apply_rules(self, scores: Tensor, history: Tensor | None, step: int) -> None:
         """Edit (sentences, hypotheses, types) `scores` in place."""
         options, (pad, eos, unk) = self._options, self._symbols
-        scores[:, :, pad] = -torch.inf
+        scores.select(2, pad).fill_(-torch.inf)
         if options.unkpen:
             scores[:, :, unk] -= options.unkpen
-        if options.no_repeat_ngram_size:
+        if history is not None:
             ending = scores[:, :, eos].clone()
             block_repeated_ngrams(scores, history, options.no_repeat_ngram_size)
             scores[:, :, eos] = ending  # The start symbol is the same token, but no repeat.
@@ -181,41 +169,54 @@ class BeamSearch:
             elif step < len(self._prefixes[sentence]):
                 forced[row] = self._prefixes[sentence][step]
         if step < options.min_len:
-            scores[[row for row in range(len(scores)) if row not in forced], :, eos] = -torch.inf
+            free = [row for row in range(len(scores)) if row not in forced]
+            scores.select(2, eos)[free if forced else ...] = -torch.inf
         if forced:
-            rows, tokens = history.new_tensor([list(forced), list(forced.values())])
+            rows, tokens = torch.tensor([list(forced), list(forced.values())], device=scores.device)
             force_tokens(scores, rows, tokens)
 
-    def _collect(self, candidates: _Beams, step: int) -> list[int]:
-        """Keep the candidates that end within the beam, and return the rows that go on."""
-        beam, eos = self._options.beam, self._symbols.eos
+    def _extend(
+        self, beams: list[_Beam], totals: Tensor, parents: Tensor, tokens: Tensor, step: int
+    ) -> list[_Beam]:
+        """The next beams, from (sentences, count) candidates. That of a done sentence is empty.
+
+        The candidates that end within the beam are kept as outputs.
+        """
+        size, eos = self._options.beam, self._symbols.eos
+        width = min(size, tokens.size(1))
         penalty = 1.0 if self._options.unnormalized else (step + 1) ** self._options.lenpen
-        newest = candidates.tokens[:, :, -1].tolist()
-        totals = candidates.totals[:, :, -1].tolist()
-        done = []
-        for row, sentence in enumerate(self._open):
-            found, goes_on = self._finished[sentence], False
-            for rank, (token, total) in enumerate(zip(newest[row], totals[row], strict=True)):
-                if not total > -torch.inf:
+        exits = self._scorer.exits
+        depths = [[exits] * size] * len(beams) if isinstance(exits, int) else exits.tolist()
+        by_row = zip(totals.tolist(), parents.tolist(), tokens.tolist(), strict=True)
+        extended = []
+        for sentence, old, depth, candidates in zip(self._open, beams, depths, by_row, strict=True):
+            found, new = self._finished[sentence], _Beam([], [], [], [])
+            for rank, (total, parent, token) in enumerate(zip(*candidates, strict=True)):
+                if not total > -math.inf:
                     continue
+                trail = token, total, depth[parent], old.trails[parent]
                 if token != eos:
-                    goes_on = True
-                elif rank < beam and len(found) < beam:
-                    found.append(candidates.finished(row, rank, total / penalty))
+                    _add(new, trail, token, total, parent)
+                    if len(new.trails) == width:
+                        break
+                elif rank < size and len(found) < size:
+                    found.append(_hypothesis(trail, total / penalty))
             if found and step < len(self._prefixes[sentence]):
                 # A prefix that is a whole output fills the n-best list.
-                found *= beam // len(found)
-            if len(found) == beam or not goes_on:
-                done.append(row)
-        return _fill_gaps(len(self._open), done)
+                found *= size // len(found)
+            if len(found) == size:
+                new.trails.clear()
+            while 0 < len(new.trails) < width:  # These fill the tensors, and can never win.
+                _add(new, None, new.tokens[0], -math.inf, new.parents[0])
+            extended.append(new)
+        return extended
 
 
-def _best_open(candidates: _Beams, eos: int, beam: int) -> tuple[_Beams, Tensor]:
-    """The best `beam` candidates that have not ended, and their (sentences, beam) ranks."""
-    ended = candidates.tokens[:, :, -1].eq(eos)
-    candidates.totals[:, :, -1].masked_fill_(ended, -torch.inf)
-    places = ended.to(torch.uint8).argsort(dim=1, stable=True)[:, :beam]
-    return candidates.select(places), places
+def _add(beam: _Beam, trail: _Trail, token: int, total: float, parent: int) -> None:
+    beam.trails.append(trail)
+    beam.tokens.append(token)
+    beam.totals.append(total)
+    beam.parents.append(parent)
 
 
 def _fill_gaps(count: int, gaps: list[int]) -> list[int]:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 _BLOCK = 64
+# With fewer scores than this, the blocks' further operations cost more than they save.
+_MIN_SCORES = 2**14
 
 
 def best_candidates(scores: Tensor, totals: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -20,7 +22,11 @@ def best_candidates(scores: Tensor, totals: Tensor, count: int) -> tuple[Tensor,
         Their new totals, parent hypotheses and tokens, each (sentences, count).
     """
     sentences, hypotheses, types = scores.shape
-    if types < 8 * _BLOCK * count // hypotheses or types < 2 * _BLOCK:
+    few = scores.numel() < _MIN_SCORES or types < max(8 * count // hypotheses, 2) * _BLOCK
+    if few and hypotheses == count == 1:
+        best, tokens = scores.max(dim=2)
+        return best + totals, torch.zeros_like(tokens), tokens
+    if few:
         best, places = (scores + totals[:, :, None]).flatten(1).topk(count)
         return best, places // types, places % types
 

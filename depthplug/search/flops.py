@@ -44,8 +44,12 @@ class Tally:
     tokens: int = 0
     exits: int = 0
     flops: int = 0
+    drafts_accepted: int = 0
+    drafts_checked: int = 0
 
-    def add(self, exits: Sequence[int], flops: int) -> None:
+    def add(self, exits: Sequence[int], flops: int, drafts: tuple[int, int] = (0, 0)) -> None:
+        self.drafts_accepted += drafts[0]
+        self.drafts_checked += drafts[1]
         self.tokens += len(exits)
         self.exits += sum(exits)
         self.flops += flops
@@ -58,7 +62,13 @@ class Tally:
     def flops_per_token(self) -> float:
         return self.flops / max(self.tokens, 1)
 
+    @property
+    def acceptance(self) -> float:
+        return self.drafts_accepted / max(self.drafts_checked, 1)
+
     def __str__(self) -> str:
+        if self.drafts_checked:
+            return f"{self.acceptance:.1%} of {self.drafts_checked} drafted tokens were accepted"
         return (
             f"average exit {self.average_exit:.2f}, {self.flops_per_token / 1e6:.3g} "
             f"decoder MFLOPs a token, over {self.tokens} tokens"

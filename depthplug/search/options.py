@@ -32,6 +32,30 @@ class SearchOptions:
             raise DepthplugError(f"--unkpen {self.unkpen}: must be a number or inf")
 
 
+@dataclass(frozen=True)
+class Draft:
+    """The exit at `depth` guesses so many `tokens` for each pass of the layers above it."""
+
+    depth: int
+    tokens: int = 4
+
+    def __post_init__(self) -> None:
+        check_at_least("draft_depth", self.depth, 1)
+        check_at_least("draft_tokens", self.tokens, 1)
+
+    @classmethod
+    def from_flags(cls, depth: int | None, tokens: int | None) -> "Draft | None":
+        if depth is None and tokens is not None:
+            raise DepthplugError("--draft-tokens needs --draft-depth")
+        return None if depth is None else cls(depth, cls.tokens if tokens is None else tokens)
+
+    def check_beam(self, beam: int) -> None:
+        if beam != 1:
+            raise DepthplugError(
+                f"--draft-depth serves greedy search alone, but the beam is {beam}: pass --beam 1"
+            )
+
+
 def length_limit(source_length: int, max_len_a: float, max_len_b: int, positions: int) -> int:
     """The most tokens that an output may have before its end-of-sentence token."""
     return min(int(max_len_a * source_length + max_len_b), positions - 1)
@@ -50,9 +74,18 @@ class DecodeOptions(SearchOptions):
     exit_thresholds: Thresholds | None = None
     policy_file: str | os.PathLike[str] | Policy | None = None
     seed: int | None = None
+    shortlist: str | os.PathLike[str] | None = None
+    draft_depth: int | None = None
+    draft_tokens: int | None = None
+
+    @property
+    def draft(self) -> Draft | None:
+        return Draft.from_flags(self.draft_depth, self.draft_tokens)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.draft is not None:
+            self.draft.check_beam(self.beam)
         check_at_least("batch_size", self.batch_size, 1)
         if self.max_len_b is not None:
             check_at_least("max_len_b", self.max_len_b, 0)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from depthplug.nn.cache import DecoderCache
-from depthplug.nn.decoder import Decoder
 from depthplug.nn.exit_walk import ExitWalk
 from depthplug.nn.layers import Source
+from depthplug.search.classifier import Classifier
 from depthplug.search.exit_rules import ExitRule
 
 
@@ -39,7 +39,7 @@ def log_probabilities(logits: Tensor, temperature: float = 1.0) -> Tensor:
     return torch.log_softmax(logits, dim=-1, out=logits)
 
 
-def _cache_for(source: Source, beam: int) -> DecoderCache:
+def cache_for(source: Source, beam: int) -> DecoderCache:
     """With room for an output somewhat longer than its source. Few need it to grow."""
     return DecoderCache(capacity=beam * (source.states.size(1) * 3 // 2 + 8))
 
@@ -47,37 +47,39 @@ def _cache_for(source: Source, beam: int) -> DecoderCache:
 class FixedDepth:
     """Every token leaves the decoder after the same number of layers."""
 
-    def __init__(self, decoder: Decoder, source: Source, depth: int, beam: int) -> None:
-        self._decoder = decoder
+    def __init__(self, classifier: Classifier, source: Source, depth: int, beam: int) -> None:
+        self._classifier = classifier
         self._source = source
         self._depth = depth
-        self._cache = _cache_for(source, beam)
+        self._cache = cache_for(source, beam)
         self.exits: Tensor | int = depth
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
-        states = self._decoder.step(tokens, self._source, self._cache, self._depth)
-        return log_probabilities(self._decoder.classify_at(states, self._depth), temperature)
+        classifier, depth = self._classifier, self._depth
+        states = classifier.decoder.step(classifier.types(tokens), self._source, self._cache, depth)
+        return log_probabilities(classifier.logits(states, depth), temperature)
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         if sentences is not None:
             self._source = self._source.select(sentences)
+            self._classifier.reorder(sentences)
         self._cache.reorder(sentences=sentences, parents=parents)
 
 
 class AdaptiveDepth:
     """Each hypothesis leaves the decoder when a rule says so, and runs no higher layer."""
 
-    def __init__(self, decoder: Decoder, source: Source, rule: ExitRule, beam: int) -> None:
-        self._decoder = decoder
+    def __init__(self, classifier: Classifier, source: Source, rule: ExitRule, beam: int) -> None:
+        self._classifier = classifier
         self._rule = rule
-        self._walk = ExitWalk(decoder, source, _cache_for(source, beam), rule.top)
+        self._walk = ExitWalk(classifier.decoder, source, cache_for(source, beam), rule.top)
         self.exits: Tensor | int = 1
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
-        outputs, exits = self._walk_to_exits(tokens)
+        outputs, exits = self._walk_to_exits(self._classifier.types(tokens))
         self.exits = exits.view_as(tokens)
         if not self._rule.reads_scores:
-            outputs = log_probabilities(self._decoder.classify_each(outputs, exits), temperature)
+            outputs = log_probabilities(self._classifier.logits_each(outputs, exits), temperature)
         elif temperature != 1:
             outputs = log_probabilities(outputs, temperature)
         return outputs.view(*tokens.shape, -1)
@@ -92,7 +94,8 @@ class AdaptiveDepth:
             if depth == rule.top or rule.asks(depth):
                 seen = walk.read()
                 if rule.reads_scores:
-                    seen = log_probabilities(self._decoder.classify_at(seen, depth))
+                    owners = None if rows is None else rows // tokens.size(1)
+                    seen = log_probabilities(self._classifier.logits(seen, depth, owners))
                 if rows is None:
                     outputs = seen if rule.reads_scores else seen.clone()  # It may be the stream.
                     exits.fill_(depth)
@@ -110,6 +113,7 @@ class AdaptiveDepth:
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         if sentences is not None:
             self._rule.reorder(sentences)
+            self._classifier.reorder(sentences)
         self._walk.reorder(sentences, parents)
 
 

@@ -29,9 +29,14 @@ class DepthTranslationConfig(TranslationConfig):
     policy_file: Optional[str] = field(
         default=None, metadata={"help": "from `depthplug tune` or `depthplug selector`"}
     )
+    shortlist: Optional[str] = field(default=None, metadata={"help": "from `depthplug shortlist`"})
+    draft_depth: Optional[int] = field(
+        default=None, metadata={"help": "with --beam 1, this exit guesses and full depth checks"}
+    )
+    draft_tokens: Optional[int] = field(default=None, metadata={"help": "guesses for each check"})
     precision: Optional[str] = field(
         default=None,
-        metadata={"help": "decode in fp32, fp16 or bf16; default fp32, or fp16 with --fp16"},
+        metadata={"help": "decode in fp32, fp16, bf16 or int8; default fp32, or fp16 with --fp16"},
     )
     autocast: _AUTOCAST = field(  # type: ignore[valid-type]
         default="off",

@@ -28,7 +28,9 @@ from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.precision import has_fast_bf16, precision_dtype
 from depthplug.nn.config import StackConfig
 from depthplug.search.flops import Tally
+from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
+from depthplug.search.shortlist import Shortlist
 from depthplug.tasks.config import DepthTranslationConfig
 from depthplug.vocabulary import Pipeline, Vocabulary
 
@@ -45,6 +47,8 @@ class DepthTranslationTask(TranslationTask):
         super().__init__(cfg, *build_dictionaries(vocabulary))
         self.vocabulary = vocabulary
         self.policy = Policy.from_flags(cfg)
+        self._draft = Draft.from_flags(cfg.draft_depth, cfg.draft_tokens)
+        self._shortlist = Shortlist.read(cfg.shortlist, vocabulary) if cfg.shortlist else None
         self._decoder_to_train: StackConfig | None = None
 
     @classmethod
@@ -67,9 +71,9 @@ class DepthTranslationTask(TranslationTask):
             model = DepthTransformerModel.build_model(cfg, self, trained=True)
         else:
             model = self._model_to_train(cfg)
-        Plan(model, self.policy)  # Refuse a bad depth or policy early.
+        self._plan(model)  # Refuse a bad depth or policy early.
         if from_checkpoint and self.cfg.precision is not None:
-            model.to(precision_dtype(self.cfg.precision))
+            model.set_precision(self.cfg.precision)
         if self.cfg.eval_bleu:
             detokenizer = json.loads(self.cfg.eval_bleu_detok_args)
             self.tokenizer = encoders.build_tokenizer(
@@ -78,6 +82,9 @@ class DepthTranslationTask(TranslationTask):
             flags = Namespace(**json.loads(self.cfg.eval_bleu_args))
             self.sequence_generator = self.build_generator([model], flags)
         return model
+
+    def _plan(self, model: DepthTransformerModel) -> Plan:
+        return Plan(model, self.policy, shortlist=self._shortlist, draft=self._draft)
 
     def _model_to_train(self, model_cfg: Any) -> DepthTransformerModel:
         cfg = self.cfg
@@ -122,7 +129,7 @@ class DepthTranslationTask(TranslationTask):
         self, models: Sequence[DepthTransformerModel], args: Any, **kwargs: Any
     ) -> Any:
         """Our search, or fairseq's for the flags that need it. Both run at the task's depth."""
-        plans = [Plan(model, self.policy) for model in models]
+        plans = [self._plan(model) for model in models]
         generator = own_generator(plans, args)
         extras = {**kwargs, **(kwargs.get("extra_gen_cls_kwargs") or {})}
         for harmless in "extra_gen_cls_kwargs", "lm_weight":  # fairseq-generate always passes them
@@ -136,6 +143,11 @@ class DepthTranslationTask(TranslationTask):
             raise DepthplugError(
                 f"--exit-policy {self.policy.exit_policy} needs one model and plain beam search: "
                 "no ensemble, sampling, diverse beams, constraints or --score-reference"
+            )
+        if not ours and (self._shortlist or self._draft):
+            raise DepthplugError(
+                f"{'--shortlist' if self._shortlist else '--draft-depth'} needs plain beam search: "
+                "no sampling, diverse beams, constraints or --score-reference"
             )
         if ours and len(models) == 1 and not self.cfg.eval_bleu:
             # fairseq's commands have no hook at their end, but they let go of the generator.

@@ -1,111 +1,263 @@
-"""Decoding speed beside stock fairseq: Transformer base, 32,000 types, fp32.
+"""Decoding speed beside stock fairseq and CTranslate2. Use an idle machine.
 
-Both get the same random weights and sources, and must write the same number of tokens. Runs are
-interleaved, and each ratio is the median over the rounds. Use an idle machine.
+All get the same weights, sources and threads, and must write the same number of tokens. They take
+turns, and each ratio is the median over the rounds. Without --checkpoint, the model is Transformer
+base with random weights.
 """
 
 import argparse
+import tempfile
 import time
-from argparse import Namespace
-from collections.abc import Callable
-from functools import partial
-from statistics import median
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import mean, median
 from typing import Any
 
+import numpy
 import torch
-from fairseq.data import Dictionary
-from fairseq.models.transformer import TransformerModel
-from fairseq.sequence_generator import SequenceGenerator
-from timing import add_common_arguments, median_ratio, report, synchronize
+from limits import least_seconds
+from synthetic import add_size_arguments, random_model, random_shortlist, random_sources
+from systems import Batch, System, Worker, steps_for
+from timing import add_common_arguments, median_ratio, report
+from tqdm import tqdm
 
-from depthplug.generators.sequence_generator import DepthSequenceGenerator
-from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.search.options import SearchOptions
+import depthplug
+from depthplug.conversion.export import export
+from depthplug.corpus.lines import read_lines
+from depthplug.models.checkpoint import Checkpoint
+from depthplug.models.precision import PRECISIONS
 
+Setting = tuple[int, int]
+"""The batch size and the beam."""
 
-def add_size_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--types", type=int, default=32_000)
-    parser.add_argument("--width", type=int, default=512)
-    parser.add_argument("--length", type=int, default=24, help="tokens in each source and output")
-
-
-def build_models(args: Namespace) -> tuple[TransformerModel, DepthTransformerModel]:
-    dictionary = Dictionary()
-    for index in range(args.types - len(dictionary)):
-        dictionary.add_symbol(str(index))
-    task = Namespace(
-        source_dictionary=dictionary, target_dictionary=dictionary, max_positions=lambda: None
-    )
-    config = Namespace(
-        arch="transformer",
-        encoder_embed_dim=args.width,
-        encoder_ffn_embed_dim=4 * args.width,
-        encoder_normalize_before=True,
-        decoder_normalize_before=True,
-        share_all_embeddings=True,
-    )
-    stock = TransformerModel.build_model(config, task).to(args.device)
-    ours = DepthTransformerModel.build_model(config, task).to(args.device)
-    ours.load_state_dict(stock.state_dict())
-    stock.prepare_for_inference_(Namespace(generation=Namespace()))
-    ours.prepare_for_inference_()
-    return stock, ours
+# MKL with and without packed weights, and oneDNN.
+_CT2_BACK_ENDS = (
+    ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=1"),
+    ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=0"),
+    ("CT2_USE_MKL=0",),
+)
 
 
-def random_sources(model: DepthTransformerModel, batch: int, args: Namespace) -> torch.Tensor:
-    tokens = torch.randint(4, args.types, (batch, args.length), device=args.device)
-    tokens[:, -1] = model.decoder.dictionary.eos()
-    return tokens
+@dataclass
+class Timings:
+    """Of one system at one setting: each round's seconds for each batch, and the last answer."""
+
+    rounds: list[list[float]] = field(default_factory=list)
+    outputs: Batch = field(default_factory=list)
+    peak: int = 0
+
+    @property
+    def totals(self) -> list[float]:
+        return [sum(seconds) for seconds in self.rounds]
 
 
-def measure(
-    stock: TransformerModel, ours: DepthTransformerModel, batch: int, beam: int, args: Namespace
-) -> dict[str, Any]:
-    length = args.length - 1  # before the end-of-sentence token
-    options = SearchOptions(beam=beam, min_len=length)
-    generators = {
-        "fairseq": SequenceGenerator(
-            [stock], stock.decoder.dictionary, beam_size=beam, min_len=length, max_len_b=length
-        ),
-        "6+6": DepthSequenceGenerator([ours], options, max_len_b=length),
-        "6+2": DepthSequenceGenerator([ours.at_depth(6, 2)], options, max_len_b=length),
-    }
-    tokens = random_sources(ours, batch, args)
-    lengths = tokens.new_full((batch,), args.length)
-    sample = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
-    runs: dict[str, Callable[[], Any]] = {
-        name: partial(generator.generate, None, sample) for name, generator in generators.items()
-    }
-    outputs = {name: [best[0]["tokens"].tolist() for best in run()] for name, run in runs.items()}
+class Benchmark:
+    """One model and its text, with the workers that are running."""
 
-    rates: dict[str, list[float]] = {name: [] for name in runs}
-    repeats = max(4 // batch, 1)
-    for _ in range(args.rounds):
-        for name, run in runs.items():
-            started = time.perf_counter()
-            for _ in range(repeats):
-                run()
-            synchronize(args.device)
-            written = repeats * sum(map(len, outputs[name]))
-            rates[name].append(written / (time.perf_counter() - started))
-    return {
-        "batch": batch,
-        "beam": beam,
-        **{f"{name} tokens/s": round(median(values)) for name, values in rates.items()},
-        "6+6 / fairseq": median_ratio(rates["6+6"], rates["fairseq"]),
-        "6+2 / 6+6": median_ratio(rates["6+2"], rates["6+6"]),
-        "same output": outputs["6+6"] == outputs["fairseq"],
-    }
+    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
+        self.args, self.scratch = args, scratch
+        self.translator = depthplug.load(args.checkpoint, data=args.data, device="cpu")
+        self.options = Checkpoint.read(args.checkpoint).options
+        self.workers: dict[System, Worker] = {}
+        self.gpu_bytes: dict[System, int] = {}
+        spell = self.translator.model.encoder.dictionary.symbols
+        pieces = (
+            one for line in read_lines(args.source) for one in self.translator.source_tokens(line)
+        )
+        self.sources = sorted(([spell[token] for token in one[:-1]] for one in pieces), key=len)
+
+    def batches(self, size: int) -> list[Batch]:
+        """Batches of sentences that are alike in length, spread over all lengths."""
+        whole = max(len(self.sources) // size, 1)
+        count = min(self.args.batches or max(4 // size, 1), whole)
+        starts = [(2 * place + 1) * whole // (2 * count) * size for place in range(count)]
+        return [self.sources[start : start + size] for start in starts]
+
+    def system(self, library: str, precision: str, depth: int) -> System:
+        args, model = self.args, self.args.checkpoint
+        if library != "depthplug":
+            model = self.scratch / f"{library}-{depth}"
+            if not model.exists():
+                cell = self.translator.model.at_depth(None, depth)
+                export(cell, self.options, self.translator.vocabulary, library.lower(), model)
+        return System(
+            library=library,
+            precision=precision,
+            encoder_depth=self.translator.encoder_layers,
+            decoder_depth=depth,
+            model=str(model),
+            data=args.data and str(args.data),
+            device=args.device,
+            threads=torch.get_num_threads(),
+        )
+
+    def time(self, systems: list[System], setting: Setting, rounds: int) -> dict[System, Timings]:
+        batches, beam = self.batches(setting[0]), setting[1]
+        timings = {system: Timings() for system in systems}
+        for system in timings:
+            free = self._free_gpu_bytes()
+            if system not in self.workers:
+                self.workers[system] = Worker(system)
+            self.workers[system].run(batches[-1:], beam)  # It warms up.
+            taken = free - self._free_gpu_bytes()
+            self.gpu_bytes[system] = self.gpu_bytes.get(system, 0) + taken
+        for _ in range(rounds):
+            for system, timing in timings.items():
+                time.sleep(self.args.pause)
+                answer = self.workers[system].run(batches, beam)
+                timing.rounds.append(answer["seconds"])
+                timing.outputs, timing.peak = answer["outputs"], answer["peak"]
+        return timings
+
+    def _free_gpu_bytes(self) -> int:
+        """All three libraries keep what they free, so what they took is their peak."""
+        return torch.cuda.mem_get_info(self.args.device)[0] if "cuda" in self.args.device else 0
+
+    def close(self, keep: System | None = None) -> None:
+        for system in set(self.workers) - {keep}:
+            self.workers.pop(system).close()
+            del self.gpu_bytes[system]
+
+    def best_ctranslate2(self, precision: str, depth: int) -> dict[Setting, dict[str, Any]]:
+        """For each setting, its fastest back end and use of the threads."""
+        plain, best = self.system("CTranslate2", precision, depth), {}
+        if self.args.device != "cpu" or self.args.no_tuning:
+            return {setting: {} for setting in self.settings()}
+        for setting in self.settings():
+            systems = [
+                replace(plain, environment=back_end, replicas=replicas)
+                for back_end in _CT2_BACK_ENDS
+                for replicas in {1, plain.threads if setting[0] >= plain.threads else 1}
+            ]
+            timings = self.time(systems, setting, rounds=2)
+            winner = min(systems, key=lambda one: min(timings[one].totals))
+            best[setting] = {"environment": winner.environment, "replicas": winner.replicas}
+        self.close()
+        return best
+
+    def settings(self) -> list[Setting]:
+        return [(size, beam) for size in self.args.batch_sizes for beam in self.args.beams]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        args, top = self.args, self.translator.decoder_layers
+        tuned = {one: self.best_ctranslate2(one, top) for one in args.precisions}
+        stock = self.system("fairseq", "fp32", top)
+        for depth in tqdm(
+            args.decoder_depths or sorted({top, min(2, top), 1})[::-1], unit=" cells"
+        ):
+            for setting in self.settings():
+                peers = {
+                    one: replace(self.system("CTranslate2", one, depth), **tuned[one][setting])
+                    for one in args.precisions
+                }
+                ours = [self.system("depthplug", one, depth) for one in args.precisions]
+                if args.shortlist:
+                    ours.append(replace(ours[-1], shortlist=str(args.shortlist)))
+                systems = [self.system("fairseq", "fp32", depth), *peers.values(), *ours]
+                timings = self.time([stock, *systems], setting, args.rounds)
+                for system in systems:
+                    own = timings[system]
+                    same = map(list.__eq__, own.outputs, timings[systems[0]].outputs)
+                    # CTranslate2 cannot be made to end there, so its beams are ranked otherwise.
+                    comparable = system.library != "CTranslate2" or setting[1] == 1
+                    yield {
+                        **self.describe(system, setting, own),
+                        "over fairseq at full depth": median_ratio(
+                            timings[stock].totals, own.totals
+                        ),
+                        "over CTranslate2": median_ratio(
+                            timings[peers.get(system.precision, system)].totals, own.totals
+                        ),
+                        "as fairseq": round(mean(same), 3) if comparable else None,
+                    }
+            self.close(keep=stock)
+
+    def describe(self, system: System, setting: Setting, timing: Timings) -> dict[str, Any]:
+        batches, seconds = self.batches(setting[0]), median(timing.totals)
+        latency = 1000 * numpy.percentile(numpy.concatenate(timing.rounds), [50, 95])
+        types = [self.classifier_types(system, batch) for batch in batches]
+        least = sum(
+            least_seconds(
+                self.options,
+                (system.encoder_depth, system.decoder_depth),
+                system.precision,
+                system.device,
+                types=count,
+                source_tokens=sum(len(one) + 1 for one in batch),
+                rows=[len(batch)] + [len(batch) * setting[1]] * (steps_for(batch) - 1),
+            )
+            for batch, count in zip(batches, types, strict=True)
+        )
+        replicas = [f"{system.replicas} replicas"] if system.replicas > 1 else []
+        return {
+            "cell": f"{system.encoder_depth}+{system.decoder_depth}",
+            "batch": setting[0],
+            "beam": setting[1],
+            "system": system.name,
+            "settings": " ".join([*system.environment, *replicas]),
+            "types": round(mean(types)),
+            "tokens/s": round(sum(len(one) * steps_for(one) for one in batches) / seconds),
+            "median ms": round(latency[0], 1),
+            "p95 ms": round(latency[1], 1),
+            "peak MB": timing.peak >> 20,
+            **({"GPU MB": self.gpu_bytes[system] >> 20} if "cuda" in system.device else {}),
+            **{f"{key} s": round(value, 2) for key, value in self.workers[system].start.items()},
+            "share of limit": round(least / seconds, 2),
+        }
+
+    def classifier_types(self, system: System, batch: Batch) -> int:
+        model = self.translator.model
+        shortlist = self.translator.plan(shortlist=system.shortlist).shortlist
+        if shortlist is None:
+            return len(model.decoder.dictionary)
+        tokens = self.translator.pad(
+            [list(map(model.encoder.dictionary.index, one)) for one in batch]
+        )
+        return int(shortlist.allowed(tokens).any(dim=0).sum())
+
+
+def write_random_inputs(args: argparse.Namespace, scratch: Path) -> None:
+    """Sets the flags that name them."""
+    model, options, vocabulary = random_model(args)
+    args.data, args.source, args.shortlist = (scratch / one for one in ("base", "text", "list"))
+    args.checkpoint = args.data / "checkpoint.pt"
+    export(model, options, vocabulary, "fairseq", args.data)
+    lines = random_sources(model, 1000, args)[:, :-1].tolist()
+    args.source.write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
+    random_shortlist(args.types).write(args.shortlist, vocabulary)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_arguments(parser)
     add_size_arguments(parser)
+    parser.add_argument("--checkpoint", type=Path, help="a trained model, which needs --source")
+    parser.add_argument("--data", type=Path, help="the data folder of a stock checkpoint")
+    parser.add_argument("--source", type=Path, help="raw text")
+    parser.add_argument("--shortlist", type=Path, help="for one more run of the last precision")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=["fp32", "int8"])
+    parser.add_argument("--decoder-depths", type=int, nargs="+", help="default: all layers, 2, 1")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 32])
+    parser.add_argument("--beams", type=int, nargs="+", default=[1, 4])
+    parser.add_argument("--batches", type=int, help="in a round; default: 1, or 4 sentences' worth")
+    parser.add_argument("--no-tuning", action="store_true", help="keep CTranslate2's own settings")
+    parser.add_argument(
+        "--pause", type=float, default=0.25, help="for idle threads to stop spinning"
+    )
     args = parser.parse_args()
+    if bool(args.checkpoint) != bool(args.source):
+        parser.error("pass both --checkpoint and --source, or neither")
     torch.manual_seed(1)
-    stock, ours = build_models(args)
-    report([measure(stock, ours, batch, beam, args) for batch in (1, 32) for beam in (1, 4)], args)
+    with tempfile.TemporaryDirectory() as scratch:
+        if not args.checkpoint:
+            write_random_inputs(args, Path(scratch))
+        benchmark = Benchmark(args, Path(scratch))
+        try:
+            rows = list(benchmark.rows())
+        finally:
+            benchmark.close()
+    report(rows, args)
 
 
 if __name__ == "__main__":

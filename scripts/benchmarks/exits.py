@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from decoding import add_size_arguments, build_models, random_sources
+from synthetic import add_size_arguments, random_model, random_sources
 from timing import add_common_arguments, median_ratio, report, synchronize
 
 import depthplug
@@ -46,7 +46,7 @@ def replay(
 ) -> float:
     """The speed over full depth, with outputs of equal length."""
     drawn = torch.tensor(exits, device=args.device).clamp(max=model.decoder.depth)
-    tokens, length = random_sources(model, batch, args), args.length - 1
+    tokens, length = random_sources(model, batch, args).to(args.device), args.length - 1
     seconds: dict[Plan, list[float]] = {Plan(model): [], Replay(model, drawn): []}
     for _ in range(1 + args.rounds):  # The first round warms up.
         for plan, taken in seconds.items():
@@ -71,7 +71,8 @@ def main() -> None:
     torch.manual_seed(1)
     translator = depthplug.load(args.checkpoint, device=args.device)
     lines = list(islice(read_lines(args.source), args.lines))
-    policies, (_, base) = [Policy(), Policy.read(args.policy_file)], build_models(args)
+    policies, (base, _, _) = [Policy(), Policy.read(args.policy_file)], random_model(args)
+    base.to(args.device).prepare_for_inference_()
 
     rows: list[dict[str, Any]] = []
     for batch, beam in SETTINGS:

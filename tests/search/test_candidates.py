@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from depthplug.search.candidates import best_candidates
 
 
-@given(st.integers(20, 5000), st.integers(1, 5), st.integers(1, 10), st.integers(0, 99))
+@given(st.integers(20, 20_000), st.integers(1, 5), st.integers(1, 10), st.integers(0, 99))
 def test_the_blockwise_search_equals_a_full_sort(types, hypotheses, count, seed):
     torch.manual_seed(seed)
     scores, totals = torch.randn(3, hypotheses, types).double(), torch.randn(3, hypotheses).double()

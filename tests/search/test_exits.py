@@ -10,6 +10,7 @@ from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import search
 from depthplug.losses.adaptive import AdaptiveLoss
 from depthplug.losses.exits import Batch
+from depthplug.search.classifier import Classifier
 from depthplug.search.exit_rules import PerToken
 from depthplug.search.flops import DecoderCost
 from depthplug.search.options import SearchOptions
@@ -43,7 +44,8 @@ def assert_same(found, expected):
 
 def forced(model, source, paths):
     """A scorer that takes the next exits from a list."""
-    return AdaptiveDepth(model.decoder, source, PerToken(3, lambda _: paths.pop(0).flatten()), 2)
+    rule = PerToken(3, lambda _: paths.pop(0).flatten())
+    return AdaptiveDepth(Classifier(model.decoder), source, rule, 2)
 
 
 @pytest.mark.parametrize(("pre", "untied"), [(True, False), (False, True)])

@@ -1,0 +1,114 @@
+"""Self-speculative decoding: a shallow exit guesses, and the layers above check in one pass."""
+
+from collections import deque
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from depthplug.nn.layers import Context, Source
+from depthplug.search.classifier import Classifier
+from depthplug.search.options import Draft
+from depthplug.search.scorers import cache_for, log_probabilities
+
+
+class _Answer(NamedTuple):
+    """Full depth's scores for what follows `token`, their `best`, and the draft's `guess` at it."""
+
+    token: int
+    scores: Tensor
+    best: int
+    guess: int | None
+
+
+class Drafting:
+    """A scorer for greedy search that works ahead of it.
+
+    Each sentence has a queue of answers along its likeliest path. When one queue is empty, a round
+    extends them all, each by as many tokens as the draft got right, and one more. If the search
+    takes another token, as its rules may make it, that sentence is rolled back. So the search only
+    ever sees the scores of full depth.
+
+    Attributes:
+        counts: for each sentence of the batch, the guesses that were right, and all that the
+            search came to.
+    """
+
+    def __init__(
+        self, classifier: Classifier, source: Source, depth: int, draft: Draft, eos: int
+    ) -> None:
+        self._classifier = classifier
+        self._source = source
+        self._depth = depth
+        self._draft = draft
+        self._eos = eos
+        self._cache = cache_for(source, 1 if len(source.mask) == 1 else 2)
+        self._steps = 0
+        self._sentences = list(range(len(source.mask)))
+        self._queues: list[deque[_Answer]] = [deque() for _ in self._sentences]
+        self.counts = [(0, 0)] * len(self._sentences)
+        self.exits: Tensor | int = depth
+
+    def step(self, tokens: Tensor, temperature: float) -> Tensor:
+        newest = [token for (token,) in tokens.tolist()]
+        for queue, token in zip(self._queues, newest, strict=True):
+            if queue and queue[0].token != token:
+                queue.clear()
+        if not all(self._queues):
+            self._round(newest, tokens, temperature)
+        self._steps += 1
+        answers = [queue.popleft() for queue in self._queues]
+        for sentence, answer in zip(self._sentences, answers, strict=True):
+            if answer.guess is not None:
+                right, checked = self.counts[sentence]
+                self.counts[sentence] = right + (answer.guess == answer.best), checked + 1
+        return torch.stack([answer.scores for answer in answers]).unsqueeze(1)
+
+    def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
+        if sentences is not None:
+            rows = sentences.tolist()
+            self._sentences = [self._sentences[row] for row in rows]
+            self._queues = [self._queues[row] for row in rows]
+            self._source = self._source.select(sentences)
+            self._classifier.reorder(sentences)
+            self._cache.reorder(sentences=sentences)
+
+    def _round(self, newest: list[int], like: Tensor, temperature: float) -> None:
+        queues = self._queues
+        firsts = [
+            queue[-1].best if queue else one for queue, one in zip(queues, newest, strict=True)
+        ]
+        lengths = [self._steps + len(queue) for queue in queues]
+        paths, logits = self._guess_and_check(like.new_tensor(firsts), like.new_tensor(lengths))
+        scores = log_probabilities(logits, temperature)
+        by_row = zip(queues, paths.tolist(), scores, scores.argmax(dim=2).tolist(), strict=True)
+        for queue, path, rows, bests in by_row:
+            for token, row, best, guess in zip(path, rows, bests, [*path[1:], None], strict=True):
+                if queue and (token != queue[-1].best or token == self._eos):
+                    break
+                queue.append(_Answer(token, row, best, guess))
+
+    def _guess_and_check(self, firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sentence's path of (sentences, tokens) guesses, and full depth's logits after each.
+
+        Args:
+            firsts: (sentences,), the tokens that the paths start with.
+            lengths: (sentences,), how many tokens come before those.
+        """
+        classifier, decoder, low = self._classifier, self._classifier.decoder, self._draft.depth
+        count = self._draft.tokens + 1
+        mask = self._cache.advance_from(lengths, count, like=self._source.mask)
+        # A path may run past the last position, but the search ends there.
+        places = lengths[:, None] + torch.arange(count, device=lengths.device)
+        positions = places.clamp_(max=decoder.config.max_positions - 1) + (decoder.pad + 1)
+        path, streams = [firsts[:, None]], []
+        for place in range(count):
+            seen = mask[:, :, place : place + 1, : mask.size(3) - count + place + 1]
+            stream = decoder.embed(classifier.types(path[-1]), positions[:, place : place + 1])
+            streams.append(decoder.run(stream, Context(seen, self._source, self._cache), low))
+            if place + 1 < count:
+                path.append(classifier.logits(decoder.read_exit(streams[-1], low), low).argmax(2))
+        stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
+        stream = decoder.run(stream, Context(mask, self._source, self._cache), self._depth, low)
+        states = decoder.read_exit(stream, self._depth)
+        return torch.cat(path, dim=1), classifier.logits(states, self._depth)

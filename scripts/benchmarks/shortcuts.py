@@ -1,0 +1,99 @@
+"""What --precision, --shortlist and --draft-depth cost in BLEU and save in seconds.
+
+It needs a trained model. The settings take turns on parts of the text. Use an idle machine.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from timing import add_common_arguments, report
+
+import depthplug
+from depthplug.analysis.decoding import tally_of
+from depthplug.analysis.significance import Scoring
+from depthplug.corpus.lines import read_columns
+from depthplug.translator import Translation, Translator
+
+Variant = tuple[Translator, dict[str, Any]]
+"""A model, and its options beside the shared ones."""
+
+_TURNS = 8
+
+
+def compare(
+    variants: dict[str, Variant], sources: list[str], references: list[str], **shared: Any
+) -> Iterator[dict[str, Any]]:
+    """Each variant against the first."""
+    pairs = sorted(zip(sources, references, strict=True), key=lambda pair: len(pair[0]))
+    sources, references = (list(side) for side in zip(*pairs, strict=True))
+    batch = shared["batch_size"]
+    size = batch * -(-len(sources) // (batch * _TURNS))
+    found: dict[str, list[Translation]] = {name: [] for name in variants}
+    seconds = dict.fromkeys(variants, 0.0)
+    for translator, options in variants.values():
+        translator.translate(sources[:batch], warn=False, **shared, **options)  # It warms up.
+    for start in range(0, len(sources), size):
+        for name, (translator, options) in variants.items():
+            part = translator.stream(sources[start : start + size], warn=False, **shared, **options)
+            started = time.perf_counter()
+            found[name] += part
+            seconds[name] += time.perf_counter() - started
+
+    texts = [[one.text for one in translations] for translations in found.values()]
+    scores = [one["bleu"] for one in Scoring().compare(texts, references, chrf=False).systems]
+    for name, text, bleu in zip(variants, texts, scores, strict=True):
+        tally = tally_of(found[name])
+        yield {
+            "batch": batch,
+            "beam": shared["beam"],
+            "setting": name,
+            "lines": len(text),
+            "BLEU": round(bleu.score, 2),
+            "p": bleu.p_value and round(bleu.p_value, 3),
+            "same lines": round(mean(map(str.__eq__, text, texts[0])), 4),
+            "accepted": round(tally.acceptance, 3) if tally.drafts_checked else None,
+            "tokens/s": round(tally.tokens / seconds[name]),
+            "speed": round(next(iter(seconds.values())) / seconds[name], 2),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_arguments(parser, rounds=False)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    parser.add_argument("--reference", type=Path, required=True)
+    parser.add_argument("--shortlist", type=Path, required=True)
+    parser.add_argument("--draft-depth", type=int, default=1)
+    parser.add_argument("--draft-tokens", type=int, nargs="+", default=[4])
+    parser.add_argument("--max-len-b", type=int, default=200)
+    args = parser.parse_args()
+    sources, references = read_columns([args.source, args.reference])
+    models = {
+        one: depthplug.load(args.checkpoint, device=args.device, precision=one)
+        for one in ("fp32", "bf16", "int8")
+    }
+
+    lossy: dict[str, Variant] = {name: (model, {}) for name, model in models.items()}
+    for name in "fp32", "int8":
+        lossy[f"{name}, shortlist"] = models[name], {"shortlist": args.shortlist}
+    drafts: dict[str, Variant] = {"greedy": lossy["fp32"]}
+    for count in args.draft_tokens:
+        options = {"draft_depth": args.draft_depth, "draft_tokens": count}
+        drafts[f"{count} drafted by exit {args.draft_depth}"] = models["fp32"], options
+    rows = [
+        row
+        for variants, batch, beam in ((lossy, 32, 5), (drafts, 1, 1), (drafts, 32, 1))
+        for row in compare(
+            variants, sources, references, batch_size=batch, beam=beam, max_len_b=args.max_len_b
+        )
+    ]
+    report(rows, args)
+
+
+if __name__ == "__main__":
+    main()

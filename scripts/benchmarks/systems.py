@@ -1,0 +1,209 @@
+"""The systems that decoding.py times. Each runs in a process of its own, which is this file.
+
+So each has its own threads, environment and peak memory, and imports only what it needs.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+Batch = list[list[str]]
+Translate = Callable[[Batch, int, int], Batch]
+"""From sources, a beam and the number of decoder steps to the outputs of all steps but the last."""
+
+_CT2_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class System:
+    """One way to decode.
+
+    Attributes:
+        library: "fairseq", "CTranslate2" or "depthplug".
+        model: the folder of an export; for depthplug a checkpoint, with its `data` if it is stock.
+        replicas: CTranslate2 can split the threads and the batch among so many.
+        environment: settings of the form NAME=VALUE.
+    """
+
+    library: str
+    precision: str
+    encoder_depth: int
+    decoder_depth: int
+    model: str
+    device: str
+    threads: int
+    data: str | None = None
+    shortlist: str | None = None
+    replicas: int = 1
+    environment: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.library} {self.precision}{', shortlist' if self.shortlist else ''}"
+
+
+class Worker:
+    """A running system.
+
+    Attributes:
+        start: the seconds of its imports, and of loading the model and translating one token.
+    """
+
+    def __init__(self, system: System) -> None:
+        self._name = system.name
+        self._process = subprocess.Popen(
+            [sys.executable, __file__, json.dumps(asdict(system))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={
+                **os.environ,
+                "OMP_NUM_THREADS": str(system.threads // system.replicas),
+                **dict(one.split("=") for one in system.environment),
+            },
+        )
+        self.start = self._answer()
+
+    def run(self, batches: list[Batch], beam: int) -> dict[str, Any]:
+        """Each batch's `outputs` and `seconds`, and the process's `peak` memory so far."""
+        print(json.dumps([batches, beam]), file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def close(self) -> None:
+        self._process.communicate()
+
+    def _answer(self) -> dict[str, Any]:
+        assert self._process.stdout is not None
+        if not (line := self._process.stdout.readline()):
+            raise SystemExit(f"{self._name} stopped with status {self._process.wait()}")
+        return json.loads(line)
+
+
+def steps_for(batch: Batch) -> int:
+    """All systems write as many tokens as the longest source has, with its end of sentence."""
+    return max(map(len, batch)) + 1
+
+
+def _fairseq(system: System) -> Callable[[], Translate]:
+    import torch
+    from fairseq.checkpoint_utils import load_model_ensemble_and_task
+    from fairseq.data.data_utils import collate_tokens
+    from fairseq.sequence_generator import SequenceGenerator
+
+    def load() -> Translate:
+        paths = [str(Path(system.model, "checkpoint.pt"))]
+        (model,), config, task = load_model_ensemble_and_task(paths, {"data": system.model})
+        model.to(system.device, getattr(torch, _CT2_TYPES[system.precision]))
+        model.prepare_for_inference_(config)
+        source, target = task.source_dictionary, task.target_dictionary
+
+        def translate(batch: Batch, beam: int, steps: int) -> Batch:
+            rows = [torch.tensor([*map(source.index, one), source.eos()]) for one in batch]
+            tokens = collate_tokens(rows, source.pad(), left_pad=True).to(system.device)
+            inputs = {"src_tokens": tokens, "src_lengths": tokens.ne(source.pad()).sum(dim=1)}
+            generator = SequenceGenerator([model], target, beam, 0, steps - 1, min_len=steps - 1)
+            found = generator.generate([model], {"net_input": inputs})
+            return [[target[one] for one in best[0]["tokens"].tolist()[:-1]] for best in found]
+
+        return translate
+
+    return load
+
+
+def _ctranslate2(system: System) -> Callable[[], Translate]:
+    sys.modules["torch"] = None  # type: ignore[assignment]  # Only its converters need that.
+    import ctranslate2
+
+    def load() -> Translate:
+        device, _, index = system.device.partition(":")
+        translator = ctranslate2.Translator(
+            system.model,
+            device,
+            device_index=int(index or 0),
+            compute_type=_CT2_TYPES[system.precision],
+            inter_threads=system.replicas,
+            intra_threads=system.threads // system.replicas,
+        )
+
+        def translate(batch: Batch, beam: int, steps: int) -> Batch:
+            found = translator.translate_batch(
+                batch,
+                beam_size=beam,
+                min_decoding_length=steps,
+                max_decoding_length=steps,
+                max_batch_size=-(-len(batch) // system.replicas),
+            )
+            return [one.hypotheses[0][:-1] for one in found]
+
+        return translate
+
+    return load
+
+
+def _depthplug(system: System) -> Callable[[], Translate]:
+    import depthplug
+
+    depthplug.register()
+    import depthplug.loading
+    from depthplug.generators.sequence_generator import search
+    from depthplug.search.options import SearchOptions
+
+    def load() -> Translate:
+        translator = depthplug.load(
+            system.model, data=system.data, device=system.device, precision=system.precision
+        )
+        plan = translator.plan(
+            encoder_depth=system.encoder_depth,
+            decoder_depth=system.decoder_depth,
+            shortlist=system.shortlist,
+        )
+        source, target = plan.model.encoder.dictionary, plan.model.decoder.dictionary
+
+        def translate(batch: Batch, beam: int, steps: int) -> Batch:
+            tokens = translator.pad([[*map(source.index, one), source.eos()] for one in batch])
+            options = SearchOptions(beam=beam, min_len=steps - 1)
+            found = search([plan], tokens, options, [steps - 1] * len(batch))
+            return [[target[one] for one in best[0].tokens[:-1]] for best in found]
+
+        return translate
+
+    return load
+
+
+def peak_bytes() -> int:
+    """`getrusage` would count the memory of the process that started this one."""
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) * 1024
+
+
+def serve(system: System) -> None:
+    """Answer each JSON line of stdin. Outputs reach the host as lists, so a GPU has finished."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+    libraries = {"fairseq": _fairseq, "CTranslate2": _ctranslate2, "depthplug": _depthplug}
+    started = time.perf_counter()
+    load = libraries[system.library](system)
+    imported = time.perf_counter()
+    translate = load()
+    translate([["<unk>"]], 1, 2)
+    start = {"import": imported - started, "load": time.perf_counter() - imported}
+    print(json.dumps(start), file=answers, flush=True)
+    for line in sys.stdin:
+        (batches, beam), outputs, seconds = json.loads(line), [], []
+        for batch in batches:
+            started = time.perf_counter()
+            outputs += translate(batch, beam, steps_for(batch))
+            seconds.append(time.perf_counter() - started)
+        answer = {"outputs": outputs, "seconds": seconds, "peak": peak_bytes()}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    serve(System(**json.loads(sys.argv[1])))
