@@ -100,6 +100,10 @@ def _load(path: Path, extending: tuple[Path, ...] = ()) -> dict[str, Any]:
     if (whole := path.resolve()) in extending:
         raise DepthplugError(f"{path} extends itself")
     source = yaml.safe_load(path.read_bytes())
+    if not isinstance(source, dict):
+        raise DepthplugError(
+            f"{path} is no recipe: it must hold keys such as `settings` and `runs`"
+        )
     if "extends" not in source:
         return source
     return _merged(_load(path.parent / source["extends"], (*extending, whole)), source)

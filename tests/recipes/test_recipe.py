@@ -130,3 +130,9 @@ def test_set_overrules_the_scale_which_overrules_the_file(tmp_path):
 def test_mistakes(text, flags, message, cli_error, tmp_path):
     places = changed_recipe(tmp_path, text), tmp_path / "data", tmp_path / "out"
     assert message in cli_error("recipe", *places, "--dry-run --cpu", flags)
+
+
+def test_an_empty_recipe(cli_error, tmp_path):
+    (tmp_path / "empty.yaml").touch()
+    places = (tmp_path / one for one in ("empty.yaml", "data", "out"))
+    assert "it must hold keys" in cli_error("recipe", *places, "--dry-run")
