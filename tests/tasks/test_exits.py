@@ -117,7 +117,9 @@ def test_print_step_shows_the_exits(data, checkpoint, translator, sources, tmp_p
     printed = dict(
         re.findall(r"^I-(\d+)\t(.*)", (tmp_path / "generate-test.txt").read_text(), re.M)
     )
-    expected = translator.stream(sources, exit_policy="confidence", exit_thresholds=0.6)
+    expected = translator.stream(
+        sources, exit_policy="confidence", exit_thresholds=0.6, max_len_b=40
+    )
     assert printed == {str(i): " ".join(map(str, one.exits)) for i, one in enumerate(expected)}
 
 
