@@ -57,7 +57,7 @@ untuned() {
 # score FLAG...: all policies of this run on the test set, beside fixed depths.
 score() {
   local policies=() file
-  for file in "$out"/{learned,confidence,selector,random}/policy.json; do
+  for file in "$out"/{learned,confidence,selector,random,all}/policy.json; do
     [ ! -f "$file" ] || policies+=(--policy-file "$file")
   done
   depthplug grid "$model" --source "$text/test.de" --reference "$text/test.en" \
@@ -105,7 +105,7 @@ for run in "${runs[@]}"; do
       fi
       train "${stage[@]}" "${halting[@]}" geometric --exit-oracle likelihood --exit-lambda 0.3
       untuned random '"decoder_depth": 2'
-      [ "$run" != joint ] || time tune all "${shallow[@]}"
+      time tune all "${shallow[@]}"
       tune learned "${shallow[@]}" --exit-policy learned
       score --encoder-depth 6
       continue
