@@ -109,9 +109,10 @@ def test_the_manual(shell, real_data, corpus):
     assert (shell.folder / "shallow.en").read_text().count("\n") == 200
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
     as_fairseq = re.findall(
-        r"depthplug fp32  .*\| +(\S+) +\|$", output_of("benchmarks/decoding.py"), re.M
+        r"depthplug fp32  .*\| +(\S+) +\|$", output_of("decoding.py --rounds"), re.M
     )
     assert as_fairseq == ["1"] * 4
+    assert "depthplug fp32, shortlist" in output_of("decoding.py --checkpoint")
     assert "drafted by exit 1" in output_of("benchmarks/shortcuts.py")
     assert re.search(r"\| +2000 \|", output_of("benchmarks/scaling.py"))
     assert output_of("benchmarks/agreement.py").count("200 of 200") == 2
