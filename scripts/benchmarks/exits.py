@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from synthetic import add_size_arguments, random_model, random_sources
-from timing import add_common_arguments, median_ratio, report, synchronize
+from timing import add_common_arguments, add_text_arguments, median_ratio, report, synchronize
 
 import depthplug
 from depthplug.analysis.decoding import decode_in_turns, tally_of
@@ -62,11 +62,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_arguments(parser)
     add_size_arguments(parser)
-    parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    add_text_arguments(parser)
     parser.add_argument("--policy-file", type=Path, required=True)
     parser.add_argument("--lines", type=int, default=1000, help="at most; a fifth at batch size 1")
-    parser.add_argument("--max-len-b", type=int, default=200)
     args = parser.parse_args()
     torch.manual_seed(1)
     translator = depthplug.load(args.checkpoint, device=args.device)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ctranslate2
 from agreement import stock_translations
-from timing import add_common_arguments, report
+from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
 from depthplug.cli.main import main as depthplug_command
@@ -42,11 +42,9 @@ def ctranslate2_translations(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_arguments(parser, rounds=False)
-    parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    add_text_arguments(parser)
     parser.add_argument("--encoder-depth", type=int, default=4)
     parser.add_argument("--decoder-depth", type=int, default=2)
-    parser.add_argument("--max-len-b", type=int, default=200)
     args = parser.parse_args()
 
     sources = list(read_lines(args.source))

@@ -3,10 +3,9 @@
 import argparse
 import time
 from itertools import chain, repeat
-from pathlib import Path
 
 from systems import peak_bytes
-from timing import add_common_arguments, report
+from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
 from depthplug.corpus.lines import read_lines
@@ -15,10 +14,8 @@ from depthplug.corpus.lines import read_lines
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_arguments(parser, rounds=False)
-    parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    add_text_arguments(parser)
     parser.add_argument("--beam", type=int, default=1)
-    parser.add_argument("--max-len-b", type=int, default=200)
     args = parser.parse_args()
     translator = depthplug.load(args.checkpoint, device=args.device)
     lines = list(read_lines(args.source))

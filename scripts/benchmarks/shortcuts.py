@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from timing import add_common_arguments, report
+from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
 from depthplug.analysis.decoding import tally_of
@@ -64,13 +64,11 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_arguments(parser, rounds=False)
-    parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    add_text_arguments(parser)
     parser.add_argument("--reference", type=Path, required=True)
     parser.add_argument("--shortlist", type=Path, required=True)
     parser.add_argument("--draft-depth", type=int, default=1)
     parser.add_argument("--draft-tokens", type=int, nargs="+", default=[4])
-    parser.add_argument("--max-len-b", type=int, default=200)
     args = parser.parse_args()
     sources, references = read_columns([args.source, args.reference])
     models = {

@@ -20,6 +20,13 @@ def add_common_arguments(parser: argparse.ArgumentParser, *, rounds: bool = True
     parser.add_argument("--json", type=Path, help="also write the results to this file")
 
 
+def add_text_arguments(parser: argparse.ArgumentParser) -> None:
+    """For a benchmark in which a trained model translates a text."""
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--source", type=Path, required=True, help="raw text")
+    parser.add_argument("--max-len-b", type=int, default=200)
+
+
 def synchronize(device: str) -> None:
     if torch.device(device).type == "cuda":
         torch.cuda.synchronize(device)
