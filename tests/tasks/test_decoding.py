@@ -7,6 +7,7 @@ from itertools import product
 
 import pytest
 import torch
+from fairseq.search import BeamSearch
 
 import depthplug
 from depthplug import DepthplugError
@@ -27,6 +28,7 @@ from tests.helpers import (
 
 TASK = "--task depth_translation"
 AT_2_1 = f"{TASK} --encoder-depth 2 --decoder-depth 1"
+TIE = 5e-5  # about ten steps of fp32 at a total log-probability of -50
 
 
 def assert_same_output(found, expected):
@@ -143,13 +145,36 @@ def test_mistakes(data, checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize("beam", [1, 5])
-def test_a_stock_model_of_real_text_gives_fairseqs_translations(real_stock_model, beam):
+def test_a_stock_model_of_real_text_gives_fairseqs_translations(real_stock_model, beam, tied):
+    """A line may differ only if fairseq's own search met a tie in it, which rounding decides."""
     data, checkpoint, lines = real_stock_model
-    flags = f"--beam {beam} --max-len-b 20 --post-process sentencepiece"
-    expected = [row[1] for row in fairseq_generate(data, checkpoint, flags)]
+    flags = f"--beam {beam} --nbest {min(beam, 2)} --max-len-b 20 --post-process sentencepiece"
+    expected = {}
+    for line, text, score in fairseq_generate(data, checkpoint, flags):
+        if line not in expected:
+            expected[line], best = text, score
+        elif best - score < TIE:
+            tied.add(line)
     found = depthplug.load(checkpoint, data=data).translate(lines, beam=beam, max_len_b=20)
-    assert found == expected
+    different = {line for line, text in enumerate(found) if text != expected[line]}
+    assert different <= tied
+    assert len(different) <= 0.005 * len(lines)
+    assert len(tied) < 0.2 * len(lines)
     assert len(set(found)) > 20
+
+
+@pytest.fixture
+def tied(monkeypatch):
+    """The sentences in which two candidates of fairseq's beam search have had the same score."""
+    sentences, original = set(), BeamSearch.step
+
+    def step(search, number, lprobs, scores, tokens, ids):
+        candidates = original(search, number, lprobs, scores, tokens, ids)
+        sentences.update(ids[candidates[0].diff().gt(-TIE).any(dim=1)].tolist())
+        return candidates
+
+    monkeypatch.setattr(BeamSearch, "step", step)
+    return sentences
 
 
 @pytest.fixture(scope="module")
