@@ -1,6 +1,7 @@
 """One cell of a model as a stock fairseq checkpoint or a CTranslate2 model."""
 
 import re
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,9 @@ def _stock_weights(cell: DepthTransformerModel) -> Weights:
 
 def _plain_state(flags: Namespace, weights: Weights) -> dict[str, Any]:
     """Without the `Namespace` that stops stock fairseq from reading its own files (#5610)."""
-    config = convert_namespace_to_omegaconf(flags)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Hydra's, about how fairseq calls it
+        config = convert_namespace_to_omegaconf(flags)
     config.model = None
     plain = OmegaConf.to_container(config, resolve=True, enum_to_str=True)
     assert isinstance(plain, dict)

@@ -67,6 +67,8 @@ def read_checksums(path: Path) -> dict[str, str]:
             found[PurePosixPath(match[2]).name] = match[1].lower()
         elif line.strip() and not line.startswith("#"):
             raise DepthplugError(f"{path}, line {number}: not a line of sha256sum or md5sum")
+    if not found:
+        raise DepthplugError(f"{path} holds no checksum, so nothing would be checked")
     return found
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from depthplug.errors import DepthplugError, check_at_least, check_choice
+from depthplug.errors import DepthplugError, check_choice
 
 GIVEN = "given"
 """Stands for the checkpoint of --start, in place of a run's name."""
@@ -86,7 +86,10 @@ def read_recipe(path: Path, scale: str, changes: Sequence[str] = ()) -> Recipe:
                 )
             settings[name] = int(value) if value.isdecimal() else value
         for name, least in _SIZES.items():
-            check_at_least(f"set {name}", settings[name], least)
+            if type(size := settings[name]) is not int or size < least:
+                raise DepthplugError(
+                    f"the setting {name} is {size!r}, but must be a whole number, {least} or more"
+                )
         return _resolve(source, scale, settings)
     except DepthplugError:
         raise

@@ -109,3 +109,6 @@ def test_checksum_files(tmp_path):
     path.write_text("abc  c.tar\n")
     with pytest.raises(DepthplugError, match="line 1: not a line of sha256sum"):
         read_checksums(path)
+    path.write_text("")
+    with pytest.raises(DepthplugError, match="holds no checksum"):
+        read_checksums(path)
