@@ -17,7 +17,7 @@ from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.precision import precision_dtype
 from depthplug.models.weights import check_fit, current_names, with_new_parameters
 from depthplug.nn.embeddings import embedding_table
-from depthplug.nn.projection import projections
+from depthplug.nn.packing import pack, unpack
 
 StackT = TypeVar("StackT", DepthEncoder, DepthDecoder)
 
@@ -177,15 +177,13 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
 
     def _repack(self) -> None:
         if self._packed:
-            for projection in set(projections(self)):  # Shared layers share theirs.
-                projection.pack(int8=self._int8)
+            pack(self, int8=self._int8)
 
     def train(self, mode: bool = True) -> "DepthTransformerModel":
         """Training would leave the packed copies behind, so it drops them."""
         if mode and self._packed:
             self._packed = False
-            for projection in projections(self):
-                projection.unpack()
+            unpack(self)
         super().train(mode and not self._frozen)
         self.training = mode
         return self

@@ -121,10 +121,13 @@ class CrossAttention(Attention):
         rows: Rows | None = None,
     ) -> Tensor:
         """(batch, time, width) to the same. `source` is (batch, source time, source width)."""
+        return self.attend(states, self.source_pairs(source, cache), mask, rows)
+
+    def source_pairs(self, source: Tensor, cache: LayerCache | None) -> Tensor:
+        """The source's keys and values, which a cache keeps from their first use."""
         if cache is not None and cache.source is not None:
-            pairs = cache.source
-        else:
-            pairs = self.split_heads(self.project_pairs(source))
-            if cache is not None:
-                pairs = cache.source = pairs.contiguous()
-        return self.attend(states, pairs, mask, rows)
+            return cache.source
+        pairs = self.split_heads(self.project_pairs(source))
+        if cache is not None:
+            pairs = cache.source = pairs.contiguous()
+        return pairs

@@ -1,6 +1,7 @@
 """What a decoder remembers between the steps of a search."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -24,16 +25,21 @@ class LayerCache:
 
     def append(self, new: Tensor) -> Tensor:
         """Store (sentences, 2, heads, new slots, head width) and return all filled slots."""
-        start, stop = self.used, self.used + new.size(3)
+        self.reserve(new, new.shape)
+        filled = self.filled()
+        filled.narrow(3, self.used - new.size(3), new.size(3)).copy_(new)
+        return filled
+
+    def reserve(self, like: Tensor, shape: Sequence[int]) -> None:
+        """Count as filled the slots that `append` would write a tensor of `shape` to."""
+        start, stop = self.used, self.used + shape[3]
         if self.target is None or stop > self.target.size(3):
             capacity = self._capacity if stop <= self._capacity else 2 * stop
-            grown = new.new_empty(*new.shape[:3], capacity, new.size(4))
+            grown = like.new_empty(*shape[:3], capacity, shape[4])
             if self.target is not None:
                 grown.narrow(3, 0, start).copy_(self.target.narrow(3, 0, start))
             self.target = grown
-        self.target.narrow(3, start, stop - start).copy_(new)
         self.used = stop
-        return self.filled()
 
     def filled(self) -> Tensor:
         """(sentences, 2, heads, used, head width)."""

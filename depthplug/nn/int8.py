@@ -99,7 +99,7 @@ def _with_row_scales(backend: _Backend, matrix: Int8Matrix) -> Kernel:
 
 def _native(matrix: Int8Matrix) -> Kernel:
     """Unlike the others, it scales the rows and adds the bias itself."""
-    return native.product(*matrix)
+    return native.Product(*matrix)
 
 
 def _fbgemm(matrix: Int8Matrix, levels: int = _LEVELS) -> Kernel:

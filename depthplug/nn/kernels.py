@@ -26,7 +26,7 @@ def best_kernel(weight: Tensor, bias: Tensor | None) -> Kernel:
         bias: (outputs,).
     """
     if native.serves(weight):
-        return native.product(weight, None, bias)
+        return native.Product(weight, None, bias)
     if weight.device.type == "cpu":
         dtype, large = weight.dtype, weight.numel() >= _ONEDNN_MIN_WEIGHTS
         if dtype in _HALF and not _onednn_has(dtype):  # PyTorch would emulate it, slowly.

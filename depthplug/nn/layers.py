@@ -15,6 +15,7 @@ from depthplug.nn.cache import DecoderCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.projection import Projection
+from depthplug.nn.replay import Replay
 from depthplug.nn.residuals import Residual, Site, Stream
 from depthplug.nn.rows import Rows
 
@@ -95,6 +96,7 @@ class Layer(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.expand = Projection(self.fc1)
         self.contract = Projection(self.fc2)
+        self.replay: Replay | None = None  # while the projections are packed
         self._place(index, norms)
 
     def repeated_at(self, index: int) -> "Layer":
@@ -114,6 +116,11 @@ class Layer(nn.Module):
         ]
 
     def forward(self, stream: Stream, residual: Residual[Any], context: Context) -> Stream:
+        if (
+            self.replay
+            and (done := self.replay.forward(self, stream, residual, context)) is not None
+        ):
+            return done
         cache = None if context.cache is None else context.cache.layers[self.index]
 
         site = self.sites[0]
@@ -131,7 +138,8 @@ class Layer(nn.Module):
 
     def remember(self, stream: Stream, residual: Residual[Any], cache: DecoderCache) -> None:
         """Do only what later tokens need of this layer: store the keys and values of `stream`."""
-        self.self_attn.remember(residual.read(stream, self.sites[0]), cache.layers[self.index])
+        if not (self.replay and self.replay.remember(self, stream, residual, cache)):
+            self.self_attn.remember(residual.read(stream, self.sites[0]), cache.layers[self.index])
 
     def feed_forward(self, states: Tensor) -> Tensor:
         """(batch, time, width) to the same."""

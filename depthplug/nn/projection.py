@@ -1,7 +1,5 @@
 """Linear layers that read the same input, run as one matrix product."""
 
-from collections.abc import Iterator
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -29,26 +27,29 @@ class Projection:
         """(..., inputs) to (..., the sum of the layers' outputs)."""
         if not self.packed or torch.is_grad_enabled():
             return F.linear(states, *self._fused())
+        return self.kernel(states)
+
+    @property
+    def kernel(self) -> Kernel:
+        """That of a packed projection."""
+        assert self.packed
         if self._kernel is None:
             self._kernel = self._new_kernel()
-        return self._kernel(states)
+        return self._kernel
 
     def part(self, outputs: Tensor) -> Kernel:
         """A kernel for some (places,) among the outputs, to be used for one batch."""
         if self._int8:
-            return int8_kernel(self._matrix().select(outputs), self._dtype, lasting=False)
+            if self._quantised is None:
+                self._quantised = Int8Matrix.of(*self._detached())
+            return int8_kernel(self._quantised.select(outputs), self._dtype, lasting=False)
         weight, bias = self._detached()
         return best_kernel(weight.index_select(0, outputs), None if bias is None else bias[outputs])
 
     def _new_kernel(self) -> Kernel:
         if self._int8:
-            return int8_kernel(self._matrix(), self._dtype)
+            return int8_kernel(Int8Matrix.of(*self._detached()), self._dtype)
         return best_kernel(*self._detached())
-
-    def _matrix(self) -> Int8Matrix:
-        if self._quantised is None:
-            self._quantised = Int8Matrix.of(*self._detached())
-        return self._quantised
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -77,9 +78,3 @@ class Projection:
         """Go back to the live weights."""
         self.packed = self._int8 = False
         self._kernel = self._quantised = None
-
-
-def projections(model: nn.Module) -> Iterator[Projection]:
-    """Every projection of a model."""
-    for module in model.modules():
-        yield from (one for one in vars(module).values() if isinstance(one, Projection))

@@ -14,11 +14,13 @@ class Rows:
     of those sentences that have any such hypothesis.
 
     Attributes:
+        flat: (rows,), in the flattened (sentences, hypotheses) of the whole batch.
         sentences: the grid's rows, or None for all sentences.
         places: (rows,), in the flattened grid, or None if they fill it.
         shape: of the grid, (sentences, hypotheses).
     """
 
+    flat: Tensor
     sentences: Tensor | None
     places: Tensor | None
     shape: tuple[int, int]
@@ -29,6 +31,7 @@ class Rows:
         owners, ranks = torch.unique_consecutive(rows // hypotheses, return_inverse=True)
         fills = len(rows) == len(owners) * hypotheses
         return cls(
+            rows.long().contiguous(),
             None if len(owners) == sentences else owners,
             None if fills else ranks * hypotheses + rows % hypotheses,
             (len(owners), hypotheses),

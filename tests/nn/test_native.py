@@ -30,7 +30,7 @@ def test_fp32_products_of_any_size(rows, outputs, inputs):
     torch.manual_seed(0)
     weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
     states = torch.randn(inputs, rows).t()
-    found = native.product(weight, None, bias)(states)
+    found = native.Product(weight, None, bias)(states)
     torch.testing.assert_close(found, F.linear(states, weight, bias), atol=1e-4, rtol=1e-5)
 
 
@@ -40,26 +40,26 @@ def test_int8_products_are_exact_where_nothing_is_rounded(rows, outputs, inputs)
     values, scales, bias = Int8Matrix.of(torch.randn(outputs, inputs), torch.randn(outputs))
     states = torch.randint(-1, 2, (rows, inputs)) * torch.rand(rows, 1)
     expected = F.linear(states, values * scales[:, None], bias)
-    found = native.product(values, scales, bias)(states)
+    found = native.Product(values, scales, bias)(states)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-5)
 
 
 def test_more_rows_than_the_cache_holds():
     weight, states = torch.randn(70, 1024), torch.randn(301, 1024)
-    found = native.product(weight, None, None)(states)
+    found = native.Product(weight, None, None)(states)
     torch.testing.assert_close(found, F.linear(states, weight), atol=1e-3, rtol=1e-5)
 
 
 def test_a_nan_spoils_its_own_row_alone():
     states = torch.randn(3, 40)
     states[1, 17] = torch.nan
-    found = native.product(*Int8Matrix.of(torch.randn(5, 40), None))(states)
+    found = native.Product(*Int8Matrix.of(torch.randn(5, 40), None))(states)
     assert found.isnan().sum(dim=1).tolist() == [0, 5, 0]
 
 
 def test_states_of_another_width_never_reach_c():
     with pytest.raises(RuntimeError, match="expected 8 features"):
-        native.product(torch.ones(4, 8), None, None)(torch.ones(2, 7))
+        native.Product(torch.ones(4, 8), None, None)(torch.ones(2, 7))
 
 
 @given(

@@ -1,19 +1,8 @@
 // Attention in fp32 for short queries. It reads no key that the mask hides, and most of the slots of
 // a beam's cache are hidden.
-#include "lanes.h"
+#include "kernels.h"
 
 enum { MOST_KEYS = 4096, PARALLEL_WORK = 1 << 14 };
-
-typedef struct {
-  const float *data;
-  int64_t sentence, head, time, feature;  // strides; the last is 1
-} View;
-
-typedef struct {
-  int64_t sentences, heads, time, width, slots;
-  View queries, keys, values, mask;
-  float *out;  // (sentences, time, heads, width)
-} Problem;
 
 // For x ≤ 0. A NaN stays one.
 INLINE __m512 exponential(__m512 x) {
@@ -76,38 +65,40 @@ INLINE const float *head_of(const View *view, int64_t sentence, int64_t head) {
 }
 
 // The width is 16, 32, 64 or 128, and there are at most MOST_KEYS slots.
-void attend(const Problem *p) {
-  const int parallel = p->sentences * p->heads * p->time * p->slots * p->width >= PARALLEL_WORK;
-#pragma omp parallel if (parallel)
-  {
-    int32_t slots[MOST_KEYS];
-    float offsets[MOST_KEYS];
-    int64_t count = 0;
-    const float *listed = NULL;
+void team_attend(const Problem *p) {
+  int32_t slots[MOST_KEYS];
+  float offsets[MOST_KEYS];
+  int64_t count = 0;
+  const float *listed = NULL;
 #pragma omp for schedule(static) collapse(2) nowait
-    for (int64_t sentence = 0; sentence < p->sentences; sentence++)
-      for (int64_t head = 0; head < p->heads; head++)
-        for (int64_t time = 0; time < p->time; time++) {
-          const float *mask = head_of(&p->mask, sentence, head) + time * p->mask.time;
-          if (mask != listed) {
-            listed = mask, count = 0;
-            for (int64_t slot = 0; slot < p->slots; slot++) {
-              slots[count] = slot, offsets[count] = mask[slot];
-              count += mask[slot] != -INFINITY;
-            }
-            for (int64_t at = count; at < whole_vectors(count); at++)
-              slots[at] = slots[0], offsets[at] = -INFINITY;
-          }
-#define ATTEND(vectors)                                                                        \
-  attend_one(vectors, p, head_of(&p->queries, sentence, head) + time * p->queries.time,        \
-             head_of(&p->keys, sentence, head), head_of(&p->values, sentence, head), slots,    \
-             offsets, count, p->out + ((sentence * p->time + time) * p->heads + head) * p->width)
-          switch (p->width) {
-            case 16: ATTEND(1); break;
-            case 32: ATTEND(2); break;
-            case 64: ATTEND(4); break;
-            default: ATTEND(8);
-          }
+  for (int64_t row = 0; row < p->rows; row++)
+    for (int64_t head = 0; head < p->heads; head++) {
+      const int64_t place = p->places ? p->places[row] : row, sentence = place / p->time;
+      const float *mask = head_of(&p->mask, sentence, 0) + place % p->time * p->mask.time;
+      if (mask != listed) {
+        listed = mask, count = 0;
+        for (int64_t slot = 0; slot < p->slots; slot++) {
+          slots[count] = slot, offsets[count] = mask[slot];
+          count += mask[slot] != -INFINITY;
         }
-  }
+        for (int64_t at = count; at < whole_vectors(count); at++)
+          slots[at] = slots[0], offsets[at] = -INFINITY;
+      }
+      const float *query = head_of(&p->queries, row / p->time, head) + row % p->time * p->queries.time;
+#define ATTEND(vectors)                                                    \
+  attend_one(vectors, p, query, head_of(&p->keys, sentence, head),         \
+             head_of(&p->values, sentence, head), slots, offsets, count,   \
+             p->out + (row * p->heads + head) * p->width)
+      switch (p->width) {
+        case 16: ATTEND(1); break;
+        case 32: ATTEND(2); break;
+        case 64: ATTEND(4); break;
+        default: ATTEND(8);
+      }
+    }
+}
+
+void attend(const Problem *p) {
+#pragma omp parallel if (p->rows * p->heads * p->slots * p->width >= PARALLEL_WORK)
+  team_attend(p);
 }

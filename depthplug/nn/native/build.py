@@ -39,7 +39,7 @@ def library() -> ctypes.CDLL | None:
         return None
     word = ctypes.c_int64
     loaded.pack.argtypes, loaded.product.argtypes = [word] * 5, [word] * 4
-    loaded.attend.argtypes = [ctypes.c_char_p]
+    loaded.attend.argtypes, loaded.run.argtypes = [ctypes.c_char_p], [ctypes.c_char_p] * 2
     return loaded
 
 

@@ -3,7 +3,7 @@
 // A row is a run of 32-bit words, each one float or four bytes. A matrix is packed in panels of 64
 // outputs, word by word. x86 multiplies unsigned by signed bytes, so int8 weights are stored plus
 // 128, and 128 times each row's sum is taken off again.
-#include "lanes.h"
+#include "kernels.h"
 
 enum { PANEL = 64, VECTORS = 4, TILE_ROWS = 6, CACHED_WORDS = 1 << 17, PARALLEL_WORDS = 1 << 14 };
 
@@ -26,16 +26,14 @@ INLINE __m512 add_bytes(__m512 sums, __m512 weights, __m512 states) {
 #endif
 
 typedef struct {
-  const uint32_t *panels;
-  const float *scales;  // null for fp32
-  const float *bias;
-  int64_t outputs, inputs, words;
-} Matrix;
-
-typedef struct {
   float scale;
   int32_t start;  // of the row's sums
 } Rounding;
+
+// The part of `out` from some `place` on.
+INLINE Output from(Output out, int64_t place) {
+  return (Output){out.data + place, out.addend ? out.addend + place : NULL, out.relu};
+}
 
 // (outputs, words) `values` into `panels`, each word xor `flip`.
 void pack(const uint32_t *values, uint32_t *panels, int64_t outputs, int64_t words, int64_t flip) {
@@ -73,7 +71,7 @@ static Rounding round_row(const float *states, uint32_t *words, int64_t inputs) 
 
 // `count` rows by the panel at output `start`. Each step also fetches some `lines` from `ahead`.
 INLINE void tile(const int int8, const int count, const Matrix *matrix, int64_t start,
-                 const uint32_t *rows, const Rounding *roundings, float *out, const uint32_t *ahead,
+                 const uint32_t *rows, const Rounding *roundings, Output out, const uint32_t *ahead,
                  const int lines) {
   const int64_t words = matrix->words;
   const uint32_t *panel = matrix->panels + start * words;
@@ -103,20 +101,24 @@ INLINE void tile(const int int8, const int count, const Matrix *matrix, int64_t 
       if (int8)
         sum = _mm512_cvtepi32_ps((__m512i)sum) * _mm512_maskz_loadu_ps(real, matrix->scales + at) *
               roundings[row].scale;
-      _mm512_mask_storeu_ps(out + row * matrix->outputs + at, real, sum + bias);
+      sum += bias;
+      if (out.relu) sum = _mm512_max_ps(_mm512_setzero_ps(), sum);  // In this order, NaN stays.
+      const Output here = from(out, row * matrix->outputs + at);
+      if (out.addend) sum += _mm512_maskz_loadu_ps(real, here.addend);
+      _mm512_mask_storeu_ps(here.data, real, sum);
     }
   }
 }
 
 // A lone tile waits for memory, and fetches its own panel. Full ones fetch a quarter of the next.
 INLINE void tiles(const int int8, const Matrix *matrix, int64_t start, const uint32_t *rows,
-                  const Rounding *roundings, int64_t count, float *out) {
+                  const Rounding *roundings, int64_t count, Output out) {
   const int64_t words = matrix->words;
   const uint32_t *panel = matrix->panels + start * words, *soon = panel + 16 * PANEL;
   for (int64_t row = 0; row < count; row += TILE_ROWS) {
 #define TILE(size, ahead, lines)                                                    \
   tile(int8, size, matrix, start, rows + row * words, int8 ? roundings + row : NULL, \
-       out + row * matrix->outputs, ahead, lines)
+       from(out, row * matrix->outputs), ahead, lines)
     switch (count - row) {
       case 1: TILE(1, soon, 4); break;
       case 2: TILE(2, soon, 4); break;
@@ -128,47 +130,35 @@ INLINE void tiles(const int int8, const Matrix *matrix, int64_t start, const uin
   }
 }
 
-// Each thread of a team calls this, and takes its share of the panels.
-static void multiply(const Matrix *matrix, const uint32_t *rows, const Rounding *roundings,
-                     int64_t count, float *out) {
+// (count, inputs) `states` to (count, outputs) `out`. Each thread takes a share of the panels.
+void team_product(const Matrix *matrix, const float *states, int64_t count, Output out, void *scratch) {
   const int64_t words = matrix->words, blocks = count * words / CACHED_WORDS + 1;
   const int64_t block = (count / blocks / TILE_ROWS + 1) * TILE_ROWS;
+  uint32_t *rounded = scratch;
+  Rounding *roundings = matrix->scales ? (Rounding *)(rounded + count * words) : NULL;
+  if (roundings) {
+#pragma omp for schedule(static)
+    for (int64_t row = 0; row < count; row++)
+      roundings[row] = round_row(states + row * matrix->inputs, rounded + row * words, matrix->inputs);
+  }
   for (int64_t row = 0; row < count; row += block) {
     const int64_t size = least(block, count - row);
-    float *results = out + row * matrix->outputs;
+    const Output results = from(out, row * matrix->outputs);
 #pragma omp for schedule(static) nowait
     for (int64_t start = 0; start < matrix->outputs; start += PANEL)
       if (roundings)
-        tiles(1, matrix, start, rows + row * words, roundings + row, size, results);
+        tiles(1, matrix, start, rounded + row * words, roundings + row, size, results);
       else
-        tiles(0, matrix, start, rows + row * words, NULL, size, results);
+        tiles(0, matrix, start, (const uint32_t *)states + row * words, NULL, size, results);
   }
 }
 
-// (count, inputs) `states` to (count, outputs) `out`. Returns 1 if memory ran out.
+// Returns 1 if memory ran out.
 int product(const Matrix *matrix, const float *states, int64_t count, float *out) {
-  const int64_t inputs = matrix->inputs, words = matrix->words;
-  const int parallel = count * matrix->outputs * words >= PARALLEL_WORDS;
-  if (!matrix->scales) {
-#pragma omp parallel if (parallel)
-    multiply(matrix, (const uint32_t *)states, NULL, count, out);
-    return 0;
-  }
-  uint32_t *rows = malloc(count * (4 * words + sizeof(Rounding)) + 1);
-  if (!rows) return 1;
-  Rounding *roundings = (Rounding *)(rows + count * words);
-  const int few = count <= 8;  // These do not repay a barrier.
-  for (int64_t row = 0; few && row < count; row++)
-    roundings[row] = round_row(states + row * inputs, rows + row * words, inputs);
-#pragma omp parallel if (parallel)
-  {
-    if (!few) {
-#pragma omp for schedule(static)
-      for (int64_t row = 0; row < count; row++)
-        roundings[row] = round_row(states + row * inputs, rows + row * words, inputs);
-    }
-    multiply(matrix, rows, roundings, count, out);
-  }
-  free(rows);
+  void *scratch = malloc(count * rounded_bytes(matrix) + 1);
+  if (!scratch) return 1;
+#pragma omp parallel if (count * matrix->outputs * matrix->words >= PARALLEL_WORDS)
+  team_product(matrix, states, count, (Output){out, NULL, 0}, scratch);
+  free(scratch);
   return 0;
 }

@@ -1,0 +1,113 @@
+// A recorded list of steps on rows of fp32 states. program.py writes these structures.
+#include "kernels.h"
+
+enum { NORM, PRODUCT, STORE, ATTEND };
+// Other registers are offsets into the scratch, in floats for each row.
+enum { NONE = -1, STATES = -2, RESULT = -3 };
+
+typedef struct {
+  int64_t kind, in, width, out, addend;  // `width` is that of `in`
+  int64_t option;  // whether a product has ReLU, a store's first column, or an attention's memory
+  const void *weights;
+  const float *bias;
+  double epsilon;
+} Step;
+
+typedef struct {
+  int64_t count, heads, head_width, floats, rounded_words;  // The last two are the scratch of a row.
+  Step steps[];
+} Program;
+
+typedef struct {
+  float *pairs;  // (sentences, 2, heads, capacity, head width), of which `slots` are filled
+  int64_t capacity, slots;
+  View mask;
+} Memory;
+
+typedef struct {
+  float *states, *result;
+  int64_t rows, time;
+  const int64_t *places;
+  Memory memories[2];  // the layer's own, and the source's
+} Call;
+
+static void team_norm(const Step *step, const float *in, int64_t rows, float *out) {
+  const int64_t width = step->width;
+  const float *gain = step->weights;
+#pragma omp for schedule(static) nowait
+  for (int64_t row = 0; row < rows; row++) {
+    const float *states = in + row * width;
+    __m512 sums = _mm512_setzero_ps(), squares = sums;
+    for (int64_t at = 0; at < width; at += 16)
+      sums += _mm512_maskz_loadu_ps(first(width - at), states + at);
+    const __m512 mean = _mm512_set1_ps(_mm512_reduce_add_ps(sums) / width);
+    for (int64_t at = 0; at < width; at += 16) {
+      const __m512 centred = _mm512_mask_loadu_ps(mean, first(width - at), states + at) - mean;
+      squares += centred * centred;
+    }
+    const float scale = 1 / sqrtf(_mm512_reduce_add_ps(squares) / width + (float)step->epsilon);
+    for (int64_t at = 0; at < width; at += 16) {
+      const __mmask16 real = first(width - at);
+      const __m512 normed = (_mm512_maskz_loadu_ps(real, states + at) - mean) * scale;
+      _mm512_mask_storeu_ps(out + row * width + at, real,
+                            normed * _mm512_maskz_loadu_ps(real, gain + at) +
+                                _mm512_maskz_loadu_ps(real, step->bias + at));
+    }
+  }
+}
+
+// Each sentence's `time` rows of keys and values become the last filled slots of its own memory.
+static void team_store(const Program *program, const Call *call, const float *in, int64_t stride) {
+  const Memory *own = call->memories;
+  const int64_t parts = 2 * program->heads, width = program->head_width, time = call->time;
+#pragma omp for schedule(static) collapse(2) nowait
+  for (int64_t row = 0; row < call->rows; row++)
+    for (int64_t part = 0; part < parts; part++) {
+      const int64_t slot = (row / time * parts + part) * own->capacity + own->slots - time + row % time;
+      memcpy(own->pairs + slot * width, in + row * stride + part * width, width * sizeof(float));
+    }
+}
+
+static Problem attention(const Program *program, const Call *call, const Step *step,
+                         const float *in, float *out) {
+  const Memory *memory = call->memories + step->option;
+  const int64_t heads = program->heads, width = program->head_width, head = memory->capacity * width;
+  const View queries = {in, call->time * step->width, width, step->width};
+  const View keys = {memory->pairs, 2 * heads * head, head, width};
+  const View values = {memory->pairs + heads * head, 2 * heads * head, head, width};
+  return (Problem){call->rows, heads, call->time, width,        memory->slots, call->places,
+                   queries,    keys,  values,     memory->mask, out};
+}
+
+static float *at(int64_t place, const Call *call, float *scratch) {
+  if (place >= 0) return scratch + place * call->rows;
+  return place == STATES ? call->states : place == RESULT ? call->result : NULL;
+}
+
+// Returns 1 if memory ran out.
+int run(const Program *program, const Call *call) {
+  char *block = malloc(4 * call->rows * (program->floats + program->rounded_words) + 64);
+  if (!block) return 1;
+  float *scratch = (float *)(block + (-(uintptr_t)block & 63));
+  void *rounded = scratch + call->rows * program->floats;
+#pragma omp parallel
+  for (const Step *step = program->steps; step < program->steps + program->count; step++) {
+    if (step > program->steps) {
+#pragma omp barrier
+    }
+    float *in = at(step->in, call, scratch), *out = at(step->out, call, scratch);
+    if (step->kind == NORM) {
+      team_norm(step, in, call->rows, out);
+    } else if (step->kind == PRODUCT) {
+      const Output output = {out, at(step->addend, call, scratch), step->option};
+      team_product(step->weights, in, call->rows, output, rounded);
+    } else if (step->kind == STORE) {
+      team_store(program, call, in + step->option, step->width);
+    } else {
+      const Problem problem = attention(program, call, step, in, out);
+      team_attend(&problem);
+    }
+  }
+  free(block);
+  return 0;
+}

@@ -1,0 +1,158 @@
+"""Recording a function of states as steps that C runs in one call. See program.c."""
+
+import ctypes
+import struct
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from depthplug.nn.native import Product, build
+
+_NORM, _PRODUCT, _STORE, _ATTEND = range(4)
+_NONE, _STATES, _RESULT = -1, -2, -3
+_HEAD, _STEP, _CALL = struct.Struct("5q"), struct.Struct("8qd"), struct.Struct("19q")
+
+
+class UnrecordableError(TypeError):
+    """The function does something that C has no step for."""
+
+
+@dataclass
+class _Step:
+    kind: int
+    source: "Symbol"
+    result: "Symbol | None"
+    addend: "Symbol | None" = None
+    option: int = 0
+    operands: tuple[Any, ...] = ()
+    epsilon: float = 0.0
+
+
+class Symbol:
+    """Stands for (rows, width) states. What is done to it is noted, and not computed."""
+
+    def __init__(self, steps: list[_Step], width: int) -> None:
+        self._steps = steps
+        self.width = width
+
+    def times(self, product: object) -> "Symbol":
+        if not isinstance(product, Product) or product.inputs != self.width:
+            raise UnrecordableError
+        return self._then(_PRODUCT, product.outputs, operands=(product,))
+
+    def store(self, column: int) -> None:
+        """Put the keys and values that start at `column` into the layer's own memory."""
+        self._steps.append(_Step(_STORE, self, None, option=column))
+
+    def attend(self, memory: int, width: int) -> "Symbol":
+        """With the first `width` columns as queries."""
+        return self._then(_ATTEND, width, option=memory)
+
+    def flatten(self, start: int, end: int) -> "Symbol":
+        if (start, end) != (0, 1):
+            raise UnrecordableError
+        return self
+
+    def view_as(self, other: "Symbol") -> "Symbol":
+        return self
+
+    def __add__(self, other: object) -> "Symbol":
+        if not isinstance(other, Symbol) or other.width != self.width:
+            raise UnrecordableError
+        return other._finished(addend=self)
+
+    @classmethod
+    def __torch_function__(cls, function: object, _: object, args: Any, kwargs: Any = None) -> Any:
+        states = args[0]
+        if function is F.relu:
+            return states._finished(option=1)
+        if function is F.layer_norm:
+            operands = kwargs["weight"], kwargs["bias"]
+            if all(_is_vector(one, states.width) for one in operands):
+                owned = tuple(one.detach() for one in operands)
+                return states._then(_NORM, states.width, operands=owned, epsilon=kwargs["eps"])
+        raise UnrecordableError
+
+    def _then(self, kind: int, width: int, **rest: Any) -> "Symbol":
+        result = Symbol(self._steps, width)
+        self._steps.append(_Step(kind, self, result, **rest))
+        return result
+
+    def _finished(self, **changes: Any) -> "Symbol":
+        """Have the product that has just made this symbol do more. The symbol itself is gone."""
+        step = self._steps[-1] if self._steps else None
+        if step is None or step.result is not self or step.kind != _PRODUCT or step.addend:
+            raise UnrecordableError
+        result = Symbol(self._steps, self.width)
+        vars(step).update(changes, result=result)
+        return result
+
+
+_Places = dict[Symbol | None, int]
+
+
+def _is_vector(tensor: Tensor | None, width: int) -> bool:
+    if tensor is None:
+        return False
+    plain = tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+    return plain and tensor.shape == (width,)
+
+
+class Program:
+    """A function of (rows, `heads` × `head_width`) states, which returns the like or nothing."""
+
+    def __init__(self, function: Callable[[Any], Any], heads: int, head_width: int) -> None:
+        steps: list[_Step] = []
+        states = Symbol(steps, heads * head_width)
+        try:
+            result = function(states)
+        except (AttributeError, TypeError) as error:  # A symbol lacks most of a tensor's methods.
+            raise UnrecordableError from error
+        if result is not None and not (
+            steps and result is steps[-1].result and result.width == states.width
+        ):
+            raise UnrecordableError
+        places, floats = _registers(steps, {result: _RESULT, None: _NONE, states: _STATES})
+        # C reads their memory for as long as this object lives.
+        self._operands = [one for step in steps for one in step.operands]
+        words = max((one.words for one in self._operands if isinstance(one, Product)), default=0)
+        code = _HEAD.pack(len(steps), heads, head_width, floats, words + 2)
+        for step in steps:
+            weights, bias, *_ = *(one.data_ptr() for one in step.operands), 0, 0
+            where = places[step.source], step.source.width, places[step.result], places[step.addend]
+            code += _STEP.pack(step.kind, *where, step.option, weights, bias, step.epsilon)
+        library = build.library()
+        assert library is not None
+        self._code, self._run = ctypes.create_string_buffer(code), library.run
+
+    def __call__(self, *call: int) -> None:
+        """Takes the words of program.c's `Call`, and checks none of them."""
+        if self._run(self._code, _CALL.pack(*call)):
+            raise MemoryError
+
+    def __deepcopy__(self, _: object) -> "Program":
+        return self
+
+
+def _registers(steps: list[_Step], places: _Places) -> tuple[_Places, int]:
+    """Each symbol's place, and the floats of scratch a row. A place is free after its last use."""
+    last_use = {one: step for step in steps for one in (step.source, step.addend)}
+    free: dict[int, list[int]] = defaultdict(list)
+    floats = 0
+    for step in steps:
+        if step.source not in places or step.addend not in places:
+            raise UnrecordableError
+        if (result := step.result) is not None and result not in places:
+            if not free[result.width]:
+                free[result.width].append(floats)
+                floats += result.width
+            places[result] = free[result.width].pop()
+        for one in {step.source, step.addend}:
+            if one is not None and last_use[one] is step and places[one] >= 0:
+                free[one.width].append(places[one])
+    return places, floats
