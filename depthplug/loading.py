@@ -4,8 +4,10 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from depthplug.errors import DepthplugError, check_at_least, check_choice
 from depthplug.models.checkpoint import Checkpoint
@@ -17,6 +19,15 @@ from depthplug.translator import Translator
 from depthplug.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Draws no random weights, which would take a second and move the caller's seed."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", None) in ("uniform_", "normal_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
 
 
 def load_translator(
@@ -42,7 +53,7 @@ def load_translator(
     vocabulary = vocabulary.with_steps(tokenizer, lowercase)
     if vocabulary.pipeline.tokenizer and vocabulary.source_lang == UNKNOWN_LANGUAGE:
         logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
-    with torch.random.fork_rng(devices=[]):  # Initialising must not move the caller's seed.
+    with _Uninitialised():
         model = DepthTransformerModel.from_options(
             checkpoint.options, *build_dictionaries(vocabulary)
         )

@@ -87,3 +87,9 @@ def test_mistakes(translator):
     ):
         with pytest.raises(DepthplugError, match=message):
             translator.translate(lines, **options)
+
+
+def test_loading_draws_no_random_number(checkpoint):
+    before = torch.get_rng_state()
+    depthplug.load(checkpoint, device="cpu")
+    assert torch.equal(torch.get_rng_state(), before)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from depthplug.nn import native
+
 _BLOCK = 64
 # With fewer scores than this, the blocks' further operations cost more than they save.
 _MIN_SCORES = 2**14
@@ -21,6 +23,8 @@ def best_candidates(scores: Tensor, totals: Tensor, count: int) -> tuple[Tensor,
     Returns:
         Their new totals, parent hypotheses and tokens, each (sentences, count).
     """
+    if (by_c := native.best_candidates(scores, totals, count)) is not None:
+        return by_c
     sentences, hypotheses, types = scores.shape
     few = scores.numel() < _MIN_SCORES or types < max(8 * count // hypotheses, 2) * _BLOCK
     if few and hypotheses == count == 1:

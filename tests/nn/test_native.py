@@ -88,6 +88,24 @@ def test_attention_leaves_other_tensors_to_pytorch():
     assert native.attention(states, states, states, mask[..., :2]) is None
 
 
+@given(types=st.integers(12, 9000), hypotheses=st.integers(1, 5), count=st.integers(1, 12))
+def test_candidates_are_those_of_a_stable_sort(types, hypotheses, count):
+    torch.manual_seed(0)
+    scores, totals = torch.randn(3, hypotheses, types), torch.randn(hypotheses, 3).t()
+    scores[0] = scores[0].round()
+    scores[1] = scores[1].sort().values
+    expected = (scores + totals[:, :, None]).flatten(1).sort(stable=True, descending=True)
+    best, parents, tokens = native.best_candidates(scores, totals, count)
+    assert torch.equal(best, expected.values[:, :count])
+    assert torch.equal(parents * types + tokens, expected.indices[:, :count])
+
+
+def test_nan_and_forbidden_tokens_are_no_candidates():
+    scores = torch.tensor([[[torch.nan, -torch.inf, -2.0]]])
+    best, _, tokens = native.best_candidates(scores, torch.zeros(1, 1), 2)
+    assert (best.tolist(), tokens[0, 0]) == ([[-2, -torch.inf]], 2)
+
+
 def test_translations_are_those_of_pytorchs_kernels(checkpoint, translator, sources, monkeypatch):
     expected = translator.translate(sources)
     monkeypatch.setattr(build, "library", lambda: None)

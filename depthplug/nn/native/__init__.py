@@ -109,3 +109,25 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Te
     views = (word for one in parts for word in (one.data_ptr(), *one.stride()[:3]))
     library.attend(_PROBLEM.pack(*sizes, 0, *views, *hidden, out.data_ptr()))
     return out
+
+
+def best_candidates(
+    scores: Tensor, totals: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor] | None:
+    """As the search's function of this name, or None for tensors that it does not take."""
+    sentences, hypotheses, types = scores.shape
+    if not (
+        scores.is_cpu
+        and totals.is_cpu
+        and scores.dtype == totals.dtype == torch.float32
+        and totals.shape == (sentences, hypotheses)
+        and 0 < count <= hypotheses * types
+        and (library := build.library()) is not None
+    ):
+        return None
+    scores, totals = scores.contiguous(), totals.contiguous()
+    best = scores.new_empty((sentences, count))
+    parents, tokens = scores.new_empty((2, sentences, count), dtype=torch.long).unbind()
+    found = best.data_ptr(), parents.data_ptr(), tokens.data_ptr()
+    library.best_candidates(scores.data_ptr(), totals.data_ptr(), *scores.shape, count, *found)
+    return best, parents, tokens

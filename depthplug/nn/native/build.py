@@ -40,6 +40,7 @@ def library() -> ctypes.CDLL | None:
     word = ctypes.c_int64
     loaded.pack.argtypes, loaded.product.argtypes = [word] * 5, [word] * 4
     loaded.attend.argtypes, loaded.run.argtypes = [ctypes.c_char_p], [ctypes.c_char_p] * 2
+    loaded.best_candidates.argtypes = [word] * 9
     return loaded
 
 

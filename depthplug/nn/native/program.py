@@ -113,9 +113,8 @@ class Program:
             result = function(states)
         except (AttributeError, TypeError) as error:  # A symbol lacks most of a tensor's methods.
             raise UnrecordableError from error
-        if result is not None and not (
-            steps and result is steps[-1].result and result.width == states.width
-        ):
+        last = steps[-1].result if steps else states
+        if not steps or result is not last or (last is not None and last.width != states.width):
             raise UnrecordableError
         places, floats = _registers(steps, {result: _RESULT, None: _NONE, states: _STATES})
         # C reads their memory for as long as this object lives.
