@@ -3,10 +3,10 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -57,35 +57,59 @@ def tally_of(translations: Sequence[Translation]) -> Tally:
     return tally
 
 
+class Way(NamedTuple):
+    """A model, and all options of its `translate`."""
+
+    translator: Translator
+    options: dict[str, Any]
+
+    def stream(self, lines: list[str]) -> Iterator[Translation]:
+        return self.translator.stream(lines, warn=False, **self.options)
+
+
 def decode_in_turns(
     translator: Translator,
     policies: Sequence[Policy | Sequence[Policy]],
     sources: list[str],
     options: dict[str, Any],
 ) -> list[Decoding]:
-    """Time each policy from raw text to raw text, after a batch that warms up the kernels.
+    """`take_turns` for policies, after a batch of each kind that warms up the kernels.
 
-    They take turns on parts of the text, so that a slow spell of the machine hits them alike.
-    A sequence gives each sentence a policy, and sentences share a batch only if theirs is the same.
+    A sequence gives each sentence a policy.
     """
     batch_size = DecodeOptions(**options).batch_size
+    lists = [[one] * len(sources) if isinstance(one, Policy) else one for one in policies]
+
+    def way(policy: Policy) -> Way:
+        return Way(translator, {**options, "policy_file": policy})
+
+    for policy in {one.exit_policy: one for each in reversed(lists) for one in each}.values():
+        list(way(policy).stream(sources[:batch_size]))
+    return take_turns([list(map(way, each)) for each in lists], sources, batch_size)
+
+
+def take_turns(
+    systems: Sequence[Sequence[Way]], sources: list[str], batch_size: int
+) -> list[Decoding]:
+    """Time each system, which is a way for each sentence, from raw text to raw text.
+
+    They take turns on parts of the text, so that a slow spell of the machine hits them alike.
+    Sentences share a batch only if their way is the same.
+    """
     order = sorted(range(len(sources)), key=lambda place: len(sources[place]))
     size = batch_size * math.ceil(len(order) / batch_size / _TURNS)
     turns = sorted(
         (
-            (number / len(parts), index, policy, places)
-            for index, parts in enumerate(_parts(one, order, size) for one in policies)
-            for number, (policy, places) in enumerate(parts)
+            (number / len(parts), index, way, places)
+            for index, parts in enumerate(_parts(one, order, size) for one in systems)
+            for number, (way, places) in enumerate(parts)
         ),
         key=itemgetter(0, 1),
     )
-    for policy in {one.exit_policy: one for _, _, one, _ in reversed(turns)}.values():
-        translator.translate(sources[:batch_size], warn=False, policy_file=policy, **options)
-    results: list[dict[int, Translation]] = [{} for _ in policies]
-    seconds = [0.0] * len(policies)
-    for _, index, policy, places in tqdm(turns, "decoding", unit=" parts", mininterval=5):
-        lines = [sources[place] for place in places]
-        found = translator.stream(lines, warn=False, policy_file=policy, **options)
+    results: list[dict[int, Translation]] = [{} for _ in systems]
+    seconds = [0.0] * len(systems)
+    for _, index, way, places in tqdm(turns, "decoding", unit=" parts", mininterval=5):
+        found = way.stream([sources[place] for place in places])
         started = time.perf_counter()
         results[index].update(zip(places, found, strict=True))
         seconds[index] += time.perf_counter() - started
@@ -95,18 +119,13 @@ def decode_in_turns(
     ]
 
 
-def _parts(
-    policies: Policy | Sequence[Policy], order: list[int], size: int
-) -> list[tuple[Policy, list[int]]]:
-    """The places `order` in parts of at most `size`, each with one policy."""
-    if isinstance(policies, Policy):
-        groups = [(policies, order)]
-    else:
-        distinct = [one for at, one in enumerate(policies) if policies.index(one) == at]
-        groups = [(one, [at for at in order if policies[at] == one]) for one in distinct]
+def _parts(ways: Sequence[Way], order: list[int], size: int) -> list[tuple[Way, list[int]]]:
+    """The places `order` in parts of at most `size`, each with one way."""
+    distinct = [one for at, one in enumerate(ways) if ways.index(one) == at]
+    groups = [(one, [at for at in order if ways[at] == one]) for one in distinct]
     return [
-        (policy, places[start : start + size])
-        for policy, places in groups
+        (way, places[start : start + size])
+        for way, places in groups
         for start in range(0, len(places), size)
     ]
 

@@ -4,7 +4,6 @@ It needs a trained model. The settings take turns on parts of the text. Use an i
 """
 
 import argparse
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
@@ -13,40 +12,28 @@ from typing import Any
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.analysis.decoding import tally_of
+from depthplug.analysis.decoding import Way, take_turns, tally_of
 from depthplug.analysis.significance import Scoring
 from depthplug.corpus.lines import read_columns
-from depthplug.translator import Translation, Translator
+from depthplug.translator import Translator
 
 Variant = tuple[Translator, dict[str, Any]]
 """A model, and its options beside the shared ones."""
-
-_TURNS = 8
 
 
 def compare(
     variants: dict[str, Variant], sources: list[str], references: list[str], **shared: Any
 ) -> Iterator[dict[str, Any]]:
     """Each variant against the first."""
-    pairs = sorted(zip(sources, references, strict=True), key=lambda pair: len(pair[0]))
-    sources, references = (list(side) for side in zip(*pairs, strict=True))
     batch = shared["batch_size"]
-    size = batch * -(-len(sources) // (batch * _TURNS))
-    found: dict[str, list[Translation]] = {name: [] for name in variants}
-    seconds = dict.fromkeys(variants, 0.0)
-    for translator, options in variants.values():
-        translator.translate(sources[:batch], warn=False, **shared, **options)  # It warms up.
-    for start in range(0, len(sources), size):
-        for name, (translator, options) in variants.items():
-            part = translator.stream(sources[start : start + size], warn=False, **shared, **options)
-            started = time.perf_counter()
-            found[name] += part
-            seconds[name] += time.perf_counter() - started
-
-    texts = [[one.text for one in translations] for translations in found.values()]
+    ways = [Way(translator, {**shared, **options}) for translator, options in variants.values()]
+    for way in ways:
+        list(way.stream(sources[:batch]))  # It warms up.
+    found = take_turns([[way] * len(sources) for way in ways], sources, batch)
+    texts = [one.lines for one in found]
     scores = [one["bleu"] for one in Scoring().compare(texts, references, chrf=False).systems]
-    for name, text, bleu in zip(variants, texts, scores, strict=True):
-        tally = tally_of(found[name])
+    for name, decoding, bleu in zip(variants, found, scores, strict=True):
+        text, tally = decoding.lines, tally_of(decoding.translations)
         yield {
             "batch": batch,
             "beam": shared["beam"],
@@ -56,8 +43,8 @@ def compare(
             "p": bleu.p_value and round(bleu.p_value, 3),
             "same lines": round(mean(map(str.__eq__, text, texts[0])), 4),
             "accepted": round(tally.acceptance, 3) if tally.drafts_checked else None,
-            "tokens/s": round(tally.tokens / seconds[name]),
-            "speed": round(next(iter(seconds.values())) / seconds[name], 2),
+            "tokens/s": round(tally.tokens / decoding.seconds),
+            "speed": round(found[0].seconds / decoding.seconds, 2),
         }
 
 
