@@ -15,6 +15,8 @@ scales:
       --arch depth_transformer_iwslt_de_en --residual pre --share-decoder-input-output-embed
       --encoder-embed-dim 128 --decoder-embed-dim 128
       --encoder-ffn-embed-dim 512 --decoder-ffn-embed-dim 512
+    # The whole validation set would take a fifth of the time.
+    precision: --autocast auto --num-workers 0 --max-valid-steps 20
   smoke:
     model: >-
       --arch depth_transformer_iwslt_de_en --encoder-embed-dim 32 --decoder-embed-dim 16
