@@ -1,5 +1,6 @@
-# Makes the checkpoint of --start, which may be a stock one, decode at any depth. The tables are for
-# 6+6 layers. Set `updates` to about a fifth of its own, and `batch` and `dropout` to its own.
+# Makes the checkpoint of --start, which may be a stock one, decode at any depth. The weights and the
+# tables are for 6+6 layers. Set `updates` to about a fifth of its own, and `batch` and `dropout` to
+# its own.
 extends: ../common.yaml
 title: A fixed-depth model, fine-tuned with the N×M loss
 bleu: sacrebleu
@@ -8,13 +9,14 @@ settings:
   updates: 20000
   warmup: 1000
   rate: 0.0005
-  loss: --nxm-mode sampled --nxm-exits-per-token 2
-  weights: "*+1=2,*+2=4"  # The lowest exits have the most to learn.
+  loss: --nxm-mode sampled
+  # Exit 2 is the aim. Exits 4 and 5 follow their neighbours, and leaving them out saves time.
+  weights: "*+2=5,*+4=0,*+5=0,*+6=2"
   clip: 1
   average: 1  # the last checkpoint, as the learning rate falls to 0
   beam: 5
 scales:
-  small: {updates: 560, warmup: 56, rate: 0.004, save_every: 560, lines: 0}
+  small: {updates: 540, warmup: 54, rate: 0.004, save_every: 540, lines: 0}
 decode: --beam {beam} {search}
 
 runs:
@@ -26,7 +28,7 @@ runs:
     start: given
     train: >-
       --arch depth_transformer --criterion nxm_loss {loss} --nxm-weights {weights}
-      --lr-scheduler polynomial_decay --total-num-update {updates}
+      --lr-scheduler polynomial_decay --total-num-update {updates} --validate-interval {updates}
 
 tables:
   - title: Before, with n encoder and m decoder layers

@@ -101,6 +101,7 @@ def test_depth_adaptive(name, runs, recipe, standard, tmp_path):
 
 def test_finetuning_a_stock_checkpoint(recipe, data, stock_checkpoint, cli_error, tmp_path):
     flags = "--start", stock_checkpoint, "--set", "search=--beam=1", "--set", "lines=3"
+    flags += ("--set weights=*+2=5",)  # It has three layers.
     cells = recipe("flexible/finetune", data, *flags)
     assert {"original/3+3", "finetuned/3+3", "finetuned/1+2"} <= scored(cells)
     outputs = (tmp_path / "out/original/seed-1/test/translations/3+3.txt").read_text().splitlines()
