@@ -22,8 +22,11 @@ __version__ = "0.1.0"
 def register() -> None:
     """Add the plugin's tasks, models and criterions to fairseq. A second call does nothing."""
     importlib.import_module("depthplug.compat").apply()
-    criterions = "criterions.nxm", "criterions.exit_oracle"
-    for module in ("models.depth_transformer", *criterions, "tasks.depth_translation"):
+    for module in (
+        *("models.depth_transformer", "models.masked_lm"),
+        *("criterions.nxm", "criterions.exit_oracle", "criterions.latent_depth"),
+        *("tasks.depth_translation", "tasks.multilingual", "tasks.masked_lm"),
+    ):
         importlib.import_module(f"depthplug.{module}")
 
 
@@ -45,8 +48,8 @@ def load(
         checkpoint: the `.pt` file.
         data: for a stock checkpoint, the folder with its `dict.*.txt` and its subword model
             (`sentencepiece.model` or `bpecodes`).
-        source_lang, target_lang: for a stock checkpoint that does not record them, if `data`
-            does not tell them either.
+        source_lang, target_lang: the pair of a multilingual model, which each call may also name.
+            A stock checkpoint needs them if neither it nor `data` tells them.
         tokenizer: "moses" or "moses-perl", if sacremoses or Perl Moses tokenised its text.
         lowercase: whether the model was trained on lowercased text.
         device: a PyTorch device. The default is the GPU if there is one.

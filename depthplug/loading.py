@@ -13,10 +13,12 @@ from depthplug.errors import DepthplugError, check_at_least, check_choice
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
-from depthplug.models.languages import UNKNOWN_LANGUAGE, read_vocabulary
+from depthplug.models.languages import read_vocabulary
+from depthplug.models.masked_lm import DepthMaskedLM
 from depthplug.models.precision import PRECISIONS
+from depthplug.models.shared import ModelT
 from depthplug.translator import Translator
-from depthplug.vocabulary import Vocabulary
+from depthplug.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -49,37 +51,57 @@ def load_translator(
         check_at_least("threads", threads, 1)
         torch.set_num_threads(threads)
     checkpoint = Checkpoint.read(Path(path))
+    DepthTransformerModel.check_kind(checkpoint.architecture, path)
     vocabulary = _vocabulary(checkpoint, data, source_lang, target_lang)
     vocabulary = vocabulary.with_steps(tokenizer, lowercase)
     if vocabulary.pipeline.tokenizer and vocabulary.source_lang == UNKNOWN_LANGUAGE:
         logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
-    with _Uninitialised():
-        model = DepthTransformerModel.from_options(
-            checkpoint.options, *build_dictionaries(vocabulary)
-        )
-    model.load_state_dict(checkpoint.weights)
+    pairs = vocabulary.matching_pairs(source_lang, target_lang, path) if vocabulary.pairs else []
+    model = _filled(DepthTransformerModel, checkpoint, vocabulary)
     model.set_precision(precision)
     model.to(device).prepare_for_inference_()
-    return Translator(model, vocabulary)
+    translator = Translator(model, vocabulary)
+    return translator.for_pair(source_lang, target_lang) if len(pairs) == 1 else translator
+
+
+def load_masked_lm(checkpoint: Checkpoint, device: str | None) -> tuple[DepthMaskedLM, Vocabulary]:
+    DepthMaskedLM.check_kind(checkpoint.architecture, checkpoint.path)
+    if checkpoint.vocabulary is None:
+        raise DepthplugError(
+            f"{checkpoint.path} carries no dictionary: "
+            "train with --task depth_masked_language_modeling"
+        )
+    model = _filled(DepthMaskedLM, checkpoint, checkpoint.vocabulary)
+    return model.to(_usable_device(device)).eval(), checkpoint.vocabulary
+
+
+def _filled(kind: type[ModelT], checkpoint: Checkpoint, vocabulary: Vocabulary) -> ModelT:
+    with _Uninitialised():
+        dictionaries = build_dictionaries(vocabulary)
+        model = kind.from_options(checkpoint.options, *dictionaries, vocabulary.pairs)
+    model.load_state_dict(checkpoint.weights)
+    return model
 
 
 def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabulary:
     """The vocabulary of a checkpoint or of a data folder, for `prepare --like`."""
-    if path.is_dir():
+    monolingual = (path / "dict.txt").is_file()
+    if path.is_dir() and not monolingual:
         return Vocabulary.read(path, source_lang, target_lang)
-    known = Checkpoint.read(path).vocabulary
+    known = Vocabulary.read_monolingual(path) if monolingual else Checkpoint.read(path).vocabulary
     if known is None:
         raise DepthplugError(
             f"--like {path}: a stock checkpoint has no dictionaries; "
             "name the folder with its dict.*.txt and its subword model"
         )
-    pair = known.source_lang, known.target_lang
-    if pair != (source_lang, target_lang) and known.source_dictionary != known.target_dictionary:
+    pairs = known.pairs or [f"{known.source_lang}-{known.target_lang}"]
+    joined = known.source_dictionary == known.target_dictionary
+    if f"{source_lang}-{target_lang}" not in pairs and not joined:
         raise DepthplugError(
-            f"--like {path} translates {'-'.join(pair)} with a dictionary for each, "
+            f"--like {path} translates {', '.join(pairs)} with a dictionary for each, "
             f"so it cannot serve {source_lang}-{target_lang}"
         )
-    return replace(known, source_lang=source_lang, target_lang=target_lang)
+    return replace(known, source_lang=source_lang, target_lang=target_lang, pairs=())
 
 
 def _vocabulary(
@@ -88,11 +110,12 @@ def _vocabulary(
     source_lang: str | None,
     target_lang: str | None,
 ) -> Vocabulary:
+    own = checkpoint.vocabulary
+    pairs = () if own is None else own.pairs
     named = zip(("-s", "-t"), (source_lang, target_lang), checkpoint.languages, strict=True)
     for option, lang, recorded in named:
-        if lang and recorded and lang != recorded:
+        if lang and recorded and lang != recorded and not pairs:
             raise DepthplugError(f"{option} {lang}: {checkpoint.path} was trained with {recorded}")
-    own = checkpoint.vocabulary
     if data is None:
         if own is None:
             raise DepthplugError(
@@ -100,7 +123,10 @@ def _vocabulary(
                 "pass --data with the folder of its dict.*.txt and its subword model"
             )
         return own
-    given = read_vocabulary(checkpoint, Path(data), source_lang, target_lang)
+    if pairs:
+        given = Vocabulary.read_multilingual(Path(data), pairs)
+    else:
+        given = read_vocabulary(checkpoint, Path(data), source_lang, target_lang)
     if own is None:
         return given
     given.check_same_symbols(own, data, checkpoint.path)

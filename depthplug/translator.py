@@ -69,6 +69,35 @@ class Translator:
         self._target_text = TextProcessor(vocabulary, vocabulary.target_lang)
         self._source_limit = model.encoder.max_positions() - 1  # one is for the end of sentence
         self._shortlists: dict[tuple[int, ...], Shortlist] = {}
+        self._by_pair: dict[str, Translator] = {}
+
+    def for_pair(
+        self, source_lang: str | None = None, target_lang: str | None = None
+    ) -> "Translator":
+        """The translator of a multilingual model's one pair that has these languages.
+
+        It shares the weights. Without any language, a translator that has its pair returns itself.
+        """
+        vocabulary, own = (
+            self.vocabulary,
+            f"{self.vocabulary.source_lang}-{self.vocabulary.target_lang}",
+        )
+        if not vocabulary.pairs:
+            if source_lang not in (None, vocabulary.source_lang) or target_lang not in (
+                None,
+                vocabulary.target_lang,
+            ):
+                raise DepthplugError(f"this model translates only {own}")
+            return self
+        if self.model.pair and not (source_lang or target_lang):
+            return self
+        pair, *others = vocabulary.matching_pairs(source_lang, target_lang, "this model")
+        if others:
+            pairs = ", ".join(vocabulary.pairs)
+            raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
+        if pair not in self._by_pair:
+            self._by_pair[pair] = Translator(self.model.for_pair(pair), vocabulary.for_pair(pair))
+        return self._by_pair[pair]
 
     @property
     def encoder_layers(self) -> int:
@@ -79,7 +108,10 @@ class Translator:
         return self.model.decoder.config.layers
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
-        """One translation per line, in order. The options are the fields of `DecodeOptions`."""
+        """One translation per line, in order.
+
+        The options are the fields of `DecodeOptions`, and the two arguments of `for_pair`.
+        """
         return [translation.text for translation in self.stream(lines, **options)]
 
     def stream(
@@ -92,11 +124,12 @@ class Translator:
         """
         if isinstance(lines, str | bytes):
             raise DepthplugError("translate takes a list of lines, not one string")
-        plan, decoding = self.plan(**options), DecodeOptions(**options)
+        own = self.for_pair(options.pop("source_lang", None), options.pop("target_lang", None))
+        plan, decoding = own.plan(**options), DecodeOptions(**options)
         translations = (
             translation
-            for window in self._windows(lines, decoding.batch_size)
-            for translation in self._translate_window(plan, window, decoding)
+            for window in own._windows(lines, decoding.batch_size)
+            for translation in own._translate_window(plan, window, decoding)
         )
         return self._with_warnings(translations) if warn else translations
 

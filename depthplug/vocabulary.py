@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from depthplug.errors import DepthplugError, check_format_version
 FORMAT_VERSION = 1
 SPECIAL_TYPES = 4  # fairseq's first indices, which a dictionary file does not list
 TOKENIZERS = "moses", "moses-perl"
+UNKNOWN_LANGUAGE = "und"
 PIPELINE_FILE = "pipeline.json"
 SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
 
@@ -29,18 +31,54 @@ class Pipeline:
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """Everything between text and token indices. A dictionary is the text of its file."""
+    """Everything between text and token indices. A dictionary is the text of its file.
+
+    Attributes:
+        pairs: of a multilingual model, such as "en-de". The two languages are one of them.
+    """
 
     source_lang: str
     target_lang: str
     source_dictionary: str
     target_dictionary: str
     pipeline: Pipeline
+    pairs: tuple[str, ...] = ()
+
+    def dictionaries(self) -> tuple[str, str]:
+        """As the model has them: with a token for each target language of its `pairs`."""
+        tokens = sorted({language_token(split_pair(one)[1]) for one in self.pairs})
+
+        def extended(text: str) -> str:
+            known = set(symbols(text)) if tokens else set()
+            added = "".join(f"{one} 1\n" for one in tokens if one not in known)
+            return text.removesuffix("\n") + "\n" + added if added else text
+
+        return extended(self.source_dictionary), extended(self.target_dictionary)
+
+    def matching_pairs(self, source: str | None, target: str | None, origin: object) -> list[str]:
+        """Those of `pairs` that have the given languages, which some must."""
+        found = [
+            one
+            for one in self.pairs
+            if source in (None, split_pair(one)[0]) and target in (None, split_pair(one)[1])
+        ]
+        if not found:
+            given = " ".join(
+                f"-{k} {lang}" for k, lang in zip("st", (source, target), strict=True) if lang
+            )
+            raise DepthplugError(f"{given}: {origin} translates only {', '.join(self.pairs)}")
+        return found
+
+    def for_pair(self, pair: str) -> "Vocabulary":
+        source, target = split_pair(pair)
+        return replace(self, source_lang=source, target_lang=target)
 
     def state_dict(self) -> dict[str, Any]:
         """Strings, numbers and booleans only."""
         state = asdict(self)
         state["pipeline"]["subword_model"] = base64.b64encode(self.pipeline.subword_model).decode()
+        if pairs := state.pop("pairs"):
+            state["pairs"] = ",".join(pairs)
         return {"format_version": FORMAT_VERSION, **state}
 
     @classmethod
@@ -49,10 +87,40 @@ class Vocabulary:
         try:
             fields = _versioned(state, origin)
             steps = fields.pop("pipeline")
+            fields["pairs"] = tuple(fields["pairs"].split(",")) if "pairs" in fields else ()
             model = base64.b64decode(steps["subword_model"])
             return cls(**fields, pipeline=Pipeline(**{**steps, "subword_model": model}))
         except (KeyError, TypeError) as error:
             raise DepthplugError(f"{origin}: its vocabulary is damaged ({error})") from error
+
+    @classmethod
+    def read_multilingual(cls, folder: Path, pairs: tuple[str, ...]) -> "Vocabulary":
+        """Read a folder in which all source languages share a dictionary, and all targets."""
+        first, *others = (cls.read(folder, *split_pair(one)) for one in pairs)
+        for other in others:
+            for lang, own, shared in (
+                (other.source_lang, other.source_dictionary, first.source_dictionary),
+                (other.target_lang, other.target_dictionary, first.target_dictionary),
+            ):
+                if symbols(own) != symbols(shared):
+                    raise DepthplugError(
+                        f"{folder}: dict.{lang}.txt is not the dictionary of {pairs[0]}, "
+                        "but all pairs need the same: use `depthplug prepare --lang-pairs`"
+                    )
+        return replace(first, pairs=pairs)
+
+    @classmethod
+    def read_monolingual(cls, folder: Path) -> "Vocabulary":
+        """Read a folder with a `dict.txt`. Both sides are its language, if a file names that."""
+        text, named = _read_dictionary(folder / "dict.txt"), list(folder.glob("dict.*.txt"))
+        lang = named[0].name[5:-4] if len(named) == 1 else UNKNOWN_LANGUAGE
+        return cls(
+            source_lang=lang,
+            target_lang=lang,
+            source_dictionary=text,
+            target_dictionary=text,
+            pipeline=_read_pipeline(folder),
+        )
 
     @classmethod
     def read(cls, folder: Path, source_lang: str, target_lang: str) -> "Vocabulary":
@@ -62,8 +130,8 @@ class Vocabulary:
         return cls(
             source_lang=source_lang,
             target_lang=target_lang,
-            source_dictionary=_read_dictionary(folder, source_lang),
-            target_dictionary=_read_dictionary(folder, target_lang),
+            source_dictionary=_read_dictionary(folder / f"dict.{source_lang}.txt"),
+            target_dictionary=_read_dictionary(folder / f"dict.{target_lang}.txt"),
             pipeline=_read_pipeline(folder),
         )
 
@@ -106,13 +174,40 @@ def symbols(dictionary: str) -> list[str]:
     return [line.rsplit(" ", 1)[0] for line in dictionary.split("\n") if line]
 
 
+def language_token(lang: str) -> str:
+    """As fairseq's multilingual tasks spell it."""
+    return f"__{lang}__"
+
+
+def split_pair(pair: str) -> tuple[str, str]:
+    source, target = pair.split("-")
+    return source, target
+
+
+def parse_pairs(text: str) -> tuple[str, ...]:
+    """The value of --lang-pairs."""
+    pairs = tuple(one.strip() for one in text.split(","))
+    for pair in pairs:
+        # fairseq finds a pair by splitting file names at "." and "-".
+        if not re.fullmatch(r"(\w+)-(?!\1$)\w+", pair):
+            raise DepthplugError(
+                f"--lang-pairs {text}: '{pair}' is not two different languages, as in en-pt_BR"
+            )
+        if pairs.count(pair) > 1:
+            raise DepthplugError(f"--lang-pairs {text}: {pair} is there twice")
+    return pairs
+
+
+def binarised_pairs(data: Path) -> tuple[str, ...]:
+    """Those of a folder's training data."""
+    return tuple(sorted({one.name.split(".")[1] for one in data.glob("train.*-*.*.idx")}))
+
+
 def language_pair(data: Path) -> tuple[str, str]:
     """That of a folder's binarised training data."""
-    pairs = {tuple(one.name.split(".")[1].split("-")) for one in data.glob("train.*-*.*.idx")}
-    if len(pairs) != 1:
+    if len(pairs := binarised_pairs(data)) != 1:
         raise DepthplugError(f"{data} must hold binarised training data of one language pair")
-    ((source, target),) = pairs
-    return source, target
+    return split_pair(pairs[0])
 
 
 def _versioned(record: dict[str, Any], origin: object) -> dict[str, Any]:
@@ -121,10 +216,9 @@ def _versioned(record: dict[str, Any], origin: object) -> dict[str, Any]:
     return fields
 
 
-def _read_dictionary(folder: Path, lang: str) -> str:
-    path = folder / f"dict.{lang}.txt"
+def _read_dictionary(path: Path) -> str:
     if not path.is_file():
-        present = ", ".join(sorted(found.name for found in folder.glob("dict.*.txt")))
+        present = ", ".join(sorted(found.name for found in path.parent.glob("dict*.txt")))
         raise DepthplugError(f"{path}: no such file (dictionaries there: {present or 'none'})")
     try:
         return path.read_text(encoding="utf-8-sig")

@@ -20,16 +20,19 @@ def choose_cells(
     encoder_depths: Sequence[int] | None = None,
     decoder_depths: Sequence[int] | None = None,
 ) -> list[Cell]:
-    """Full depth, which is the baseline, and then the other cells from deep to shallow."""
-    full = translator.encoder_layers, translator.decoder_layers
+    """Full depth, which is the baseline, and then the other cells from deep to shallow.
+
+    With gates, the depth that they select stands for full depth.
+    """
+    full = translator.model.encoder.depth, translator.model.decoder.depth
     cells = {
         (n, m)
-        for n in encoder_depths or range(1, full[0] + 1)
-        for m in decoder_depths or range(1, full[1] + 1)
+        for n in encoder_depths or range(1, translator.encoder_layers + 1)
+        for m in decoder_depths or range(1, translator.decoder_layers + 1)
     }
     for cell in cells:
         translator.model.at_depth(*cell)  # Refuse a bad depth before the work starts.
-    return sorted(cells | {full}, reverse=True)
+    return [full, *sorted(cells - {full}, reverse=True)]
 
 
 def fixed_policies(cells: Sequence[Cell]) -> list[Policy]:

@@ -9,8 +9,8 @@ from depthplug.cli import shared
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_checkpoint_arguments(parser)
-    parser.add_argument("--encoder-depth", type=int, metavar="N", help="default: all layers")
-    parser.add_argument("--decoder-depth", type=int, metavar="M", help="default: all layers")
+    parser.add_argument("--encoder-depth", type=int, metavar="N", help=shared.ALL_LAYERS)
+    parser.add_argument("--decoder-depth", type=int, metavar="M", help=shared.ALL_LAYERS)
     parser.add_argument(
         "--format", choices=["fairseq", "ctranslate2"], default="fairseq", help="default: fairseq"
     )

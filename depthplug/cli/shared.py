@@ -27,6 +27,7 @@ _SEARCH_FLAGS = {
     "no_repeat_ngram_size": (int, "no n-gram of this size occurs twice; 0 is off"),
     "temperature": (float, "divides the logits"),
 }
+ALL_LAYERS = "default: all layers, or those that gates select"
 _PRECISIONS = "fp32", "fp16", "bf16", "int8"
 _BLEU_TOKENIZERS = "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"
 
@@ -91,9 +92,9 @@ def check_report_folder(args: argparse.Namespace) -> None:
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     depth = parser.add_argument_group("depth")
-    depth.add_argument("--encoder-depth", type=int, metavar="N", help="default: all layers")
+    depth.add_argument("--encoder-depth", type=int, metavar="N", help=ALL_LAYERS)
     depth.add_argument(
-        "--decoder-depth", type=int, metavar="M", help="or a policy's ceiling (default: all layers)"
+        "--decoder-depth", type=int, metavar="M", help=f"or a policy's ceiling ({ALL_LAYERS})"
     )
     depth.add_argument("--exit-policy", choices=POLICIES, help="who chooses (default: fixed)")
     depth.add_argument(
@@ -109,10 +110,14 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", type=Path, help="a depthplug or stock transformer checkpoint")
+    for side in "source", "target":
+        parser.add_argument(
+            f"-{side[0]}",
+            f"--{side}-lang",
+            help="of a multilingual model's pair, or of a stock checkpoint that does not tell it",
+        )
     stock = parser.add_argument_group("stock checkpoints")
     stock.add_argument("--data", type=Path, help="the folder with dict.*.txt and the subword model")
-    for side in "source", "target":
-        stock.add_argument(f"-{side[0]}", f"--{side}-lang", help="if it cannot be worked out")
     add_text_arguments(stock)
 
 
@@ -122,11 +127,15 @@ def stock_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: vars(args)[name] for name in names}
 
 
+def add_device_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: the GPU, if any)")
+
+
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """The arguments of `depthplug.load`, and the search options."""
     add_checkpoint_arguments(parser)
     hardware = parser.add_argument_group("hardware")
-    hardware.add_argument("--device", help="such as cpu or cuda:1 (default: the GPU, if any)")
+    add_device_argument(hardware)
     hardware.add_argument("--threads", type=int, help="CPU threads (default: PyTorch's choice)")
     hardware.add_argument("--precision", choices=_PRECISIONS, help="default: fp32")
     hardware.add_argument("--fp16", action="store_true", help="the same as --precision fp16")
@@ -160,10 +169,11 @@ def decode_options(args: argparse.Namespace) -> dict[str, Any]:
 def load_model(args: argparse.Namespace) -> "Translator":
     if args.fp16 and args.precision not in (None, "fp16"):
         raise DepthplugError(f"--precision {args.precision} cannot be combined with --fp16")
-    return depthplug.load(
+    translator = depthplug.load(
         args.checkpoint,
         **stock_options(args),
         device=args.device,
         precision="fp16" if args.fp16 else args.precision or "fp32",
         threads=args.threads,
     )
+    return translator.for_pair()

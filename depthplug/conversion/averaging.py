@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depthplug.compat import reading_checkpoint
 from depthplug.errors import DepthplugError, flag
-from depthplug.models.architecture import DROPOUTS, flatten
+from depthplug.models.architecture import TRAINING_OPTIONS, flatten
 from depthplug.models.checkpoint import Checkpoint, read_state, write_state
 
 # Those that fairseq-train writes, and so no earlier average such as checkpoint_avg.pt.
@@ -85,7 +85,7 @@ def _mean(tensors: list[Tensor]) -> Tensor:
 
 def _check_same_network(one: Checkpoint, other: Checkpoint) -> None:
     # --residual is also recorded in the flags that it overrides.
-    for key in sorted(one.options.keys() - {*DROPOUTS, "residual"}):
+    for key in sorted(one.options.keys() - {*TRAINING_OPTIONS, "residual"}):
         if one.options[key] != other.options[key]:
             raise DepthplugError(
                 f"{one.path} has {flag(key)} {one.options[key]}, "

@@ -1,8 +1,8 @@
 """One cell of a model as a stock fairseq checkpoint or a CTranslate2 model."""
 
-import re
 import warnings
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,15 @@ from omegaconf import OmegaConf
 from torch import Tensor
 
 from depthplug.errors import DepthplugError
-from depthplug.models.architecture import ADDITIONS, OWN_OPTIONS, Options
+from depthplug.models.architecture import ADDITIONS, LAYERDROPS, OWN_OPTIONS, Options
 from depthplug.models.checkpoint import write_state
 from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.models.languages import UNKNOWN_LANGUAGE
 from depthplug.outputs import whole_folder
-from depthplug.vocabulary import Vocabulary
+from depthplug.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
 
 Weights = dict[str, Tensor]
+
+_LEFT_OUT = *OWN_OPTIONS, *LAYERDROPS, "checkpoint_activations"
 
 
 def export(
@@ -34,6 +35,12 @@ def export(
     """
     if vocabulary.source_lang == UNKNOWN_LANGUAGE:
         raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
+    if cell.pair is not None:
+        source, target = vocabulary.dictionaries()
+        languages = vocabulary.for_pair(cell.pair)
+        vocabulary = replace(
+            languages, source_dictionary=source, target_dictionary=target, pairs=()
+        )
     flags, weights = _stock_flags(cell, options, vocabulary), _stock_weights(cell)
     with whole_folder(out) as folder:
         if kind == "fairseq":
@@ -47,7 +54,7 @@ def _stock_flags(
     cell: DepthTransformerModel, options: Options, vocabulary: Vocabulary
 ) -> Namespace:
     flags = Namespace(
-        **{key: value for key, value in options.items() if key not in OWN_OPTIONS},
+        **{key: value for key, value in options.items() if key not in _LEFT_OUT},
         arch="transformer",
         task="translation",
         data=".",
@@ -55,22 +62,32 @@ def _stock_flags(
         target_lang=vocabulary.target_lang,
     )
     flags.encoder_layers, flags.decoder_layers = cell.encoder.depth, cell.decoder.depth
-    if cell.decoder.classifier(cell.decoder.depth) is not cell.decoder.embed_tokens.weight:
+    tied = cell.decoder.classifier(cell.decoder.depth) is cell.decoder.embed_tokens.weight
+    if cell.pair is not None or not tied:
         flags.share_all_embeddings = flags.share_decoder_input_output_embed = False
     base_architecture(flags)
     return flags
 
 
 def _stock_weights(cell: DepthTransformerModel) -> Weights:
-    depths = {"encoder": cell.encoder.depth, "decoder": cell.decoder.depth}
-    weights = {}
-    for name, tensor in cell.state_dict().items():
-        layer = re.match(r"(\w+)\.layers\.(\d+)\.", name)
-        above = layer is not None and int(layer[2]) >= depths[layer[1]]
-        if not above and not name.startswith(tuple(ADDITIONS.values())):
-            weights[name] = tensor
-    classifier = cell.decoder.classifier(cell.decoder.depth).detach()
-    return {**weights, "decoder.output_projection.weight": classifier}
+    """With the layers that run, numbered from 0."""
+    own = tuple(name for names in ADDITIONS.values() for name in names)
+    weights = {
+        name: tensor
+        for name, tensor in cell.state_dict().items()
+        if not name.startswith((*own, "encoder.layers.", "decoder.layers."))
+    }
+    for name, stack in cell.stacks.items():
+        for place, layer in enumerate(stack.route):
+            weights.update(layer.state_dict(prefix=f"{name}.layers.{place}."))
+    decoder = cell.decoder
+    weights["decoder.output_projection.weight"] = decoder.classifier(decoder.depth).detach()
+    if cell.pair is not None:  # Stock decoding starts from the end of sentence.
+        table = weights["decoder.embed_tokens.weight"] = (
+            decoder.embed_tokens.weight.detach().clone()
+        )
+        table[decoder.dictionary.eos()] = table[decoder.start_symbol]
+    return weights
 
 
 def _plain_state(flags: Namespace, weights: Weights) -> dict[str, Any]:

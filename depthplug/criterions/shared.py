@@ -20,7 +20,7 @@ Logs = list[dict[str, Any]]
 
 
 class DepthCriterion(FairseqCriterion):
-    """A label-smoothed loss over several exits."""
+    """A label-smoothed loss that needs more than the logits of the last exit."""
 
     name: str
 
@@ -39,9 +39,17 @@ class DepthCriterion(FairseqCriterion):
     ) -> ResultT:
         """Run `objective` inside the model's forward pass."""
         inputs = sample["net_input"]
+        if "prev_output_tokens" not in inputs:
+            raise DepthplugError(f"--criterion {self.name} needs a model with a decoder")
         batch = Batch(inputs["src_tokens"], inputs["prev_output_tokens"], sample["target"])
+        return self.enter(model, sample, partial(objective, batch))
+
+    def enter(
+        self, model: nn.Module, sample: dict[str, Any], objective: Callable[..., ResultT]
+    ) -> ResultT:
+        """As `evaluate`, for an objective of the model's two parts alone."""
         try:
-            return model(**inputs, objective=partial(objective, batch))
+            return model(**sample["net_input"], objective=objective)
         except TypeError as error:
             if "'objective'" not in str(error):
                 raise
@@ -61,8 +69,7 @@ class DepthCriterion(FairseqCriterion):
         """Log in bits, as fairseq does."""
         log_mean(logging_outputs, "loss", "sample_size")
         log_mean(logging_outputs, "full_loss", "full_ntokens")
-        log_mean(logging_outputs, "nll_loss", "ntokens")
-        metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
+        log_perplexity(logging_outputs, "ntokens")
         for key in dict.fromkeys(key for log in logging_outputs for key in log):
             if key.startswith("loss_"):
                 log_mean(logging_outputs, key, "ntokens", priority=500)
@@ -70,6 +77,12 @@ class DepthCriterion(FairseqCriterion):
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
+
+
+def log_perplexity(logs: Logs, count_key: str) -> None:
+    if any(log.get(count_key) for log in logs):
+        log_mean(logs, "nll_loss", count_key)
+        metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
 
 
 def log_mean(

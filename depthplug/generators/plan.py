@@ -59,6 +59,8 @@ class Plan:
         decoder, name = self.model.decoder, policy.exit_policy
         if draft is not None:
             _check_draft(draft, name, decoder.depth)
+        if name != "fixed":
+            check_has_exits(model, f"--exit-policy {name}")
         self._method = name
         if name == "learned":
             if decoder.config.halting is None:
@@ -135,6 +137,13 @@ class Plan:
         limit, shape = self.model.decoder.depth + 1, (len(states),)
         exits = torch.randint(1, limit, shape, generator=self._generator, device="cpu")
         return exits.to(states.device)
+
+
+def check_has_exits(model: DepthTransformerModel, what: str) -> None:
+    if any(one.config.gated for one in model.stacks.values()):
+        raise DepthplugError(
+            f"{what} cannot be combined with a model of --latent-layers, which has one exit"
+        )
 
 
 def _check_draft(draft: Draft, policy: str, depth: int) -> None:

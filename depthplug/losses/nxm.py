@@ -13,6 +13,7 @@ from depthplug.losses.distillation import deepest_states, distillation_term
 from depthplug.losses.exits import Batch, exit_cross_entropy, loss_constant, real_tokens
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
+from depthplug.nn.stack import zero_of
 
 
 class NxMResult(NamedTuple):
@@ -192,9 +193,5 @@ class NxMLoss:
 
 
 def _idle_layers(encoder: Encoder, decoder: Decoder, n: int, m: int) -> Tensor | float:
-    """Zero, as a function of the layers above (n, m).
-
-    DistributedDataParallel waits for a gradient of every parameter, and these did not run.
-    """
-    idle = [*encoder.layers[n:].parameters(), *decoder.layers[m:].parameters()]
-    return 0.0 * sum(parameter.view(-1)[0] for parameter in idle)
+    """Zero, as a function of the layers above (n, m)."""
+    return zero_of([*encoder.layers[n:].parameters(), *decoder.layers[m:].parameters()])

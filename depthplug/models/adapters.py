@@ -11,23 +11,24 @@ from depthplug.nn.config import StackConfig
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 from depthplug.nn.layers import Source
+from depthplug.nn.residuals import Stream
+from depthplug.vocabulary import language_token
 
 _CACHE = "depthplug.cache"
 
 
 class DepthEncoder(Encoder, FairseqEncoder):
-    """Runs `depth` layers: all, except in a view made by `DepthTransformerModel.at_depth`."""
+    """Runs the layers of its route."""
 
     dictionary: Dictionary
 
     def __init__(self, config: StackConfig, dictionary: Dictionary, table: nn.Embedding) -> None:
         FairseqEncoder.__init__(self, dictionary)
         Encoder.__init__(self, config, table)
-        self.depth = config.layers
 
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Source:
         """Encode (batch, time) tokens."""
-        return self.encode(src_tokens, [self.depth])[0]
+        return self.encode_top(src_tokens)
 
     def reorder_encoder_out(self, encoder_out: Source, new_order: Tensor) -> Source:
         return encoder_out.select(new_order)
@@ -37,7 +38,7 @@ class DepthEncoder(Encoder, FairseqEncoder):
 
 
 class DepthDecoder(Decoder, FairseqIncrementalDecoder):
-    """Runs `depth` layers: all, except in a view made by `DepthTransformerModel.at_depth`."""
+    """Runs the layers of its route."""
 
     dictionary: Dictionary
 
@@ -52,7 +53,20 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
     ) -> None:
         FairseqIncrementalDecoder.__init__(self, dictionary)
         Decoder.__init__(self, config, table, source_width, tied=tied)
-        self.depth = config.layers
+
+    @property
+    def start_symbol(self) -> int:
+        """The end of sentence, or in a multilingual model the target language's token."""
+        if not self.config.pairs:
+            return int(self.dictionary.eos())
+        _, target = self.config.pairs[self.chosen_pair()].split("-")
+        return int(self.dictionary.index(language_token(target)))
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
+        """A pair's view reads the end of sentence, which starts any search, as `start_symbol`."""
+        if self.pair is not None and self.config.pairs:
+            tokens = tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
+        return super().embed(tokens, positions)
 
     def extract_features(
         self,
@@ -62,7 +76,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
     ) -> tuple[Tensor, dict[str, Any]]:
         """(batch, time) tokens to (batch, time, width) states; incrementally, the last alone."""
         if incremental_state is None:
-            (states,) = self.decode(prev_output_tokens, encoder_out, [self.depth])
+            states = self.decode_top(prev_output_tokens, encoder_out)
         else:
             # fairseq's rows are hypotheses. To the cache, each is a sentence with one hypothesis.
             capacity = 2 * encoder_out.states.size(1)

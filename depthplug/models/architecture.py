@@ -1,5 +1,6 @@
 """From flags, presets and checkpoints to one complete, checked set of model options."""
 
+import math
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass
@@ -18,10 +19,18 @@ Options = dict[str, Any]
 
 STACKS = {"encoder": "max_source_positions", "decoder": "max_target_positions"}
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
-ADDITIONS = {"halting": "decoder.halting.", "exit_untied": "decoder.exit_projections."}
+LAYERDROPS = tuple(f"{stack}_layerdrop" for stack in STACKS)
+TRAINING_OPTIONS = (*DROPOUTS, *LAYERDROPS, "checkpoint_activations")
+"""Those that leave no trace in the network."""
+ADDITIONS = {
+    "halting": ("decoder.halting.",),
+    "exit_untied": ("decoder.exit_projections.",),
+    "latent_layers": ("encoder.gates.", "decoder.gates."),
+}
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
-OWN_OPTIONS = ("residual", "shared_layers", *ADDITIONS)
+OWN_OPTIONS = ("residual", "shared_layers", "gate_speed", *ADDITIONS)
 """Those that stock fairseq lacks."""
+MASKED_LM = "depth_masked_lm"
 
 PRESETS: dict[str, Options] = {
     "depth_transformer": {},
@@ -48,6 +57,18 @@ PRESETS: dict[str, Options] = {
         "decoder_attention_heads": 16,
         "dropout": 0.3,
     },
+    # RoBERTa base, but pre-norm.
+    MASKED_LM: {
+        "encoder_layers": 12,
+        "encoder_embed_dim": 768,
+        "encoder_ffn_embed_dim": 3072,
+        "encoder_attention_heads": 12,
+        "encoder_normalize_before": True,
+        "encoder_learned_pos": True,
+        "activation_fn": "gelu",
+        "attention_dropout": 0.1,
+        "decoder_attention_heads": 1,  # It has no decoder, and this fits any width.
+    },
 }
 
 # Stock fairseq's Transformer base. They also serve a checkpoint that predates an option.
@@ -55,6 +76,11 @@ _DEFAULTS: Options = {
     "halting": "none",
     "exit_untied": False,
     "shared_layers": "none",
+    "latent_layers": "none",
+    "gate_speed": 1.0,
+    "checkpoint_activations": False,
+    "encoder_layerdrop": 0.0,
+    "decoder_layerdrop": 0.0,
     "activation_fn": "relu",
     "dropout": 0.1,
     "attention_dropout": 0.0,
@@ -141,17 +167,22 @@ def resolve(name: str, given: Options) -> Options:
         check_choice("residual", options["residual"], RESIDUALS)
         for stack in STACKS:
             options[f"{stack}_normalize_before"] = options["residual"] == "pre"
+    if name == MASKED_LM:
+        for key in "shared_layers", "latent_layers":
+            check_choice(key, options[key], ["encoder", "none"])
     _check(options)
+    _check_gates(options)
     return options
 
 
 def _check(options: Options) -> None:
     check_choice("activation_fn", options["activation_fn"], ACTIVATIONS)
     check_choice("halting", options["halting"], [*HALTING, "none"])
-    check_choice("shared_layers", options["shared_layers"], [*STACKS, "both", "none"])
+    for key in "shared_layers", "latent_layers":
+        check_choice(key, options[key], [*STACKS, "both", "none"])
     if options["halting"] != "none" and options["decoder_layers"] == 1:
         raise DepthplugError(f"--halting {options['halting']} needs --decoder-layers 2 or more")
-    for key in DROPOUTS:
+    for key in *DROPOUTS, *LAYERDROPS:
         if not 0 <= options[key] <= 1:
             raise DepthplugError(f"{flag(key)} {options[key]}: must be between 0 and 1")
     for stack, positions in STACKS.items():
@@ -171,13 +202,30 @@ def _check(options: Options) -> None:
         )
 
 
+def _check_gates(options: Options) -> None:
+    if not 0 < options["gate_speed"] < math.inf:
+        raise DepthplugError(f"--gate-speed {options['gate_speed']}: must be above 0")
+    for stack in STACKS:
+        if not (config := stack_config(options, stack)).gated:
+            continue
+        own = f"--latent-layers {options['latent_layers']}"
+        if not RESIDUALS[config.residual].takes_gates:
+            raise DepthplugError(
+                f"{own} cannot be combined with --residual {config.residual}, "
+                "as a closed layer would still change the stream: use --residual pre"
+            )
+        for key in "halting", "exit_untied", f"{stack}_layerdrop":
+            if options[key] != _DEFAULTS[key]:
+                raise DepthplugError(f"{own} cannot be combined with {flag(key)}")
+
+
 def inherit(given: Options, trained: Options, origin: object, *, resumed: bool = True) -> Options:
     """The options for training on from a checkpoint: its network, with the given dropouts.
 
     A flag that contradicts the checkpoint is refused. fairseq would load some, such as another
     number of heads, without a word. A run that is not `resumed` may change the `ADDITIONS`.
     """
-    free = set(DROPOUTS) | {
+    free = set(TRAINING_OPTIONS) | {
         positions for stack, positions in STACKS.items() if not trained[f"{stack}_learned_pos"]
     }
     for key in ADDITIONS.keys() & given.keys():
@@ -188,6 +236,8 @@ def inherit(given: Options, trained: Options, origin: object, *, resumed: bool =
                 f"{flag(key)} cannot change in a run that resumes {origin}: "
                 "use --finetune-from-model with a new --save-dir"
             )
+    if "latent_layers" in free and given["latent_layers"] != trained["latent_layers"]:
+        free.add("gate_speed")  # The gates start anew.
     network = {key: value for key, value in trained.items() if key not in free}
     designs = {stack_config(trained, stack).residual for stack in STACKS}
     actual = {"residual": " and ".join(sorted(designs)), **network}
@@ -200,8 +250,8 @@ def inherit(given: Options, trained: Options, origin: object, *, resumed: bool =
     return {**given, **network}
 
 
-def stack_config(options: Options, stack: str) -> StackConfig:
-    """The "encoder" or "decoder" of resolved options."""
+def stack_config(options: Options, stack: str, pairs: tuple[str, ...] = ()) -> StackConfig:
+    """The "encoder" or "decoder" of resolved options, for a model of some language `pairs`."""
     positions = "learned" if options[f"{stack}_learned_pos"] else "sinusoidal"
     by_flag = "pre" if options[f"{stack}_normalize_before"] else "post"
     decoder = stack == "decoder"
@@ -217,6 +267,11 @@ def stack_config(options: Options, stack: str) -> StackConfig:
         scale_embedding=not options["no_scale_embedding"],
         normalize_embedding=options["layernorm_embedding"],
         shared_layers=options["shared_layers"] in (stack, "both"),
+        layerdrop=options[f"{stack}_layerdrop"],
+        checkpoint_activations=options["checkpoint_activations"],
+        gated=options["latent_layers"] in (stack, "both"),
+        gate_speed=options["gate_speed"],
+        pairs=pairs,
         halting=options["halting"] if decoder and options["halting"] != "none" else None,
         untied_exits=decoder and options["exit_untied"],
         **{key: options[key] for key in DROPOUTS},

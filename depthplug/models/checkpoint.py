@@ -1,7 +1,7 @@
 """Reading and writing a checkpoint without building anything from it."""
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Checkpoint:
         vocabulary: None in a stock checkpoint.
         languages: source and target. fairseq records them only if training was given -s and -t.
         training_data: the folder that training read, as it was named then.
+        task: the flags of the task that trained it.
     """
 
     path: Path
@@ -34,6 +35,8 @@ class Checkpoint:
     vocabulary: Vocabulary | None
     languages: tuple[str | None, str | None]
     training_data: str | None
+    architecture: str = "depth_transformer"
+    task: Options = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -42,14 +45,15 @@ class Checkpoint:
             configs = state.get("cfg") or {"model": state["args"], "task": state["args"]}
             model, task, weights = configs["model"], flatten(configs["task"]), dict(state["model"])
             try:
-                options = resolve(*given_options(model, trained=True))
+                name, given = given_options(model, trained=True)
+                options = resolve(name, given)
             except DepthplugError as error:
                 raise DepthplugError(f"{path}: {error}") from error
             vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
         languages = task.get("source_lang"), task.get("target_lang")
         if vocabulary is not None:
             languages = vocabulary.source_lang, vocabulary.target_lang
-        return cls(path, options, weights, vocabulary, languages, task.get("data"))
+        return cls(path, options, weights, vocabulary, languages, task.get("data"), name, task)
 
 
 def read_state(path: Path) -> Any:

@@ -4,7 +4,7 @@ The dataclass is flat, as a nested one does not compose on both fairseq builds. 
 None, for "not given", so that presets and checkpoints can fill in the rest: see `architecture`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
@@ -41,6 +41,13 @@ class DepthTransformerConfig(FairseqDataclass):
     shared_layers: Optional[str] = option(
         "use one layer's weights at every depth of: encoder, decoder, both or none"
     )
+    latent_layers: Optional[str] = option(
+        "learn which layers to use in: encoder, decoder, both or none"
+    )
+    gate_speed: Optional[float] = option("multiplies the learning rate of those layers' gates")
+    checkpoint_activations: Optional[bool] = option(
+        "keep only each layer's input for the backward pass, and compute the rest again"
+    )
     activation_fn: Optional[str] = option(f"one of {', '.join(ACTIVATIONS)}")
     dropout: Optional[float] = option("dropout after the embeddings and each sublayer")
     attention_dropout: Optional[float] = option("dropout of the attention weights")
@@ -54,6 +61,9 @@ class DepthTransformerConfig(FairseqDataclass):
     encoder_attention_heads: Optional[int] = option("encoder attention heads")
     encoder_normalize_before: Optional[bool] = option("pre-norm encoder")
     encoder_learned_pos: Optional[bool] = option("learned source positions")
+    encoder_layerdrop: Optional[float] = option(
+        "chance that a training step skips an encoder layer"
+    )
     max_source_positions: Optional[int] = option("most tokens in a source")
 
     decoder_layers: Optional[int] = option("number of decoder layers")
@@ -62,6 +72,7 @@ class DepthTransformerConfig(FairseqDataclass):
     decoder_attention_heads: Optional[int] = option("decoder attention heads")
     decoder_normalize_before: Optional[bool] = option("pre-norm decoder")
     decoder_learned_pos: Optional[bool] = option("learned target positions")
+    decoder_layerdrop: Optional[float] = option("chance that a training step skips a decoder layer")
     max_target_positions: Optional[int] = option("most tokens in a target")
 
     share_decoder_input_output_embed: Optional[bool] = option(
@@ -88,9 +99,23 @@ class DepthTransformerConfig(FairseqDataclass):
     quant_noise_scalar: Optional[float] = _refused()
     encoder_xformers_att_config: Optional[str] = _refused()
     decoder_xformers_att_config: Optional[str] = _refused()
-    encoder_layerdrop: Optional[float] = _refused(training_only=True)
-    decoder_layerdrop: Optional[float] = _refused(training_only=True)
     encoder_embed_path: Optional[str] = _refused(training_only=True)
     decoder_embed_path: Optional[str] = _refused(training_only=True)
-    checkpoint_activations: Optional[bool] = _refused(training_only=True)
     offload_activations: Optional[bool] = _refused(training_only=True)
+
+
+_ENCODER_OPTIONS = (
+    *("residual", "shared_layers", "latent_layers", "gate_speed", "checkpoint_activations"),
+    *("activation_", "dropout", "attention_dropout", "encoder_", "max_source_positions"),
+    *("no_token_positional_embeddings", "no_scale_embedding", "layernorm_embedding", "base_layers"),
+)
+DepthMaskedLMConfig = make_dataclass(
+    "DepthMaskedLMConfig",
+    [
+        (one.name, one.type, field(default=one.default, metadata=one.metadata))
+        for one in fields(DepthTransformerConfig)
+        if one.name.startswith(_ENCODER_OPTIONS)
+    ],
+    bases=(FairseqDataclass,),
+)
+DepthMaskedLMConfig.__module__ = __name__  # so that a config can be pickled for other ranks

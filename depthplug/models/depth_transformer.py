@@ -1,31 +1,27 @@
 """`depth_transformer` and its presets."""
 
-import copy
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderDecoderModel, register_model, register_model_architecture
-from omegaconf import DictConfig, open_dict
 from torch import Tensor
 
 from depthplug.errors import DepthplugError
 from depthplug.models import architecture
 from depthplug.models.adapters import DepthDecoder, DepthEncoder
-from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.precision import precision_dtype
-from depthplug.models.weights import check_fit, current_names, with_new_parameters
+from depthplug.models.shared import DepthModel, checked_view
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.packing import pack, unpack
 
-StackT = TypeVar("StackT", DepthEncoder, DepthDecoder)
-
 
 @register_model("depth_transformer", dataclass=DepthTransformerConfig)
-class DepthTransformerModel(FairseqEncoderDecoderModel):
+class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
     """A Transformer that can stop after any encoder and any decoder layer."""
 
+    flags = DepthTransformerConfig
     encoder: DepthEncoder
     decoder: DepthDecoder
 
@@ -33,51 +29,18 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         super().__init__(encoder, decoder)
         self._packed = self._int8 = False
         self._frozen = False
-        self._new: tuple[str, ...] = ()  # the parameters that the next checkpoint does not provide
-
-    @classmethod
-    def build_model(
-        cls,
-        cfg: Any,
-        task: Any,
-        *,
-        trained: bool = False,
-        start: Checkpoint | None = None,
-        resumed: bool = True,
-    ) -> "DepthTransformerModel":
-        """Build from a depthplug or stock `transformer` config.
-
-        The resolved options are written back to `cfg`, which fairseq saves: a checkpoint then
-        does not depend on the presets of the version that reads it.
-
-        Args:
-            trained: whether `cfg` comes from a checkpoint.
-            start: the checkpoint that training will start from, which decides the sizes.
-            resumed: whether training takes its optimiser too, so that no parameter can be new.
-        """
-        name, given = architecture.given_options(cfg, trained=trained)
-        if start is not None:
-            given = architecture.inherit(given, start.options, start.path, resumed=resumed)
-        limits = dict(zip(architecture.STACKS.values(), task.max_positions() or (), strict=False))
-        options = architecture.resolve(name, {**limits, **given})
-        if isinstance(cfg, DictConfig) and name in architecture.PRESETS:
-            with open_dict(cfg):
-                cfg.update(options)
-        model = cls.from_options(options, task.source_dictionary, task.target_dictionary)
-        if start is not None:
-            additions = architecture.ADDITIONS.items()
-            model._new = tuple(
-                name for key, name in additions if options[key] != start.options[key]
-            )
-            model.fitting_weights(start.weights)
-        return model
 
     @classmethod
     def from_options(
-        cls, options: architecture.Options, source: Dictionary, target: Dictionary
+        cls,
+        options: architecture.Options,
+        source: Dictionary,
+        target: Dictionary,
+        pairs: tuple[str, ...] = (),
     ) -> "DepthTransformerModel":
-        """Build from resolved options and two dictionaries."""
-        encoder, decoder = (architecture.stack_config(options, one) for one in architecture.STACKS)
+        encoder, decoder = (
+            architecture.stack_config(options, one, pairs) for one in architecture.STACKS
+        )
         source_table = embedding_table(len(source), encoder.width, source.pad())
         if not options["share_all_embeddings"]:
             target_table = embedding_table(len(target), decoder.width, target.pad())
@@ -113,30 +76,37 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
     def at_depth(
         self, encoder_depth: int | None, decoder_depth: int | None
     ) -> "DepthTransformerModel":
-        """A view of the first layers of each stack, sharing all weights. None means all layers."""
-        view = DepthTransformerModel(
-            _view(self.encoder, encoder_depth, "encoder"),
-            _view(self.decoder, decoder_depth, "decoder"),
-        )
-        view._packed, view._int8 = self._packed, self._int8
-        return view
+        """A view of so many layers of each stack, sharing all weights.
 
-    def fitting_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """A checkpoint's weights under this model's names, or an error that says what differs."""
-        expected = self.state_dict()
-        tied = self.decoder.output_projection.weight is self.decoder.embed_tokens.weight
-        markers = {name: expected[name] for name in ("encoder.version", "decoder.version")}
-        renamed = {**current_names(weights, tied=tied), **markers}
-        renamed = with_new_parameters(renamed, expected, self._new)
-        check_fit(renamed, expected)
-        return renamed
+        They are the lowest, or with gates the likeliest. None means all, or those selected.
+        """
+        return self._with_stacks(
+            checked_view(self.encoder, encoder_depth, "encoder"),
+            checked_view(self.decoder, decoder_depth, "decoder"),
+        )
+
+    def for_pair(self, pair: str) -> "DepthTransformerModel":
+        """The view of a multilingual model for a pair such as "en-de"."""
+        if pair not in (pairs := self.decoder.config.pairs):
+            raise DepthplugError(f"{pair} is none of this model's pairs: {', '.join(pairs)}")
+        place = pairs.index(pair)
+        return self._with_stacks(self.encoder.view(None, place), self.decoder.view(None, place))
+
+    @property
+    def pair(self) -> str | None:
+        """That of a multilingual model's view."""
+        pairs, place = self.decoder.config.pairs, self.decoder.pair
+        return pairs[place] if pairs and place is not None else None
+
+    def _with_stacks(self, encoder: DepthEncoder, decoder: DepthDecoder) -> "DepthTransformerModel":
+        view = DepthTransformerModel(encoder, decoder)
+        view._packed, view._int8, view.training = self._packed, self._int8, self.training
+        return view
 
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True, **_: Any
     ) -> Any:
-        weights = self.fitting_weights(state_dict) if strict else dict(state_dict)
-        result = super().load_state_dict(weights, strict)
-        self._new = ()
+        result = super().load_state_dict(state_dict, strict)
         self._repack()
         return result
 
@@ -153,7 +123,11 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         """For decoding. With int8 the parameters stay fp32, and their packed copies are rounded."""
         dtype = precision_dtype(precision)
         self._int8 = precision == "int8"
+        # Rounded gates could tie, and so select other layers.
+        gates = {one.gates: one.gates.weight.data for one in self.stacks.values() if one.gates}
         self.to(dtype)
+        for one, weight in gates.items():
+            one.weight.data = weight
 
     @property
     def precision(self) -> str:
@@ -189,19 +163,6 @@ class DepthTransformerModel(FairseqEncoderDecoderModel):
         return self
 
 
-def _view(stack: StackT, depth: int | None, name: str) -> StackT:
-    layers = stack.config.layers
-    if depth is None:
-        depth = layers
-    if isinstance(depth, bool | float) or depth not in range(1, layers + 1):
-        raise DepthplugError(
-            f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
-        )
-    view = copy.copy(stack)
-    view.depth = depth
-    return view
-
-
-for _preset in sorted(architecture.PRESETS.keys() - {"depth_transformer"}):
+for _preset in sorted(architecture.PRESETS.keys() - {"depth_transformer", architecture.MASKED_LM}):
     # The names alone: hydra never calls these functions, so `build_model` applies the presets.
     register_model_architecture("depth_transformer", _preset)(lambda args: None)

@@ -10,10 +10,8 @@ from depthplug.vocabulary import Vocabulary
 
 def build_dictionaries(vocabulary: Vocabulary) -> tuple[Dictionary, Dictionary]:
     """The source and the target dictionary."""
-    return (
-        _parse(vocabulary.source_dictionary, vocabulary.source_lang),
-        _parse(vocabulary.target_dictionary, vocabulary.target_lang),
-    )
+    source, target = vocabulary.dictionaries()
+    return _parse(source, vocabulary.source_lang), _parse(target, vocabulary.target_lang)
 
 
 def _parse(text: str, lang: str) -> Dictionary:

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from depthplug.errors import DepthplugError
 from depthplug.models.checkpoint import Checkpoint
-from depthplug.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
-
-UNKNOWN_LANGUAGE = "und"
+from depthplug.vocabulary import SPECIAL_TYPES, UNKNOWN_LANGUAGE, Vocabulary, symbols
 
 
 def read_vocabulary(

@@ -21,6 +21,11 @@ class StackConfig:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     shared_layers: bool = False
+    layerdrop: float = 0.0
+    checkpoint_activations: bool = False
+    gated: bool = False
+    gate_speed: float = 1.0
+    pairs: tuple[str, ...] = ()  # of a multilingual model, such as "en-de"
     # Of a decoder alone:
     halting: str | None = None  # or a key of HALTING
     untied_exits: bool = False

@@ -1,5 +1,6 @@
 """The decoder, over whole targets or step by step."""
 
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -77,6 +78,11 @@ class Decoder(Stack):
     def decode(self, tokens: Tensor, source: Source, depths: list[int]) -> list[Tensor]:
         """(batch, time) tokens to the (batch, time, width) exits at some ascending depths."""
         return self.read_exits(*self.start(tokens, source), depths)
+
+    def decode_top(self, tokens: Tensor, source: Source, gates: Tensor | None = None) -> Tensor:
+        """The exit of its route, or of all layers under (batch, layers) `gates`."""
+        stream, context = self.start(tokens, source)
+        return self.read_top(stream, replace(context, gates=gates))
 
     def decode_path(self, tokens: Tensor, source: Source, exits: Tensor) -> Tensor:
         """Each token's (batch, time, width) state at its own exit, (batch, time).

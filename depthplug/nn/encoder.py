@@ -31,6 +31,11 @@ class Encoder(Stack):
         stream, mask = self._start(tokens)
         return [Source(states, mask) for states in self.read_exits(stream, Context(mask), depths)]
 
+    def encode_top(self, tokens: Tensor, gates: Tensor | None = None) -> Source:
+        """The exit of its route, or of all layers under (batch, layers) `gates`."""
+        stream, mask = self._start(tokens)
+        return Source(self.read_top(stream, Context(mask, gates=gates)), mask)
+
     def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
         """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer.
 

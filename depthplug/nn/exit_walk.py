@@ -7,7 +7,7 @@ from torch import Tensor
 
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.decoder import Decoder
-from depthplug.nn.layers import Layer, Source
+from depthplug.nn.layers import Source
 from depthplug.nn.residuals import Stream
 from depthplug.nn.rows import Rows
 
@@ -28,7 +28,7 @@ class ExitWalk:
         """No hypothesis will go above the depth `top`."""
         self._decoder = decoder
         self._residual = decoder.residual
-        self._layers: list[Layer] = [one for one in decoder.layers if isinstance(one, Layer)][:top]
+        self._layers = decoder.route[:top]
         self._source = source
         self._cache = cache
         # Of the latest steps, each hypothesis's last state; and how many steps each layer lacks.

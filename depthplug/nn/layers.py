@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -66,12 +66,14 @@ class Context:
     """What all layers of one walk see beside the stream.
 
     With `rows`, the stream holds only those hypotheses, and all else is of the whole batch.
+    With (batch, layers) `gates`, every layer runs, and they scale what it writes.
     """
 
     mask: Tensor
     source: Source | None = None
     cache: DecoderCache | None = None
     rows: Rows | None = None
+    gates: Tensor | None = None
 
 
 class Layer(nn.Module):
@@ -116,24 +118,27 @@ class Layer(nn.Module):
         ]
 
     def forward(self, stream: Stream, residual: Residual[Any], context: Context) -> Stream:
-        if (
+        sites = self.sites
+        if context.gates is not None:
+            sites = [replace(one, gate=context.gates[:, self.index, None, None]) for one in sites]
+        elif (
             self.replay
             and (done := self.replay.forward(self, stream, residual, context)) is not None
         ):
             return done
         cache = None if context.cache is None else context.cache.layers[self.index]
 
-        site = self.sites[0]
+        site = sites[0]
         output = self.self_attn(residual.read(stream, site), context.mask, cache, context.rows)
         stream = residual.write(stream, site, output)
 
         if (source := context.source) is not None:
-            site = self.sites[1]
+            site = sites[1]
             states = residual.read(stream, site)
             output = self.encoder_attn(states, source.states, source.mask, cache, context.rows)
             stream = residual.write(stream, site, output)
 
-        site = self.sites[-1]
+        site = sites[-1]
         return residual.write(stream, site, self.feed_forward(residual.read(stream, site)))
 
     def remember(self, stream: Stream, residual: Residual[Any], cache: DecoderCache) -> None:

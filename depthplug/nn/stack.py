@@ -1,22 +1,33 @@
 """What the encoder and the decoder share: embedding, the walk over layers, and exits."""
 
+import copy
 import math
 from collections.abc import Iterator
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from depthplug.errors import DepthplugError
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
+from depthplug.nn.gates import Gates, select_layers
 from depthplug.nn.layers import Context, Layer
 from depthplug.nn.residuals import RESIDUALS, Stream
 
 _POSITION_TABLES = {"sinusoidal": SinusoidalPositions, "learned": embedding_table}
 
+StackT = TypeVar("StackT", bound="Stack")
+
 
 class Stack(nn.Module):
-    """Layers over an embedding. A *depth* counts layers from the bottom, starting at 1."""
+    """Layers over an embedding. A *depth* counts the layers of its `route`, starting at 1.
+
+    Attributes:
+        pair: in a view of a multilingual stack, its place in `config.pairs`.
+    """
 
     def __init__(
         self, config: StackConfig, embed_tokens: nn.Embedding, source_width: int | None = None
@@ -43,6 +54,41 @@ class Stack(nn.Module):
             for index in range(1, config.layers)
         )
         self.layer_norm = _norm_if(self.residual.has_final_norm, config.width)
+        self.gates = None
+        if config.gated:
+            self.gates = Gates(len(config.pairs) or 1, config.layers, config.gate_speed)
+        self.pair: int | None = None
+        self._route: list[Layer] | None = None
+
+    def view(self: StackT, depth: int | None, pair: int | None = None) -> StackT:
+        """The same weights, with the route that `depth` has now. `pair` defaults to its own."""
+        view = copy.copy(self)
+        view.pair = self.chosen_pair() if pair is None else pair
+        view._route = view._choose(depth)
+        return view
+
+    @property
+    def route(self) -> list[Layer]:
+        """The layers that run: the lowest ones, or with gates the pair's likeliest."""
+        return self._route or self._choose(None)
+
+    @property
+    def depth(self) -> int:
+        return len(self.route)
+
+    def _choose(self, depth: int | None) -> list[Layer]:
+        layers = cast(list[Layer], list(self.layers))
+        if self.gates is None:
+            return layers[:depth]
+        logits = self.gates.logits[self.chosen_pair()].tolist()
+        return [layers[index] for index in select_layers(logits, depth)]
+
+    def chosen_pair(self) -> int:
+        """`pair`, which a model of several pairs cannot do without."""
+        if self.pair is None and len(self.config.pairs) > 1:
+            pairs = ", ".join(self.config.pairs)
+            raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
+        return self.pair or 0
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
         """Start a stream from (batch, time) tokens and position rows that broadcast to them."""
@@ -55,10 +101,25 @@ class Stack(nn.Module):
         self, stream: Stream, context: Context, depth: int, start: int = 0
     ) -> Iterator[tuple[int, Stream]]:
         """Run the layers above `start` up to `depth`, and hand out each depth with its stream."""
-        residual = self.residual
-        for reached, layer in enumerate(list(self.layers)[start:depth], start + 1):
-            stream = layer(stream, residual, context)
+        layers = self.route if context.gates is None else cast(list[Layer], list(self.layers))
+        residual, training = self.residual, self.training
+        for reached, layer in enumerate(layers[start:depth], start + 1):
+            if training:
+                stream = self._train_layer(layer, stream, context)
+            else:
+                stream = layer(stream, residual, context)
             yield reached, stream
+
+    def _train_layer(self, layer: Layer, stream: Stream, context: Context) -> Stream:
+        """With LayerDrop (Fan, Grave and Joulin 2020, arXiv 1909.11556) and checkpointing."""
+        config, residual = self.config, self.residual
+        if config.layerdrop and torch.rand((), device="cpu") < config.layerdrop:
+            source = [] if context.source is None else [context.source.states]
+            zero = zero_of([*layer.parameters(), *source])
+            return residual.combine(lambda part: part + zero, stream)
+        if config.checkpoint_activations and torch.is_grad_enabled():
+            return checkpoint(layer, stream, residual, context, use_reentrant=False)
+        return layer(stream, residual, context)
 
     def run(self, stream: Stream, context: Context, depth: int, start: int = 0) -> Stream:
         """The last stream of a walk."""
@@ -69,6 +130,11 @@ class Stack(nn.Module):
     def read_exit(self, stream: Stream, depth: int) -> Tensor:
         """The (batch, time, width) states that leave the stack after `depth` layers."""
         return self.layer_norm(self.residual.read_exit(stream, depth))
+
+    def read_top(self, stream: Stream, context: Context) -> Tensor:
+        """The exit at the end of the walk."""
+        depth = self.depth if context.gates is None else self.config.layers
+        return self.read_exit(self.run(stream, context, depth), depth)
 
     def read_exits(self, stream: Stream, context: Context, depths: list[int]) -> list[Tensor]:
         """The exits at some ascending depths, from one walk."""
@@ -81,6 +147,14 @@ class Stack(nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return self.embed_tokens.weight.dtype
+
+
+def zero_of(tensors: list[Tensor]) -> Tensor | float:
+    """Zero, as a function of what did not run.
+
+    DistributedDataParallel waits for a gradient of every parameter.
+    """
+    return 0.0 * sum(one.flatten()[0] for one in tensors)
 
 
 def _norm_if(wanted: bool, width: int) -> nn.Module:

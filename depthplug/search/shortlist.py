@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from depthplug.errors import DepthplugError, check_format_version
@@ -93,6 +94,8 @@ class Shortlist:
             source, target = record["languages"]
             if source == vocabulary.target_lang and target == vocabulary.source_lang:
                 raise DepthplugError(f"it is for {source}-{target}, the other direction")
+            if vocabulary.pairs and target != vocabulary.target_lang:
+                raise DepthplugError(f"it is for {source}-{target}, another pair")
             if record["dictionaries"] != _fingerprint(vocabulary):
                 raise DepthplugError(
                     "it was made for other dictionaries; "
@@ -111,6 +114,9 @@ class Shortlist:
             raise DepthplugError(
                 f"--shortlist {path} is not a file of `depthplug shortlist`, or is damaged"
             ) from error
+        # A multilingual model has its language tokens on top.
+        sources, targets = (len(symbols(one)) + SPECIAL_TYPES for one in vocabulary.dictionaries())
+        candidates = F.pad(candidates, (0, 0, 0, sources - len(candidates)))
         marks = frequent.new_zeros(targets, dtype=torch.bool)
         return cls(marks.index_fill_(0, frequent.long(), True), candidates)
 

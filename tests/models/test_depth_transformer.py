@@ -105,10 +105,10 @@ def test_unsupported_options_are_refused_by_name(option, value):
         resolve(*given_options(stock_config(**{option: value}), trained=True))
 
 
-def test_layerdrop_is_refused_for_training_but_its_checkpoints_decode():
-    config = stock_config(decoder_layerdrop=0.2)
+def test_embedding_files_are_refused_for_training_but_their_checkpoints_decode():
+    config = stock_config(decoder_embed_path="vectors.txt")
     assert given_options(config, trained=True) == given_options(stock_config(), trained=True)
-    with pytest.raises(DepthplugError, match="--decoder-layerdrop"):
+    with pytest.raises(DepthplugError, match="--decoder-embed-path"):
         given_options(config, trained=False)
 
 

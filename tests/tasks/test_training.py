@@ -183,7 +183,7 @@ def test_other_dictionaries_are_refused(data, checkpoint, stock_checkpoint, tmp_
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--encoder-layerdrop 0.1", "--encoder-layerdrop is not supported"),
+        ("--offload-activations", "--offload-activations is not supported"),
         ("--decoder-layers-to-keep 0,1", "use --decoder-depth"),
         ("--autocast bf16 --fp16", "--autocast bf16 cannot be combined with --fp16"),
         ("--bf16", "--bf16 switches fairseq to TPU mode"),

@@ -25,6 +25,12 @@ class Site:
     index: int  # among all sublayers of the stack, from 0
     norm: nn.LayerNorm
     dropout: Dropout
+    gate: Tensor | None = None  # (batch, 1, 1), while latent layers train
+
+    def update(self, output: Tensor) -> Tensor:
+        """What the sublayer writes: `output` after dropout and the gate."""
+        output = self.dropout(output)
+        return output if self.gate is None else output * self.gate
 
 
 class Residual(nn.Module, ABC, Generic[StreamT]):
@@ -32,6 +38,9 @@ class Residual(nn.Module, ABC, Generic[StreamT]):
 
     has_final_norm: ClassVar[bool]
     """Whether the stack applies its last LayerNorm to every exit."""
+
+    takes_gates: ClassVar[bool] = False
+    """Whether a layer that writes zeros can be left out."""
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__()

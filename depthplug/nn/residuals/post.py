@@ -12,4 +12,4 @@ class PostNorm(VectorResidual):
         return stream
 
     def write(self, stream: Tensor, site: Site, output: Tensor) -> Tensor:
-        return site.norm(stream + site.dropout(output))
+        return site.norm(stream + site.update(output))

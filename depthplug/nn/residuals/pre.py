@@ -7,9 +7,10 @@ from depthplug.nn.residuals.base import Site, VectorResidual
 
 class PreNorm(VectorResidual):
     has_final_norm = True
+    takes_gates = True
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return site.norm(stream)
 
     def write(self, stream: Tensor, site: Site, output: Tensor) -> Tensor:
-        return stream + site.dropout(output)
+        return stream + site.update(output)

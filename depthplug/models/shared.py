@@ -1,0 +1,122 @@
+"""What our fairseq models share: building from flags and checkpoints, and loading weights."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, ClassVar, TypeVar
+
+from fairseq.data import Dictionary
+from fairseq.models import BaseFairseqModel
+from omegaconf import DictConfig, open_dict
+from torch import Tensor
+
+from depthplug.errors import DepthplugError
+from depthplug.models import architecture
+from depthplug.models.checkpoint import Checkpoint
+from depthplug.models.weights import check_fit, current_names, with_new_parameters
+from depthplug.nn.stack import Stack, StackT
+
+ModelT = TypeVar("ModelT", bound="DepthModel")
+
+
+class DepthModel(BaseFairseqModel):
+    """Attributes:
+    flags: the dataclass of its options.
+    masked: whether it is a masked language model, and no translation model.
+    """
+
+    flags: ClassVar[type]
+    masked: ClassVar[bool] = False
+    _new: tuple[str, ...] = ()  # the parameters that the next checkpoint does not provide
+
+    @classmethod
+    def build_model(
+        cls: type[ModelT],
+        cfg: Any,
+        task: Any,
+        *,
+        trained: bool = False,
+        start: Checkpoint | None = None,
+        resumed: bool = True,
+    ) -> ModelT:
+        """Build from a depthplug or stock `transformer` config.
+
+        The resolved options are written back to `cfg`, which fairseq saves: a checkpoint then
+        does not depend on the presets of the version that reads it.
+
+        Args:
+            trained: whether `cfg` comes from a checkpoint.
+            start: the checkpoint that training will start from, which decides the sizes.
+            resumed: whether training takes its optimiser too, so that no parameter can be new.
+        """
+        name, given = architecture.given_options(cfg, trained=trained)
+        cls.check_kind(name, f"--arch {name}")
+        if start is not None:
+            cls.check_kind(start.architecture, start.path)
+            given = architecture.inherit(given, start.options, start.path, resumed=resumed)
+        positions = task.max_positions() or ()
+        positions = (positions,) if isinstance(positions, int) else positions
+        limits = dict(zip(architecture.STACKS.values(), positions, strict=False))
+        options = architecture.resolve(name, {**limits, **given})
+        if isinstance(cfg, DictConfig) and name in architecture.PRESETS:
+            own = {one.name for one in fields(cls.flags)}
+            with open_dict(cfg):
+                cfg.update({key: value for key, value in options.items() if key in own})
+        dictionaries = task.source_dictionary, task.target_dictionary
+        model = cls.from_options(options, *dictionaries, getattr(task, "pairs", ()))
+        if start is not None:
+            changed = [key for key in architecture.ADDITIONS if options[key] != start.options[key]]
+            model._new = tuple(name for key in changed for name in architecture.ADDITIONS[key])
+            model.fitting_weights(start.weights)
+        return model
+
+    @classmethod
+    def from_options(
+        cls: type[ModelT],
+        options: architecture.Options,
+        source: Dictionary,
+        target: Dictionary,
+        pairs: tuple[str, ...] = (),
+    ) -> ModelT:
+        """Build from resolved options, two dictionaries, and a multilingual model's pairs."""
+        raise NotImplementedError
+
+    @classmethod
+    def check_kind(cls, name: str, origin: object) -> None:
+        """Refuse the architecture `name` if it is of another kind."""
+        kinds = "a translation model", "a masked language model"
+        if (name == architecture.MASKED_LM) != cls.masked:
+            raise DepthplugError(
+                f"{origin} is {kinds[not cls.masked]}, but {kinds[cls.masked]} is needed"
+            )
+
+    @property
+    def stacks(self) -> dict[str, Stack]:
+        return {name: one for name, one in self.named_children() if isinstance(one, Stack)}
+
+    def fitting_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A checkpoint's weights under this model's names, or an error that says what differs."""
+        expected, parameters = self.state_dict(), dict(self.named_parameters())
+        tied = "decoder.output_projection.weight" not in parameters
+        markers = {name: one for name, one in expected.items() if name.endswith(".version")}
+        renamed = {**current_names(weights, tied=tied), **markers}
+        renamed = with_new_parameters(renamed, expected, self._new)
+        check_fit(renamed, expected)
+        return renamed
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Tensor], strict: bool = True, **_: Any
+    ) -> Any:
+        weights = self.fitting_weights(state_dict) if strict else dict(state_dict)
+        result = super().load_state_dict(weights, strict)
+        self._new = ()
+        return result
+
+
+def checked_view(stack: StackT, depth: int | None, name: str) -> StackT:
+    """Of the "encoder" or "decoder" at a depth that a user gave."""
+    layers = stack.config.layers
+    if depth is not None and (isinstance(depth, bool | float) or depth not in range(1, layers + 1)):
+        raise DepthplugError(
+            f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
+        )
+    return stack.view(depth)

@@ -1,0 +1,150 @@
+"""What our tasks share: the model to train, --autocast, and self-contained checkpoints."""
+
+import importlib.util
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from fairseq import utils
+from fairseq.tasks import FairseqTask
+
+from depthplug.criterions.exit_oracle import ExitOracleCriterion
+from depthplug.criterions.latent_depth import LatentDepthCriterion
+from depthplug.criterions.shared import DepthCriterion
+from depthplug.errors import DepthplugError
+from depthplug.models.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
+from depthplug.models.precision import has_fast_bf16
+from depthplug.models.shared import DepthModel
+from depthplug.nn.config import StackConfig
+from depthplug.tasks.config import DepthTaskConfig
+from depthplug.vocabulary import Pipeline, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+class DepthTask(FairseqTask):
+    """It goes before a stock task among a class's bases."""
+
+    model_class: ClassVar[type[DepthModel]]
+    vocabulary: Vocabulary
+    _stacks_to_train: tuple[StackConfig, ...] = ()
+
+    @property
+    def pairs(self) -> tuple[str, ...]:
+        return self.vocabulary.pairs
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        """Build our model, from a stock `transformer` config too."""
+        if from_checkpoint:
+            return self.model_class.build_model(cfg, self, trained=True)
+        start, resumed = self._start()
+        model = self.model_class.build_model(cfg, self, start=start, resumed=resumed)
+        self._stacks_to_train = tuple(one.config for one in model.stacks.values())
+        return model
+
+    def _start_path(self) -> tuple[Path | None, bool]:
+        """The checkpoint that fairseq will start from, and whether it takes its optimiser."""
+        cfg = self.cfg
+        last = Path(cfg.restore_file.replace(".pt", f"{cfg.checkpoint_suffix}.pt"))
+        if cfg.restore_file == "checkpoint_last.pt":
+            last = cfg.save_dir / last
+        if last.is_file():
+            return last, not cfg.reset_optimizer
+        return None if cfg.finetune_from_model is None else Path(cfg.finetune_from_model), False
+
+    def _start(self) -> tuple[Checkpoint | None, bool]:
+        """As `_start_path`, but read, and checked against the data."""
+        path, resumed = self._start_path()
+        if path is None:
+            return None, resumed
+        checkpoint = Checkpoint.read(path)
+        if (known := checkpoint.vocabulary) is not None:
+            self._check_vocabulary(known, path)
+            if self.vocabulary.pipeline == Pipeline():
+                self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
+        logger.info("the model's sizes are those of %s", path)
+        return checkpoint, resumed
+
+    def _check_vocabulary(self, known: Vocabulary, origin: object) -> None:
+        self.vocabulary.check_same_symbols(known, self.cfg.data, origin)
+        if known.pairs and known.pairs != self.pairs:
+            raise DepthplugError(
+                f"{origin} needs --task depth_multilingual_translation "
+                f"--lang-pairs {','.join(known.pairs)}"
+            )
+        if self.pairs and not known.pairs:
+            raise DepthplugError(f"{origin} has no language tokens: use --task depth_translation")
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        """Refuse a criterion that would leave a part of the model untrained."""
+        criterion = super().build_criterion(cfg, *args, **kwargs)
+        for stack in self._stacks_to_train:
+            if stack.halting and not isinstance(criterion, ExitOracleCriterion):
+                raise DepthplugError(
+                    f"--halting {stack.halting} needs --criterion exit_oracle_loss "
+                    "(--halting none drops a checkpoint's halting classifier)"
+                )
+            if stack.untied_exits and not isinstance(criterion, DepthCriterion):
+                raise DepthplugError("--exit-untied needs --criterion nxm_loss or exit_oracle_loss")
+            if stack.gated and not isinstance(criterion, LatentDepthCriterion):
+                raise DepthplugError(
+                    "--latent-layers needs --criterion latent_depth_loss "
+                    "(--latent-layers none drops a checkpoint's gates)"
+                )
+        return criterion
+
+    def train_step(
+        self,
+        sample: Any,
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """A schedule that follows the sample's "update" survives a resume."""
+        sample, criterion = {**sample, "update": update_num}, self._autocast(criterion, sample)
+        return super().train_step(sample, model, criterion, optimizer, update_num, *args, **kwargs)
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+        return super().valid_step(sample, model, self._autocast(criterion, sample))
+
+    def _autocast(self, criterion: Callable[..., Any], sample: Any) -> Callable[..., Any]:
+        """The criterion under --autocast. The backward pass and --eval-bleu stay outside."""
+        device, mode = sample["target"].device, str(self.cfg.autocast)
+        automatic = mode == "auto" and not (self.cfg.fp16 or self.cfg.amp)
+        if mode == "bf16" or (automatic and has_fast_bf16(device)):
+            return torch.autocast(device.type, torch.bfloat16)(criterion)
+        return criterion
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), TASK_STATE_KEY: self.vocabulary.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if (known := stored_vocabulary(state_dict, "the checkpoint")) is not None:
+            self._check_vocabulary(known, "the checkpoint")
+
+
+def data_folder(cfg: Any) -> Path:
+    """The first of a task's folders."""
+    if not cfg.data:
+        raise DepthplugError(f"{cfg._name} needs a data folder")
+    folder = Path(utils.split_paths(cfg.data)[0])
+    if not folder.is_dir():
+        raise DepthplugError(f"{folder}: no such data folder")
+    return folder
+
+
+def check_number_formats(cfg: DepthTaskConfig) -> None:
+    if cfg.bf16 and importlib.util.find_spec("torch_xla") is None:
+        raise DepthplugError(
+            "--bf16 switches fairseq to TPU mode: "
+            "train with --autocast bf16, or decode with --precision bf16"
+        )
+    if str(cfg.autocast) == "bf16" and (cfg.fp16 or cfg.amp):
+        other = "--fp16" if cfg.fp16 else "--amp"
+        raise DepthplugError(f"--autocast bf16 cannot be combined with {other}")
