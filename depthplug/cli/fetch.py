@@ -3,16 +3,33 @@
 import argparse
 from pathlib import Path
 
+from depthplug.errors import DepthplugError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", choices=["multi30k", "generated"])
-    parser.add_argument("--out", type=Path, required=True, help="for {train,valid,test}.LANG")
-    parser.add_argument("--langs", default="de,en", help="of Multi30k (default: de,en)")
+    parser.add_argument("corpus", choices=["multi30k", "ted", "generated"])
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the text")
+    parser.add_argument("--langs", default="de,en", help="of Multi30k or TED (default: de,en)")
+    ted = parser.add_argument_group("TED")
+    ted.add_argument(
+        "--given",
+        type=Path,
+        metavar="ARCHIVE_OR_FOLDER",
+        help="ted_talks.tar.gz, or a folder with it or its all_talks_*.tsv",
+    )
+    ted.add_argument("--mirror", metavar="URL", help="download URL/ted_talks.tar.gz")
     parser.epilog = "The exit status is 3 if a file is not at hand and cannot be downloaded."
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.corpus == "generated":
+    if args.corpus == "ted":
+        from depthplug.corpus.archives import Origins
+        from depthplug.corpus.ted import fetch_ted
+
+        fetch_ted(args.out, args.langs.split(","), Origins(args.given, args.mirror))
+    elif args.given or args.mirror:
+        raise DepthplugError(f"--given and --mirror are for ted, not {args.corpus}")
+    elif args.corpus == "generated":
         from depthplug.corpus.generated import write_generated_corpus
 
         write_generated_corpus(args.out)

@@ -1,4 +1,4 @@
-"""From pairs of tokenised text to fairseq's dictionaries and memory-mapped datasets."""
+"""From rows of tokenised text to fairseq's dictionaries and memory-mapped datasets."""
 
 import io
 import shutil
@@ -23,6 +23,7 @@ from depthplug.models.dictionaries import build_dictionaries
 from depthplug.vocabulary import Pipeline, Vocabulary
 
 Pairs = Iterable[Sequence[str]]
+Chunk = Sequence[Sequence[str]]
 Sentences = tuple[NDArray[Any], NDArray[np.int32]]  # all indices, and the size of each sentence
 
 
@@ -34,20 +35,21 @@ class SplitReport:
     tokens: int = 0
     unknown: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
+    unit: str = "pairs"
 
     def __str__(self) -> str:
         reasons = "".join(f"; dropped {count} with {why}" for why, count in self.dropped.items())
         unknown = f"{self.unknown / max(self.tokens, 1):.2%} unknown"
-        return f"kept {self.kept} pairs ({self.tokens} tokens, {unknown}){reasons}"
+        return f"kept {self.kept} {self.unit} ({self.tokens} tokens, {unknown}){reasons}"
 
 
 class _Splitter:
     def __init__(self, pipeline: Pipeline, cleaning: Cleaning | None) -> None:
         self._segmenter, self._cleaning = build_segmenter(pipeline), cleaning
 
-    def split(self, pairs: Pairs) -> tuple[list[list[list[str]]], Counter[str]]:
+    def split(self, pairs: Chunk) -> tuple[list[list[list[str]]], Counter[str]]:
         """For each language the symbols of the clean pairs, and why the others were dropped."""
-        kept: list[list[list[str]]] = [[], []]
+        kept: list[list[list[str]]] = [[] for _ in pairs[0]]
         dropped: Counter[str] = Counter()
         for pair in pairs:
             sides = [self._segmenter.split(side) for side in pair]
@@ -60,7 +62,7 @@ class _Splitter:
 
 
 class _SymbolCounter(_Splitter):
-    def __call__(self, pairs: Pairs) -> list[Counter[str]]:
+    def __call__(self, pairs: Chunk) -> list[Counter[str]]:
         return [Counter(one for line in side for one in line) for side in self.split(pairs)[0]]
 
 
@@ -69,7 +71,7 @@ class _Indexer(_Splitter):
         super().__init__(vocabulary.pipeline, cleaning)
         self._dictionaries = build_dictionaries(vocabulary)
 
-    def __call__(self, pairs: Pairs) -> tuple[list[Sentences], Counter[str]]:
+    def __call__(self, pairs: Chunk) -> tuple[list[Sentences], Counter[str]]:
         kept, dropped = self.split(pairs)
         return list(map(_index, self._dictionaries, kept)), dropped
 
@@ -108,13 +110,16 @@ def dictionary_text(counts: Counter[str]) -> str:
 def binarize(
     vocabulary: Vocabulary, pairs: Pairs, cleaning: Cleaning | None, prefix: Path, workers: int = 1
 ) -> SplitReport:
-    """Write `PREFIX.SOURCE-TARGET.LANG.{bin,idx}`."""
+    """Write `PREFIX.SOURCE-TARGET.LANG.{bin,idx}`, or for one language `PREFIX.{bin,idx}`."""
     langs, report = (vocabulary.source_lang, vocabulary.target_lang), SplitReport()
+    names = [f"{prefix}.{'-'.join(langs)}.{lang}" for lang in langs]
+    if langs[0] == langs[1]:
+        names, report.unit = [str(prefix)], "lines"
     dictionaries = build_dictionaries(vocabulary)
     with ExitStack() as stack:
         writers = [
-            _DatasetWriter(f"{prefix}.{'-'.join(langs)}.{lang}", _dtype(dictionary), stack)
-            for lang, dictionary in zip(langs, dictionaries, strict=True)
+            _DatasetWriter(name, _dtype(dictionary), stack)
+            for name, dictionary in zip(names, dictionaries, strict=False)
         ]
         for sides, dropped in map_chunks(partial(_Indexer, vocabulary, cleaning), pairs, workers):
             report.dropped += dropped

@@ -1,4 +1,4 @@
-"""Sentence pairs from a pair of files, or from one TSV, TMX or XML file."""
+"""Sentence pairs from a pair of files, or from one TSV, TMX or XML file; and single lines."""
 
 import re
 from collections.abc import Iterator
@@ -29,11 +29,15 @@ class ParallelReader:
     encoding: str | None = None
     columns: tuple[int, int] | None = None
 
+    @property
+    def langs(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
+
     def locate(self, prefix: str) -> list[Path]:
         """The two files `PREFIX.LANG`, or the one TSV, TMX or XML file that `prefix` names."""
         if re.search(r"\.(tsv|tmx|xml)(\.(gz|xz|bz2))?$", prefix, re.I) and Path(prefix).is_file():
             return [Path(prefix)]
-        sides = [_find_side(prefix, lang) for lang in (self.source_lang, self.target_lang)]
+        sides = [_find_side(prefix, lang) for lang in self.langs]
         if sides[0] and sides[1]:
             return [sides[0], sides[1]]
         if any(sides):
@@ -54,7 +58,7 @@ class ParallelReader:
         if len(paths) == 2:
             pairs = read_aligned(paths, self.encoding, read=read_side)
             return ((source, target) for source, target in pairs)
-        langs = self.source_lang, self.target_lang
+        langs = self.langs
         if re.search(r"\.tmx(\.\w+)?$", paths[0].name, re.I):
             return read_tmx(paths[0], langs, self.encoding)
         if re.search(r"\.xml(\.\w+)?$", paths[0].name, re.I):
@@ -62,6 +66,27 @@ class ParallelReader:
         return read_tsv(
             paths[0], langs, encoding=self.encoding, columns=self.columns, strict=strict
         )
+
+
+@dataclass(frozen=True)
+class MonolingualReader:
+    """As `ParallelReader`, with rows of one line."""
+
+    lang: str
+    encoding: str | None = None
+
+    @property
+    def langs(self) -> tuple[str]:
+        return (self.lang,)
+
+    def locate(self, prefix: str) -> list[Path]:
+        """The file `PREFIX.LANG`, or `prefix` itself."""
+        if (path := _find_side(prefix, self.lang) or _find(prefix)) is None:
+            raise DepthplugError(f"{prefix}: no such file, and no {prefix}.{self.lang}")
+        return [path]
+
+    def read(self, paths: list[Path], *, strict: bool) -> Iterator[tuple[str]]:
+        return ((line,) for line in read_side(paths[0], self.encoding))
 
 
 def _find_side(prefix: str, lang: str) -> Path | None:
