@@ -3,6 +3,7 @@ settings:
   gpu_tokens: 4096
   precision: --fp16
   dropout: 0.1
+  smoothing: --label-smoothing 0.1
   clip: 0
   save_every: 1000
   average: 0
@@ -37,7 +38,7 @@ scales:
     lines: 4
     search: --max-len-b 2 --beam 1
 train: >-
-  {precision} --dropout {dropout} --label-smoothing 0.1 --optimizer adam --adam-betas '(0.9,0.98)'
+  {precision} --dropout {dropout} {smoothing} --optimizer adam --adam-betas '(0.9,0.98)'
   --clip-norm {clip} --lr {rate} --lr-scheduler inverse_sqrt --warmup-updates {warmup}
   --max-update {updates} --save-interval-updates {save_every} --log-format simple
   --skip-invalid-size-inputs-valid-test

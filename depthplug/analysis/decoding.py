@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from torch import nn
 from tqdm import tqdm
 
 from depthplug.analysis.machine import describe_machine
@@ -142,10 +143,10 @@ def describe_run(translator: Translator, label: str, options: dict[str, Any]) ->
     """The head of a report: how its figures were made."""
     of_policy = {"policy_file", *(one.name for one in fields(Policy))}
     settings = {k: v for k, v in asdict(DecodeOptions(**options)).items() if k not in of_policy}
-    weight = translator.model.decoder.embed_tokens.weight
-    return {
-        "format_version": FORMAT_VERSION,
-        "label": label,
-        "machine": describe_machine(weight.device),
-        "settings": {**settings, "dtype": translator.model.precision},
-    }
+    dtype = translator.model.precision
+    return {**report_head(translator.model, label), "settings": {**settings, "dtype": dtype}}
+
+
+def report_head(model: nn.Module, label: str) -> dict[str, Any]:
+    machine = describe_machine(next(model.parameters()).device)
+    return {"format_version": FORMAT_VERSION, "label": label, "machine": machine}

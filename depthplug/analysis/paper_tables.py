@@ -13,7 +13,11 @@ from depthplug.analysis.significance import format_p
 
 Figures = dict[str, Any]
 
-_CSV_FIGURES = "bleu spread seeds paper difference gain p exit seconds picked".split()  # noqa: SIM905
+_CSV_FIGURES = (
+    *("bleu", "spread", "seeds", "paper", "difference", "gain", "p"),
+    *("exit", "seconds", "picked", "perplexity"),
+)
+_METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "masked perplexity"}
 _LATEX = {
     **{one: f"\\{one}" for one in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -29,15 +33,21 @@ def _bleu(figures: Figures) -> str:
     return f"{figures['bleu']:.2f}{spread}"
 
 
+def _gain(figures: Figures) -> str:
+    test = f" (p = {format_p(figures['p']).strip()})" if "p" in figures else ""
+    return f"{figures['gain']:+.2f}{test}"
+
+
 # For each figure that a table can show, its name and its text.
 _MEASURES: dict[str, tuple[str, Callable[[Figures], str]]] = {
     "bleu": ("BLEU", _bleu),
     "paper": ("paper's", lambda one: f"{one['paper']:g}"),
     "difference": ("− paper's", lambda one: f"{one['difference']:+.2f}"),
-    "gain": ("− baseline", lambda one: f"{one['gain']:+.2f} (p = {format_p(one['p']).strip()})"),
+    "gain": ("− baseline", _gain),
     "exit": ("average exit", lambda one: f"{one['exit']:.2f}"),
     "seconds": ("seconds", lambda one: f"{one['seconds']:.1f}"),
     "picked": ("% picked", lambda one: f"{one['picked']:.1f}"),
+    "perplexity": ("perplexity", lambda one: f"{one['perplexity']:.2f}"),
 }
 
 
@@ -58,18 +68,22 @@ def render(results: Results, kind: str) -> str:
 
 
 def _metric(results: Results) -> str:
-    return "tokenised BLEU" if results.record["bleu"] == "tokenised" else "sacreBLEU"
+    return _METRICS[results.record["bleu"]]
 
 
 def _caption(results: Results) -> str:
     settings = results.record["settings"]
     scale = f" At scale {settings['scale']}, which is no reproduction of a paper."
     machines = "; ".join(sorted(results.machines)) or "nothing yet"
+    method = ". Several seeds give their mean"
+    if results.signature:
+        method = (
+            f" ({results.signature}). Several seeds are given as mean ± standard deviation "
+            "(seeds), and p is from the paired bootstrap of the first"
+        )
     return (
-        f"{settings['title']}.{scale * (settings['scale'] != 'full')} "
-        f"Scores are {_metric(results)} on {results.sentences} sentences ({results.signature}). "
-        "Several seeds are given as mean ± standard deviation (seeds), and p is from the paired "
-        f"bootstrap of the first. Decoded on: {machines}."
+        f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "
+        f"{_metric(results)} on {results.sentences} sentences{method}. Decoded on: {machines}."
     )
 
 

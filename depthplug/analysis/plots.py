@@ -28,9 +28,9 @@ def plot_grid(report: dict[str, Any], path: Path) -> None:
 def save_figure(figure: Figure, title: str, report: dict[str, Any], path: Path) -> None:
     """Write a PNG file, with a footer that says how the `report` was made."""
     figure.suptitle(title, parse_math=False)
-    footer = (
-        f"{report['sentences']} sentences, beam {report['settings']['beam']}, {report['machine']}"
-    )
+    footer = report["machine"]
+    if "settings" in report:
+        footer = f"{report['sentences']} sentences, beam {report['settings']['beam']}, {footer}"
     if "signatures" in report:
         footer += f". BLEU: {report['signatures']['bleu']}"
     figure.supxlabel(footer, fontsize=8, color="dimgrey")

@@ -12,6 +12,7 @@ from depthplug.analysis.selection import Cell, cell_name, oracle_cell
 from depthplug.analysis.significance import Scoring
 from depthplug.corpus.lines import read_columns
 from depthplug.errors import DepthplugError, check_format_version
+from depthplug.vocabulary import split_pair
 
 FORMAT_VERSION = 1
 
@@ -22,7 +23,7 @@ class Outcome:
 
     Attributes:
         lines: its output, in the form that the experiment's BLEU scores.
-        figures: any of "exit", "seconds" and "picked".
+        figures: any of "exit", "seconds", "picked" and "perplexity".
     """
 
     lines: list[str] | None
@@ -30,27 +31,61 @@ class Outcome:
 
 
 class Results:
-    """A system is RUN/CELL, RUN/POLICY, ORACLE/oracle, or ORACLE/CELL for the share of a cell."""
+    """A system is one of `TestSet`'s. With several pairs, @PAIR or @mean follows it."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, path = folder, folder / "experiment.json"
-        if not path.is_file():
+        if not (path := folder / "experiment.json").is_file():
             raise DepthplugError(f"{path}: no such file; name a folder of `depthplug recipe`")
         self.record = _read_json(path)
-        self._tokenised = self.record["bleu"] == "tokenised"
-        lang = self.record["target_lang"]
-        self._reference = folder / f"text/test.{'tokenised' if self._tokenised else lang}"
+        self.machines: set[str] = set()
+        self._sets = {
+            pair: TestSet(folder, self.record, pair, self.machines)
+            for pair in self.record.get("pairs") or [""]
+        }
+
+    @property
+    def sentences(self) -> int:
+        return sum(one.sentences for one in self._sets.values())
+
+    @property
+    def signature(self) -> str:
+        return "; ".join(dict.fromkeys(one.signature for one in self._sets.values()))
+
+    def figures(self, system: str, against: str | None, paper: float | None) -> dict[str, Any]:
+        """As `TestSet.figures`. The mean needs all pairs, and has no p-value."""
+        name, _, pair = system.partition("@")
+        against = against and against.partition("@")[0]
+        if pair in self._sets:
+            return self._sets[pair].figures(name, against, paper)
+        if pair != "mean":
+            raise DepthplugError(f"the system {system} names none of the experiment's pairs")
+        first, *_ = each = [one.figures(name, against, paper) for one in self._sets.values()]
+        common = [key for key in first if all(key in one for one in each)]
+        return {
+            key: fmean(one[key] for one in each) for key in common if key not in ("p", "spread")
+        }
+
+
+class TestSet:
+    """A system is RUN/CELL, RUN/default, RUN/POLICY, ORACLE/oracle, or ORACLE/CELL (a share)."""
+
+    def __init__(self, folder: Path, record: dict[str, Any], pair: str, machines: set[str]) -> None:
+        """`machines` gets those on which the runs that are asked for were decoded."""
+        self._folder, self._record, self._machines = folder, record, machines
+        self._name = f"test.{pair}" if pair else "test"
+        self._tokenised = record["bleu"] == "tokenised"
+        lang = split_pair(pair)[1] if pair else record["target_lang"]
+        self._reference = folder / f"text/{self._name}.{'tokenised' if self._tokenised else lang}"
         (self._references,) = read_columns([self._reference])
         self._scoring = Scoring(
             target_lang=lang,
             tokenize="none" if self._tokenised else None,
-            lowercase=self.record["lowercase"],
+            lowercase=record["lowercase"],
         )
         self._bleu = self._scoring.bleu(self._references)
         numbers = [one.name.removeprefix("seed-") for one in folder.glob("*/seed-*")]
         self._seeds = sorted({int(one) for one in numbers if one.isdecimal()})
         self._run = cache(self._read_run)
-        self.machines: set[str] = set()
 
     @property
     def sentences(self) -> int:
@@ -58,7 +93,7 @@ class Results:
 
     @property
     def signature(self) -> str:
-        return str(self._bleu.get_signature())
+        return "" if self._record["bleu"] == "none" else str(self._bleu.get_signature())
 
     def figures(self, system: str, against: str | None, paper: float | None) -> dict[str, Any]:
         """A cell of a table: means over the seeds. It holds only what is known."""
@@ -93,13 +128,18 @@ class Results:
         return {seed: one for seed in self._seeds if (one := self._run(run, seed).get(name))}
 
     def _read_run(self, run: str, seed: int) -> dict[str, Outcome]:
-        if run in self.record["oracles"]:
-            return self._oracle(self.record["oracles"][run], seed)
-        folder = self._folder / run / f"seed-{seed}/test"
+        if run in self._record["oracles"]:
+            return self._oracle(self._record["oracles"][run], seed)
+        folder = self._folder / run / f"seed-{seed}" / self._name
+        if (folder / "score.json").is_file():
+            score = _read_json(folder / "score.json")
+            self._machines.add(score["machine"])
+            figures = {"perplexity": score["perplexity"], "exit": score["encoder_depth"]}
+            return {"default": Outcome(None, figures)}
         if not (folder / "grid.json").is_file():
             return {}
         grid = _read_json(folder / "grid.json")
-        self.machines.add(grid["machine"])
+        self._machines.add(grid["machine"])
         own = self._tokenised and (folder / "tokenised").is_dir()
 
         def outcome(file: str, row: dict[str, Any]) -> Outcome:
@@ -111,6 +151,7 @@ class Results:
         for row in grid["cells"]:
             name = cell_name((row["encoder_depth"], row["decoder_depth"]))
             found[name] = outcome(name, row)
+            found.setdefault("default", found[name])
         for place, row in enumerate(grid["policies"], 1):
             found[Path(row["file"]).parent.name] = outcome(f"policy-{place}", row)
         return found

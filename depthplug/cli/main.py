@@ -15,6 +15,7 @@ from depthplug.errors import DepthplugError
 _COMMANDS = (
     *("path", "fetch", "prepare", "corpus"),
     *("translate", "grid", "tune", "selector", "shortlist", "exits", "compare"),
+    *("score", "probe"),
     *("average", "export", "recipe", "table"),
 )
 

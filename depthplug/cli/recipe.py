@@ -101,17 +101,16 @@ def _submit(
 
 
 def run(args: argparse.Namespace) -> None:
-    from depthplug.recipes.experiment import NO_DATA, Experiment
+    from depthplug.recipes.experiment import NO_DATA, Experiment, languages
     from depthplug.recipes.recipe import read_recipe
     from depthplug.recipes.running import run_steps
-    from depthplug.vocabulary import language_pair
 
     recipe = read_recipe(args.recipe, args.scale, args.set)
     for seed in args.seeds:
         check_at_least("seeds", seed, 0)
     data = args.data / "bin" if (args.data / "bin").is_dir() else args.data
     # A dry run needs no data.
-    langs = NO_DATA if args.dry_run and not data.exists() else language_pair(data)
+    langs = NO_DATA if args.dry_run and not data.exists() else languages(recipe, data)
     experiment = Experiment(
         recipe=recipe, data=data, out=args.out, langs=langs, start=args.start, text=args.text
     )

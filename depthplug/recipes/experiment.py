@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import depthplug
@@ -12,9 +12,9 @@ from depthplug.corpus.lines import read_aligned, read_lines
 from depthplug.errors import DepthplugError
 from depthplug.outputs import write_text
 from depthplug.recipes.launch import Machines
-from depthplug.recipes.recipe import GIVEN, Recipe
+from depthplug.recipes.recipe import GIVEN, MASKED, Recipe
 from depthplug.search import policy
-from depthplug.vocabulary import Vocabulary
+from depthplug.vocabulary import Vocabulary, language_pair, split_pair
 
 FORMAT_VERSION = 1
 NO_DATA = "SOURCE", "TARGET"
@@ -36,12 +36,22 @@ class Step:
     trains: bool = False
 
 
+def languages(recipe: Recipe, data: Path) -> tuple[str, str]:
+    """For `Experiment.langs`."""
+    if recipe.pairs:
+        return split_pair(recipe.pairs[0])
+    if recipe.task == MASKED:
+        return (Vocabulary.read_monolingual(data).source_lang,) * 2
+    return language_pair(data)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """The paths are absolute, so none can be taken for a flag.
 
     Attributes:
         data: a folder from `prepare`, or a standard corpus's `bin`.
+        langs: the pair, or the first of several, or the one language twice.
         start: the checkpoint that the recipe calls "given".
         text: the prefix of the raw training text, for a teacher to translate.
     """
@@ -52,6 +62,11 @@ class Experiment:
     langs: tuple[str, str]
     start: Path | None = None
     text: Path | None = None
+
+    @property
+    def _directions(self) -> dict[str, tuple[str, str]]:
+        """The languages of each test set, by what follows "test" in the names of its files."""
+        return {f".{one}": split_pair(one) for one in self.recipe.pairs} or {"": self.langs}
 
     def folder(self, name: str, seed: int) -> Path:
         return self.out / name / f"seed-{seed}"
@@ -68,7 +83,8 @@ class Experiment:
 
     def steps(self, name: str, seed: int, machines: Machines) -> list[Step]:
         training = self._training(name, seed, machines) if self.recipe.runs[name].train else ()
-        return [*training, *self._scoring(name, seed, machines)]
+        scoring = (self._scoring(name, seed, suffix, machines) for suffix in self._directions)
+        return [*training, *chain.from_iterable(scoring)]
 
     def _training(self, name: str, seed: int, machines: Machines) -> Iterator[Step]:
         run, settings = self.recipe.runs[name], self.recipe.settings
@@ -78,7 +94,11 @@ class Experiment:
             yield from self._distilling(self.model(run.teacher, seed), data, machines)
         saved = folder / "checkpoints"
         flags = [str(data), "--user-dir", str(Path(depthplug.__file__).parent)]
-        flags += ["--task", "depth_translation", "-s", self.langs[0], "-t", self.langs[1]]
+        flags += ["--task", self.recipe.task]
+        if self.recipe.pairs:
+            flags += ["--lang-pairs", ",".join(self.recipe.pairs)]
+        elif self.recipe.task != MASKED:
+            flags += ["-s", self.langs[0], "-t", self.langs[1]]
         flags += [*run.train, *machines.batch_flags(settings["batch"], settings["gpu_tokens"])]
         flags += ["--seed", str(seed), "--save-dir", str(saved), "--no-epoch-checkpoints"]
         flags += ["--keep-interval-updates", str(max(settings["average"], 1))]
@@ -101,23 +121,38 @@ class Experiment:
         # The reader knows a compressed file by its first bytes, whatever its name.
         sources, targets = (data.with_name(f"taught.{lang}") for lang in self.langs)
         yield Step(["ln", "-sf", str(text), str(sources)], sources)
-        decoding = self._decoding(teacher, machines)
+        decoding = self._decoding(teacher, self.langs, machines)
         yield _step(targets, "translate", *decoding, "--input", text, "--output", targets)
         splits = "--train", data.with_name("taught"), "--valid", self.out / "text/valid"
         like = "--like", self.data, "--out", data
         yield _step(data, "prepare", "-s", source, "-t", target, *splits, *like)
 
-    def _decoding(self, model: Path, machines: Machines) -> list[object]:
-        stock = "--data", self.data, "-s", self.langs[0], "-t", self.langs[1]
-        device = ("--device", "cpu") if machines.cpu else ()
-        return [model, *(stock if model == self.start else ()), *device, *self.recipe.decode]
+    def _decoding(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
+        flags: list[object] = [model]
+        if self.recipe.task != MASKED:
+            flags += ["--data", self.data] * (model == self.start)
+            flags += ["-s", langs[0], "-t", langs[1]] * (
+                model == self.start or bool(self.recipe.pairs)
+            )
+        return [*flags, *["--device", "cpu"] * machines.cpu, *self.recipe.decode]
 
-    def _scoring(self, name: str, seed: int, machines: Machines) -> Iterator[Step]:
-        run, folder = self.recipe.runs[name], self.folder(name, seed)
-        decoding = self._decoding(self.model(name, seed), machines)
+    def _scoring(self, name: str, seed: int, suffix: str, machines: Machines) -> Iterator[Step]:
+        run, folder, langs = (
+            self.recipe.runs[name],
+            self.folder(name, seed),
+            self._directions[suffix],
+        )
+        decoding, out = (
+            self._decoding(self.model(name, seed), langs, machines),
+            folder / f"test{suffix}",
+        )
+        if self.recipe.task == MASKED:
+            files = "--input", self.out / f"text/test.{langs[0]}", "--out", out / "score.json"
+            yield _step(out / "score.json", "score", *decoding, *run.grid, *files)
+            return
 
         def text(split: str) -> list[object]:
-            source, reference = (self.out / f"text/{split}.{lang}" for lang in self.langs)
+            source, reference = (self.out / f"text/{split}{suffix}.{lang}" for lang in langs)
             return ["--source", source, "--reference", reference]
 
         policies: list[object] = []
@@ -126,8 +161,9 @@ class Experiment:
             policies += ["--policy-file", file]
             if isinstance(entry, list):
                 yield _step(file, "tune", *decoding, *text("valid"), *entry, "--out", file.parent)
-        flags = *decoding, *text("test"), *run.grid, *policies, "--label", f"{name}, seed {seed}"
-        yield _step(folder / "test/grid.json", "grid", *flags, "--out", folder / "test")
+        title = ", ".join(filter(None, [name, suffix[1:], f"seed {seed}"]))
+        flags = *decoding, *text("test"), *run.grid, *policies, "--label", title
+        yield _step(out / "grid.json", "grid", *flags, "--out", out)
 
     def begin(self, jobs: list[tuple[str, int]]) -> None:
         """Write what the commands of these runs and seeds read, and what `depthplug table` does."""
@@ -136,7 +172,7 @@ class Experiment:
         # gpu_tokens only shares out the batch, so it may follow the hardware.
         settings = {key: value for key, value in recipe.settings.items() if key != "gpu_tokens"}
         identity = {"title": recipe.title, "scale": recipe.scale, **settings}
-        texts = dict(self._texts(vocabulary))
+        texts = dict(one for suffix in self._directions for one in self._texts(vocabulary, suffix))
         if path.is_file():
             earlier = json.loads(path.read_bytes())["settings"]
             for key, value in identity.items():
@@ -154,6 +190,8 @@ class Experiment:
             "format_version": FORMAT_VERSION,
             "settings": identity,
             "bleu": recipe.bleu,
+            "task": recipe.task,
+            "pairs": recipe.pairs,
             "target_lang": self.langs[1],
             "lowercase": vocabulary.pipeline.lowercase,
             "oracles": recipe.oracles,
@@ -167,20 +205,24 @@ class Experiment:
                     content = json.dumps({"format_version": policy.FORMAT_VERSION, **entry})
                     write_text(self.folder(name, seed) / label / "policy.json", content + "\n")
 
-    def _texts(self, vocabulary: Vocabulary) -> Iterator[tuple[Path, list[str]]]:
+    def _texts(self, vocabulary: Vocabulary, suffix: str) -> Iterator[tuple[Path, list[str]]]:
         from depthplug.corpus.text import TextProcessor
 
-        limit = self.recipe.settings["lines"] or None
+        limit, langs = self.recipe.settings["lines"] or None, self._directions[suffix]
+        stored = suffix
+        if suffix and not (self.data / f"text/test{suffix}.{langs[0]}").is_file():
+            stored = f".{langs[1]}-{langs[0]}"
         for split in "valid", "test":
-            paths = [self.data / f"text/{split}.{lang}" for lang in self.langs]
+            paths = [self.data / f"text/{split}{stored}.{lang}" for lang in langs]
             columns = list(map(list, zip(*islice(read_aligned(paths), limit), strict=True)))
-            yield from zip((self.out / "text" / one.name for one in paths), columns, strict=True)
-        standard = self.data.with_name("tok") / f"test.{self.langs[1]}"
+            copies = (self.out / f"text/{split}{suffix}.{lang}" for lang in langs)
+            yield from zip(copies, columns, strict=True)
+        standard = self.data.with_name("tok") / f"test.{langs[1]}"
         if standard.with_name("corpus.json").is_file() and self.data.name == "bin":
             tokenised = list(islice(read_lines(standard), limit))
         else:
-            tokenised = list(map(TextProcessor(vocabulary, self.langs[1]).words, columns[1]))
-        yield self.out / "text/test.tokenised", tokenised
+            tokenised = list(map(TextProcessor(vocabulary, langs[1]).words, columns[1]))
+        yield self.out / f"text/test{suffix}.tokenised", tokenised
 
 
 def _step(makes: Path, *arguments: object) -> Step:

@@ -11,11 +11,15 @@ from typing import Any
 import yaml
 
 from depthplug.errors import DepthplugError, check_choice
+from depthplug.vocabulary import parse_pairs
 
 GIVEN = "given"
 """Stands for the checkpoint of --start, in place of a run's name."""
 
-_FIGURES = "bleu", "exit", "seconds", "picked"
+TASKS = "depth_translation", "depth_multilingual_translation", "depth_masked_language_modeling"
+BILINGUAL, MULTILINGUAL, MASKED = TASKS
+
+_FIGURES = "bleu", "exit", "seconds", "picked", "perplexity"
 _SIZES = {"batch": 1, "gpu_tokens": 1, "average": 0, "lines": 0}  # settings, and their least values
 
 
@@ -54,6 +58,11 @@ class Recipe:
     runs: dict[str, Run]
     oracles: dict[str, dict[str, str]]
     tables: list[dict[str, Any]]
+    task: str = BILINGUAL
+
+    @property
+    def pairs(self) -> tuple[str, ...]:
+        return parse_pairs(self.settings["pairs"]) if self.task == MULTILINGUAL else ()
 
     def select(self, patterns: Sequence[str]) -> list[str]:
         """The runs that match, and those that they need. No pattern means all."""
@@ -118,10 +127,14 @@ def _merged(base: Any, changes: Any) -> Any:
     return {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
 
 
-def _each(ranges: Mapping[str, list[Any]] | None, known: Mapping[str, Any]) -> Iterator[Any]:
-    """`known`, with each combination of the values in `ranges`."""
+def _each(ranges: Mapping[str, list[Any] | str] | None, known: Mapping[str, Any]) -> Iterator[Any]:
+    """`known`, with each combination of the values in `ranges`. A string parts them by commas."""
     ranges = ranges or {}
-    for values in product(*ranges.values()):
+    lists = [
+        [part.strip() for part in one.format_map(known).split(",")] if isinstance(one, str) else one
+        for one in ranges.values()
+    ]
+    for values in product(*lists):
         yield {**known, **dict(zip(ranges, values, strict=True))}
 
 
@@ -143,14 +156,21 @@ def _resolve(source: dict[str, Any], scale: str, settings: dict[str, Any]) -> Re
             for need in set(run.needs) - runs.keys():
                 raise ValueError(f"{name} needs '{need}', which is no run before it")
             runs[name] = run
-    if source["bleu"] not in ("sacrebleu", "tokenised"):
+    if (task := source.get("task", BILINGUAL)) not in TASKS:
+        raise ValueError(f"task must be one of {', '.join(TASKS)}")
+    if task != BILINGUAL and any(run.teacher or run.policies for run in runs.values()):
+        raise ValueError(f"teachers and policies need the task {BILINGUAL}")
+    if task == MULTILINGUAL:
+        parse_pairs(settings["pairs"])
+    if task != MASKED and source["bleu"] not in ("sacrebleu", "tokenised"):
         raise ValueError("bleu must be sacrebleu or tokenised")
     return Recipe(
         title=source["title"],
         scale=scale,
         settings=settings,
-        bleu=source["bleu"],
-        decode=_flags(source["decode"], settings),
+        bleu="none" if task == MASKED else source["bleu"],
+        task=task,
+        decode=_flags(source.get("decode", ""), settings),
         runs=runs,
         oracles={
             name: {
@@ -202,6 +222,8 @@ def _table(entry: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]
     return {
         "title": entry["title"],
         "show": shown,
-        "columns": [", ".join(f"{k} = {v}" for k, v in one.items()) for one in _each(columns, {})],
+        "columns": [
+            ", ".join(f"{k} = {one[k]}" for k in columns) for one in _each(columns, settings)
+        ],
         "rows": rows,
     }

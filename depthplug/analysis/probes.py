@@ -1,0 +1,79 @@
+"""What each layer of a model is worth, and a masked language model's perplexity."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from depthplug.analysis.teacher_forcing import Forced
+from depthplug.errors import DepthplugError
+from depthplug.losses.top import top_cross_entropy
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.models.masked_lm import DepthMaskedLM
+from depthplug.nn.gates import select_layers
+
+Model = DepthTransformerModel | DepthMaskedLM
+
+
+def posteriors(model: Model) -> dict[str, Any]:
+    """For each gated stack and pair, the chance of each layer and those selected, from 1."""
+    return {
+        name: {
+            "posteriors": stack.gates.logits.sigmoid().tolist(),
+            "selected": [
+                [layer + 1 for layer in select_layers(row)] for row in stack.gates.logits.tolist()
+            ],
+        }
+        for name, stack in model.stacks.items()
+        if stack.gates is not None
+    }
+
+
+def gradient_norms(model: Model, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
+    """Of the mean loss of a token, for each layer's weights.
+
+    There is no dropout. A gate is its posterior, which is its mean in training.
+    """
+    model.zero_grad()
+    chances = {
+        name: stack.gates.logits[stack.chosen_pair()].detach().sigmoid().to(stack.dtype)
+        for name, stack in model.stacks.items()
+        if stack.gates is not None
+    }
+    top = model.lm_head if isinstance(model, DepthMaskedLM) else model.decoder
+    loss, tokens = 0.0, 0
+    for inputs, target in batches:
+        gates = {name: one.expand(len(target), -1) for name, one in chances.items()}
+        terms = top_cross_entropy(model.encoder, top, inputs, target, gates)
+        terms.total.backward()
+        loss, tokens = loss + terms.total.item(), tokens + terms.nll.numel()
+    _check_some(tokens, origin)
+    norms = {
+        name: [
+            math.hypot(
+                *(float(one.grad.norm()) for one in layer.parameters() if one.grad is not None)
+            )
+            / tokens
+            for layer in stack.layers
+        ]
+        for name, stack in model.stacks.items()
+    }
+    model.zero_grad()
+    return {"tokens": tokens, "nll": loss / tokens, "gradient_norms": norms}
+
+
+@torch.no_grad()
+def perplexity(model: DepthMaskedLM, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
+    """Over the masked tokens."""
+    loss, tokens = 0.0, 0
+    for inputs, target in batches:
+        terms = top_cross_entropy(model.encoder, model.lm_head, inputs, target, {})
+        loss, tokens = loss + terms.total.item(), tokens + terms.nll.numel()
+    _check_some(tokens, origin)
+    return {"tokens": tokens, "nll": loss / tokens, "perplexity": math.exp(min(loss / tokens, 700))}
+
+
+def _check_some(tokens: int, origin: object) -> None:
+    if not tokens:
+        raise DepthplugError(f"{origin} has too little text that fits the model to score a token")
