@@ -13,12 +13,13 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq import checkpoint_utils
+from fairseq.data import token_block_dataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.logging import meters, metrics
@@ -33,6 +34,7 @@ from depthplug.errors import DepthplugError
 def apply() -> None:
     """Put all workarounds in place, once."""
     _allow_plain_data_in_checkpoints()
+    _lend_numpy_compat()
     _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
     _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
     _wrap(distributed_utils, "broadcast_object", _broadcast_object)
@@ -77,6 +79,11 @@ def _allow_plain_data_in_checkpoints() -> None:
     for meter in meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter:
         allowed.append((meter, f"fairseq.meters.{meter.__name__}"))
     torch.serialization.add_safe_globals(allowed)
+
+
+def _lend_numpy_compat() -> None:
+    """`--sample-break-mode eos` needs `np.compat.long`, which NumPy 2 lacks."""
+    token_block_dataset.np = SimpleNamespace(**{**vars(np), "compat": SimpleNamespace(long=int)})
 
 
 @contextmanager

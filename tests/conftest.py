@@ -2,12 +2,13 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import depthplug
 from depthplug.cli.main import main
 from depthplug.corpus.generated import write_generated_corpus
-from tests.helpers import EXITS, OURS, STOCK, arguments, fairseq_train
+from tests.helpers import EXITS, LATENT, MULTILINGUAL, OURS, STOCK, arguments, fairseq_train
 
 depthplug.register()
 settings.register_profile(
@@ -73,6 +74,36 @@ def halting_checkpoint(data, checkpoint, tmp_path_factory):
 def stock_checkpoint(data, tmp_path_factory):
     """The same, trained by stock fairseq's task, model and criterion."""
     return fairseq_train(data, tmp_path_factory.mktemp("stock"), STOCK, LEARN)
+
+
+@pytest.fixture(scope="session")
+def multilingual_data(corpus, tmp_path_factory):
+    """de-en, and a third as much de-ne, which has the English in capitals."""
+    folder = tmp_path_factory.mktemp("multilingual")
+    for path in corpus.iterdir():
+        lines = path.read_text("utf-8").splitlines(keepends=True)
+        (folder / f"{path.stem}.de-en{path.suffix}").write_text("".join(lines), "utf-8")
+        text, ending = "".join(lines[:500]), path.suffix.replace("en", "ne")
+        text = text.upper() if ending == ".ne" else text
+        (folder / f"{path.stem}.de-ne{ending}").write_text(text, "utf-8")
+    splits = [
+        x for one in ("train", "valid", "test") for x in (f"--{one}", folder / f"{one}.{{pair}}")
+    ]
+    flags = "prepare --lang-pairs de-en,de-ne --vocab-size 500 --out"
+    assert main(arguments(flags, folder / "bin", *splits)) == 0
+    return folder / "bin"
+
+
+@pytest.fixture(scope="session")
+def latent_checkpoint(multilingual_data, tmp_path_factory):
+    """Of both pairs, trained with decoder layers 1 and 2 for the one, and 1 and 3 for the other."""
+    folder, flags = tmp_path_factory.mktemp("latent"), f"{MULTILINGUAL} {LATENT} {LEARN}"
+    start = fairseq_train(multilingual_data, folder / "start", flags, "--max-update 1")
+    state = torch.load(start)
+    state["model"]["decoder.gates.weight"] = torch.tensor([[9.0, 7, -7], [9, -7, 7]])
+    torch.save(state, start)
+    flags += " --gate-soft-updates 0 --sampling-method uniform --finetune-from-model"
+    return fairseq_train(multilingual_data, folder, flags, start)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models.transformer import TransformerModel
 from fairseq_cli import generate, train
 
+from depthplug.criterions.latent_depth import LatentDepthConfig, LatentDepthCriterion
 from depthplug.losses.nxm import Batch
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.shortlist import Shortlist
@@ -37,6 +39,8 @@ STOCK = (
 PLUGIN = "--task depth_translation --arch depth_transformer_tiny --criterion nxm_loss"
 EXITS = "--task depth_translation --arch depth_transformer_tiny --criterion exit_oracle_loss"
 OURS = f"{PLUGIN} {SMALL}"
+MULTILINGUAL = f"{OURS} --task depth_multilingual_translation"
+LATENT = "--criterion latent_depth_loss --latent-layers decoder --gate-decoder-target 2"
 TRAINING = (
     "--cpu --optimizer adam --lr 8e-3 --dropout 0 --label-smoothing 0.1 --max-tokens 400 "
     "--num-workers 0 --log-format json --no-epoch-checkpoints --max-update 2 "
@@ -105,6 +109,23 @@ def exit_model(halting=None, untied=False, **changes):
             head.reset_parameters()
             head.bias.copy_(-head.weight @ inputs.mean(dim=0))
     return model
+
+
+def gated_model(logits=((0.0,) * 3,), latent_layers="both", **changes):
+    """`small_model`, with these logits in its gated stacks. A second row makes it multilingual."""
+    logits, task = torch.as_tensor(logits), stub_task(38)
+    task.pairs = ("en-de", "en-fr") if len(logits) > 1 else ()
+    for token in "__de__", "__fr__":
+        task.target_dictionary.add_symbol(token)
+    config = stock_config(arch="depth_transformer", latent_layers=latent_layers, **changes)
+    model = DepthTransformerModel.build_model(config, task).eval()
+    gates = {name: logits for name in model.state_dict() if ".gates." in name}
+    model.load_state_dict({**small_model(**changes).state_dict(), **gates})
+    return model
+
+
+def latent_criterion(**flags):
+    return LatentDepthCriterion(LatentDepthConfig(sentence_avg=False, **flags), stub_task())
 
 
 def stock_cell(model, n, m, **changes):
@@ -230,6 +251,10 @@ def printed_hypotheses(output, prefix="H-"):
 
 def read_checkpoint(path):
     return torch.load(path, weights_only=True)
+
+
+def logged(caplog, name):
+    return [json.loads(one.getMessage()) for one in caplog.records if one.name == name]
 
 
 def environment(**changes):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.corpus.archives import write_archives
+from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, run
 
 pytestmark = pytest.mark.script
@@ -21,6 +21,7 @@ NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --max-tokens 200 --m
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
     "iwslt14.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",  # a closed port
+    "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
     "fairseq-generate": "--max-len-b 3",
@@ -38,6 +39,9 @@ SMALLER = {
     "benchmarks/exports.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
     "nxm_vs_fixed.sh": "exact 6+6",
+    "latent_depth/": "--runs latent",
+    "benchmarks/latent.py": "--max-len-b 3",
+    "deep_stacks.sh": "latent",
     "exit_policies.sh": "nxm selector sequence-likelihood joint -- --max-len-b 2 --beam 1",
 }
 
@@ -67,6 +71,7 @@ def shell(tmp_path):
         DEPTHPLUG_DATA=str(folder / "corpora"),
         DEPTHPLUG_MULTI30K_URL=f"http://127.0.0.1:{free_port()}",
         no_proxy="127.0.0.1",
+        VOCAB_SIZE="200",
     )
     variables["PATH"] = f"{shim.parent}:{BIN}:{variables['PATH']}"
 
@@ -86,19 +91,16 @@ def stand_in_for_multi30k(folder, real_data):
     """Enough of the training set for 4,000 types, and a few held-out lines."""
     (folder / "corpora/multi30k").mkdir(parents=True)
     for name, count in ("train", 3000), ("val", 10), ("test_2016_flickr", 3):
-        for lang in "de", "en":
+        for lang in "cs", "de", "en", "fr":
             path = f"multi30k/{name}.{lang}.gz"
             lines = gzip.decompress((real_data / path).read_bytes()).split(b"\n")[:count]
             (folder / "corpora" / path).write_bytes(gzip.compress(b"\n".join(lines)))
 
 
-def test_the_manual(shell, real_data, corpus):
-    write_archives(shell.folder / "corpora", corpus)
-    stand_in_for_multi30k(shell.folder, real_data)
-    pages = {page.stem: list(commands(page)) for page in (ROOT / "docs").glob("*.md")}
-    assert {name for name, found in pages.items() if found} == set(GUIDE)
+def follow(shell, pages):
+    """Runs the pages' commands, and returns a function from a part of one to what it printed."""
     printed = {}
-    for command in (command for name in GUIDE for command in pages[name]):
+    for command in (one for name in pages for one in commands(ROOT / f"docs/{name}.md")):
         flags = [flags for start, flags in SMALLER.items() if start in command]
         printed[command] = shell(" ".join([command, *flags]))
 
@@ -106,6 +108,21 @@ def test_the_manual(shell, real_data, corpus):
         (output,) = (text for command, text in printed.items() if part in command)
         return output
 
+    return output_of
+
+
+def test_these_are_all_pages_with_commands():
+    pages = {page.stem for page in (ROOT / "docs").glob("*.md") if list(commands(page))}
+    assert pages == {*GUIDE, "latent"}
+
+
+def test_the_manual(shell, real_data, corpus):
+    write_archives(shell.folder / "corpora", corpus)
+    write_ted(shell.folder / "corpora", corpus)
+    stand_in_for_multi30k(shell.folder, real_data)
+    output_of = follow(shell, GUIDE)
+    for name in "related", "diverse":
+        assert len(list(shell.folder.glob(f"ted/{name}/train.*.idx"))) == 16
     assert (shell.folder / "shallow.en").read_text().count("\n") == 200
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
     as_fairseq = re.findall(
@@ -126,6 +143,16 @@ def test_the_manual(shell, real_data, corpus):
     assert re.search("exact − fixed .*p = ", output_of("nxm_vs_fixed.sh"))
     for row in "\\| selector", "nxm +\\| oracle", "likelihood +\\| learned", "joint, learned":
         assert re.search(row, output_of("exit_policies.sh"))
+
+
+def test_the_page_on_latent_depth(shell, real_data):
+    stand_in_for_multi30k(shell.folder, real_data)
+    output_of = follow(shell, ["latent"])
+    assert (shell.folder / "french.log").read_text().count("\nH-") == 3
+    assert output_of("depthplug probe").count("selects") == 3
+    assert output_of("depthplug score").startswith("perplexity")
+    assert re.search(r"latent +\| +\d+ \| +1 +\|", output_of("benchmarks/latent.py"))
+    assert "latent, pre-norm" in output_of("deep_stacks.sh")
 
 
 def test_the_readme_offline(shell):

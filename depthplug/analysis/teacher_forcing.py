@@ -66,7 +66,8 @@ def _samples(
 ) -> Iterator[Tensor]:
     """One line each, or if `packed` as many of a document as fit. A longer line is cut up."""
     dictionary, room = model.encoder.dictionary, model.max_positions() - 1
-    text, waiting = TextProcessor(vocabulary, vocabulary.source_lang), []
+    text = TextProcessor(vocabulary, vocabulary.source_lang)
+    waiting: list[int] = []
 
     def emptied() -> Iterator[Tensor]:
         for start in range(0, len(waiting), room):

@@ -37,12 +37,10 @@ def _load(args: argparse.Namespace) -> tuple["Model", Vocabulary, "Iterator[Forc
         if args.reference:
             raise DepthplugError(f"--reference: {args.checkpoint} is a masked language model")
         model, vocabulary = load_masked_lm(checkpoint, args.device)
-        lines = args.source and read_lines(args.source, args.encoding)
-        return (
-            model,
-            vocabulary,
-            lines and masked_batches(model, vocabulary, checkpoint.task, lines),
-        )
+        if args.source is None:
+            return model, vocabulary, None
+        lines = read_lines(args.source, args.encoding)
+        return model, vocabulary, masked_batches(model, vocabulary, checkpoint.task, lines)
     if bool(args.source) != bool(args.reference):
         raise DepthplugError("pass both --source and --reference, or neither")
     translator = depthplug.load(args.checkpoint, **shared.stock_options(args), device=args.device)

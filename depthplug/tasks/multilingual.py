@@ -29,7 +29,7 @@ class DepthMultilingualTask(DepthTranslationTask):
     cfg: DepthMultilingualConfig
 
     @classmethod
-    def _read_vocabulary(cls, cfg: DepthMultilingualConfig, folder: Path) -> Vocabulary:  # type: ignore[override]
+    def _read_vocabulary(cls, cfg: DepthMultilingualConfig, folder: Path) -> Vocabulary:
         if not 0 < cfg.sampling_temperature < math.inf:
             raise DepthplugError(
                 f"--sampling-temperature {cfg.sampling_temperature}: must be above 0"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from fairseq.data import LanguagePairDataset, SampledMultiDataset
 from fairseq.logging import metrics
-from sacrebleu.metrics import BLEU
+from sacrebleu.metrics.bleu import BLEU
 
 from depthplug.criterions.shared import Logs, log_mean
 from depthplug.vocabulary import language_token, split_pair

@@ -117,3 +117,51 @@ def test_an_existing_folder_is_left_alone(cli_error, corpus, tmp_path):
     command = "prepare -s de -t en --vocab-size 100", *splits(corpus / "test"), "--out", tmp_path
     assert "already exists" in cli_error(*command)
     assert contents(tmp_path) == {"mine": b"keep"}
+
+
+def test_several_pairs_share_one_vocabulary(multilingual_data, corpus, cli, tmp_path):
+    assert len({one.read_bytes() for one in multilingual_data.glob("dict.*.txt")}) == 1
+    assert (
+        binarised(multilingual_data, "train", "en")
+        == (corpus / "train.en").read_text().splitlines()
+    )
+    capitals = (corpus / "test.en").read_text().upper()
+    assert (multilingual_data / "text/test.de-ne.ne").read_text() == capitals
+    prefix = multilingual_data / "text/test.{source}-{target}"
+    flags = "--like", multilingual_data, "--out", tmp_path / "again"
+    cli("prepare --lang-pairs de-en,de-ne", *splits(prefix), *flags)
+    again, first = contents(tmp_path / "again"), contents(multilingual_data)
+    assert again.keys() == first.keys()
+    assert all(again[name] == first[name] for name in first if name.startswith(("test", "dict")))
+
+
+def test_monolingual_text_keeps_every_line(corpus, cli, tmp_path):
+    lines = [*(corpus / "train.en").read_text().splitlines(), "", " ".join(["dog"] * 400)]
+    (text := tmp_path / "book.txt").write_text("\n".join(lines))
+    cli("prepare -s en --only-source --vocab-size 200", *splits(text), "--out", tmp_path / "bin")
+    dictionary = Dictionary.load(str(tmp_path / "bin/dict.txt"))
+    dataset = indexed_dataset.make_dataset(str(tmp_path / "bin/train"), "mmap")
+    assert [dictionary.string(dataset[i], "sentencepiece") for i in range(len(dataset))] == lines
+    like = "--like", tmp_path / "bin", "--out", tmp_path / "again"
+    cli("prepare -s en --only-source", *splits(text), *like)
+    assert contents(tmp_path / "again") == contents(tmp_path / "bin")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--lang-pairs de-en,de-en", "de-en is there twice"),
+        ("--lang-pairs en-en", "not two different languages"),
+        ("--lang-pairs de-en -s de", "cannot be combined with -s"),
+        ("--lang-pairs de-en,de-fr", "blank.fr: no such file"),
+        ("--only-source", "-s is needed"),
+        ("--only-source -s fr", "no such file"),
+        ("--only-source -s de", "has no text"),
+    ],
+)
+def test_bad_languages(flags, message, cli_error, tmp_path):
+    for lang in "de", "en":
+        (tmp_path / f"blank.{lang}").write_text("\n")
+    rest = *splits(tmp_path / "blank"), "--vocab-size 50 --out", tmp_path / "out"
+    assert message in cli_error("prepare", flags, *rest)
+    assert not (tmp_path / "out").exists()

@@ -85,6 +85,38 @@ def write_archives(folder, corpus):
     (folder / "SUMS").write_text("".join(sums))
 
 
+def write_ted(folder, corpus):
+    """TED's three tables. Each of 16 languages is German, and lacks the first two rows."""
+    langs = [
+        "az",
+        "be",
+        "cs",
+        "gl",
+        "pt",
+        "ru",
+        "sk",
+        "tr",
+        "bg",
+        "bs",
+        "el",
+        "fr",
+        "hi",
+        "ko",
+        "mk",
+        "mr",
+    ]
+    folder.mkdir(exist_ok=True)
+    for split, name, count in ("train", "train", 60), ("valid", "dev", 6), ("test", "test", 6):
+        english, german = (
+            (corpus / f"{split}.{one}").read_text("utf-8").splitlines()[:count]
+            for one in ("en", "de")
+        )
+        german[:2] = "__NULL__", "Der _ _ NULL _ _"
+        rows = [["talk", a, *[b] * len(langs)] for a, b in zip(english, german, strict=True)]
+        text = "".join("\t".join(row) + "\n" for row in [["talk_name", "en", *langs], *rows])
+        (folder / f"all_talks_{name}.tsv").write_text(text, "utf-8")
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, self.server.folder / self.path.lstrip("/")

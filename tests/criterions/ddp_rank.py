@@ -8,9 +8,17 @@ from torch.nn.parallel import DistributedDataParallel
 
 from depthplug.criterions.exit_oracle import ExitOracleCriterion
 from depthplug.criterions.nxm import NxMCriterion
-from tests.helpers import as_sample, exit_model, gradients, random_batch, stub_task
+from tests.helpers import (
+    as_sample,
+    exit_model,
+    gated_model,
+    gradients,
+    latent_criterion,
+    random_batch,
+    stub_task,
+)
 
-# The criterion, its options, and the model's.
+# The criterion (None is that of latent depth), its options, and the model's.
 SETTINGS = [
     (NxMCriterion, {"nxm_mode": "exact"}, {}),
     (NxMCriterion, {"nxm_mode": "exact", "nxm_weights": "3+*=0,*+3=0"}, {"untied": True}),
@@ -24,20 +32,26 @@ SETTINGS = [
     (ExitOracleCriterion, {"exit_gradient_scale": 0.5}, {"halting": "geometric"}),
     (ExitOracleCriterion, {"exit_alpha": 0}, {"halting": "geometric"}),
     (ExitOracleCriterion, {"exit_mode": "mixed", "exit_paths": 1}, {"untied": True}),
+    (NxMCriterion, {"nxm_mode": "sampled"}, {"encoder_layerdrop": 0.7, "decoder_layerdrop": 0.7}),
+    (None, {"gate_prior": "aggregated"}, {"logits": [[0.0, 9, -9], [1, 0, -1]]}),
+    (None, {"gate_decoder_target": 1}, {"logits": [[0.0] * 3] * 2, "checkpoint_activations": True}),
 ]
 
 
 def loss_of(criterion, model, rank, step):
     torch.manual_seed(10 * step + rank)
-    return criterion(model, as_sample(random_batch(1, seed=10 * step + rank)))[0]
+    sample = as_sample(random_batch(1, seed=10 * step + rank))
+    return criterion(model, {**sample, "pairs": torch.tensor([rank]), "update": 5000 * step})[0]
 
 
 if __name__ == "__main__":
     rank, store = int(sys.argv[1]), sys.argv[2]
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     for kind, settings, options in SETTINGS:
-        criterion = kind(stub_task(), **settings)
-        alone, shared = (exit_model(**options).double().train() for _ in range(2))
+        criterion = kind(stub_task(), **settings) if kind else latent_criterion(**settings)
+        alone, shared = (
+            (exit_model if kind else gated_model)(**options).double().train() for _ in range(2)
+        )
         wrapped = DistributedDataParallel(shared)
         for step in range(4):
             shared.zero_grad()

@@ -135,3 +135,38 @@ def test_a_failed_command_stops_the_recipe(data, cli_error, monkeypatch, tmp_pat
     places = SCRIPTS / "nxm/wmt18_en_de.yaml", data, tmp_path
     assert "failed with status 9" in cli_error("recipe", *places, "--scale smoke --cpu")
     assert not list(tmp_path.glob("*/seed-1/trained"))
+
+
+def test_latent_depth_for_one_pair(recipe, standard):
+    cells = recipe("latent_depth/wmt16_en_de", standard("wmt16_en_de"), "--runs static-1 latent")
+    assert scored(cells) == {"static-1/default", "latent/default", "latent/1+1"}
+    assert cells["latent/1+1"]["p"]
+
+
+def test_latent_depth_for_several_pairs(recipe, multilingual_data, cli, tmp_path):
+    cells = recipe(
+        "latent_depth/ted8_related_many_to_one", multilingual_data, "--set pairs=en-de,ne-de"
+    )
+    assert scored(cells) == set(cells)
+    assert len(cells) == 5 * 3
+    for key in "bleu", "exit", "gain":
+        pairs = [float(cells[f"layerdrop/default@{pair}"][key]) for pair in ("en-de", "ne-de")]
+        assert float(cells["layerdrop/default@mean"][key]) == pytest.approx(
+            sum(pairs) / 2, abs=1e-3
+        )
+    assert cells["latent/default@ne-de"]["p"]
+    assert not cells["latent/default@mean"]["p"]
+    assert (tmp_path / "out/text/test.ne-de.ne").read_text().isupper()
+    assert "pair = ne-de" in cli("table", tmp_path / "out")
+
+
+def test_the_masked_lm(recipe, corpus, cli, tmp_path):
+    splits = [part for one in ("train", "valid", "test") for part in (f"--{one}", corpus / one)]
+    cli("prepare -s en --only-source --vocab-size 200 --out", tmp_path / "bin", *splits)
+    cells = recipe("latent_depth/masked_lm", tmp_path / "bin")
+    assert len(cells) == 4
+    for system, row in cells.items():
+        score = tmp_path / "out" / system.replace("default", "seed-1/test/score.json")
+        expected = json.loads(score.read_text())["perplexity"]
+        assert float(row["perplexity"]) == pytest.approx(expected, abs=1e-3)
+    assert "Scores are masked perplexity on 4 sentences" in cli("table", tmp_path / "out")

@@ -18,6 +18,13 @@ RUNS = {
     "depth_adaptive/wmt14_en_fr": 37,
     "flexible/finetune": 2,
     "flexible/distill": 4,
+    "latent_depth/wmt16_en_de": 4,
+    "latent_depth/masked_lm": 4,
+    **{
+        f"latent_depth/{data}_{direction}": 4 * pairs
+        for data, pairs in (("ted8_related", 8), ("ted8_diverse", 8), ("multi30k", 3))
+        for direction in ("one_to_many", "many_to_one")
+    },
 }
 
 
@@ -54,7 +61,7 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
             settings = read_recipe(SCRIPTS / f"{name}.yaml", "full").settings
             assert batch == pytest.approx(settings["batch"], rel=1e-3)
         elif command[0] != "ln":
-            scored += parser.parse_args(command[3:]).command == "grid"
+            scored += parser.parse_args(command[3:]).command in ("grid", "score")
     assert scored == RUNS[name]
 
 
@@ -84,9 +91,9 @@ def test_tables_name_only_what_the_runs_make(name):
     cells = [cell for table in recipe.tables for row in table["rows"] for cell in row["cells"]]
     assert cells
     for system in {cell[key] for cell in cells for key in ("system", "against")} - {None}:
-        run, _, part = system.partition("/")
+        run, _, part = system.partition("@")[0].partition("/")
         if run not in recipe.oracles:
-            assert "+" in part or part in recipe.runs[run].policies, system
+            assert "+" in part or part in ("default", *recipe.runs[run].policies), system
 
 
 def test_a_run_brings_those_that_it_needs():

@@ -14,7 +14,7 @@ from sacrebleu import corpus_chrf
 import depthplug
 from depthplug import DepthplugError
 from depthplug.nn.layers import Layer
-from depthplug.tasks import depth_translation
+from depthplug.tasks import shared
 from tests.helpers import (
     BIN,
     OURS,
@@ -27,6 +27,7 @@ from tests.helpers import (
     fairseq_generate,
     fairseq_train,
     free_port,
+    logged,
     read_checkpoint,
     run,
     run_ranks,
@@ -37,10 +38,6 @@ SGD = "--optimizer sgd --lr 0.1 --disable-validation"
 
 def weights(path):
     return read_checkpoint(path)["model"]
-
-
-def logged(caplog, name):
-    return [json.loads(one.getMessage()) for one in caplog.records if one.name == name]
 
 
 def test_the_model_learns_at_every_depth(translator, sources, corpus):
@@ -90,7 +87,7 @@ def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
     ],
 )
 def test_number_formats(data, tmp_path, monkeypatch, caplog, flags, hardware, dtype):
-    monkeypatch.setattr(depth_translation, "has_fast_bf16", lambda _: hardware)
+    monkeypatch.setattr(shared, "has_fast_bf16", lambda _: hardware)
     seen, feed_forward = set(), Layer.feed_forward
 
     def spy(layer, states):
