@@ -19,7 +19,8 @@ for run in "$@"; do
     pre | post) design=(--residual "$run" --criterion label_smoothed_cross_entropy) ;;
     latent)
       design=(--latent-layers decoder --criterion latent_depth_loss --gate-decoder-target 50
-        --gate-soft-updates 50 --gate-anneal-updates 50)
+        --gate-soft-updates 30 --gate-anneal-updates 30 --gate-speed 20 --gate-temperature 1
+        --gate-kl-weight 0.005 --gate-depth-weight 0.02)
       ;;
     *) echo "deep_stacks.sh: error: $run is not latent, pre or post" >&2 && exit 2 ;;
   esac

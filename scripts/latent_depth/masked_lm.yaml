@@ -15,7 +15,14 @@ settings:
 scales:
   small:
     sizes: --encoder-embed-dim 128 --encoder-ffn-embed-dim 512 --encoder-attention-heads 4
-    samples: --sample-break-mode eos --tokens-per-sample 128
+    samples: --sample-break-mode eos --tokens-per-sample 128 --lr-scheduler cosine --attention-dropout 0
+    updates: 600
+    warmup: 100
+    rate: 0.002
+    dropout: 0
+    save_every: 600
+    average: 1
+    lines: 0
   smoke:
     sizes: --encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --encoder-attention-heads 1
     samples: --sample-break-mode complete --tokens-per-sample 128

@@ -11,4 +11,13 @@ settings:
   updates: 20000
   warmup: 1000
 scales:
-  small: {updates: 1200, warmup: 200, save_every: 600, lines: 0}
+  # About one epoch, so it needs no dropout.
+  small:
+    model: --arch depth_transformer_tiny --lr-scheduler cosine --max-tokens-valid 4096
+    batch: 1024
+    updates: 1400
+    warmup: 200
+    dropout: 0
+    save_every: 700
+    average: 1
+    lines: 0

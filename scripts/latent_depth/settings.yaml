@@ -17,6 +17,14 @@ settings:
   # Ours. LayerDrop then trains as many layers on average as the gates aim at.
   layerdrop: 0.5
 scales:
-  # Gates must settle in far fewer updates.
-  small: {layers: 12, target: 6, soft: 100, anneal: 200}
+  # Gates must settle in far fewer updates. docs/latent.md has the trials behind these values.
+  small:
+    layers: 12
+    target: 6
+    soft: 50
+    anneal: 50
+    temperature: 1
+    kl_weight: 0.005
+    depth_weight: 0.02
+    gate_speed: 20
   smoke: {layers: 2, target: 1, soft: 0, anneal: 0}
