@@ -18,6 +18,8 @@ Batch = list[list[str]]
 Translate = Callable[[Batch, int, int], Batch]
 """From sources, a beam and the number of decoder steps to the outputs of all steps but the last."""
 
+# Threads that have slept may share one core at first, which costs a fast system most of a round.
+_WAKING_SECONDS = 0.15
 _CT2_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 
 
@@ -197,6 +199,9 @@ def serve(system: System) -> None:
     print(json.dumps(start), file=answers, flush=True)
     for line in sys.stdin:
         (batches, beam), outputs, seconds = json.loads(line), [], []
+        awake = time.perf_counter() + _WAKING_SECONDS
+        while time.perf_counter() < awake:
+            translate([["<unk>"]], 1, 2)
         for batch in batches:
             started = time.perf_counter()
             outputs += translate(batch, beam, steps_for(batch))
