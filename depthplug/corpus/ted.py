@@ -29,23 +29,24 @@ def fetch_ted(folder: Path, langs: list[str], origins: Origins) -> None:
 
 def _extract(table: Path, langs: list[str], prefix: Path) -> None:
     """A row counts for each language that it has whole, and quotes are plain text."""
-    rows = enumerate((line.split("\t") for line in read_lines(table)), 1)
-    header = [one.strip() for one in next(rows, (0, [""]))[1]]
+    lines = enumerate(read_lines(table), 1)
+    rows = ((number, line.split("\t")) for number, line in lines if line.strip())
+    header = [one.strip().lower() for one in next(rows, (0, [""]))[1]]
     if "en" not in header:
         raise DepthplugError(f"{table}: its first line does not name the languages")
     with ExitStack() as stack:
         outputs = []
         for lang in langs:
-            check_choice("langs", lang, header[1:])
+            check_choice("langs", lang, [one for one in header if one != "talk_name"])
             paths = (Path(f"{prefix}.en-{lang}.{one}") for one in ("en", lang))
             files = [stack.enter_context(one.open("wb")) for one in paths]
             outputs.append(((header.index("en"), header.index(lang)), files))
         for number, cells in rows:
-            if cells != [""] and len(cells) != len(header):
+            if len(cells) != len(header):
                 raise DepthplugError(
                     f"{table}, line {number}: found {len(cells)} column(s), not {len(header)}"
                 )
-            for columns, files in outputs if len(cells) > 1 else ():
+            for columns, files in outputs:
                 pair = [cells[one].strip() for one in columns]
                 if all(text and not any(gap in text for gap in _GAPS) for text in pair):
                     for file, text in zip(files, pair, strict=True):
