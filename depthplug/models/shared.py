@@ -19,9 +19,11 @@ ModelT = TypeVar("ModelT", bound="DepthModel")
 
 
 class DepthModel(BaseFairseqModel):
-    """Attributes:
-    flags: the dataclass of its options.
-    masked: whether it is a masked language model, and no translation model.
+    """It goes before a stock model class among a class's bases.
+
+    Attributes:
+        flags: the dataclass of its options.
+        masked: whether it is a masked language model, and no translation model.
     """
 
     flags: ClassVar[type]
