@@ -69,7 +69,7 @@ def backend(request, monkeypatch):
     chosen = BACKENDS[request.param]
     if request.param == "C":
         if build.library() is None:
-            pytest.skip("needs AVX-512 and a C compiler")
+            pytest.skip("needs AVX2 and a C compiler")
         return
     monkeypatch.setattr(build, "library", lambda: None)
     if chosen is not None and not int8._is_exact(chosen, CPU):

@@ -13,7 +13,7 @@ from depthplug.nn import native
 from depthplug.nn.int8 import Int8Matrix
 from depthplug.nn.native import build
 
-pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX-512 and a C compiler")
+pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
 SIZES = {"rows": st.integers(0, 40), "outputs": st.integers(1, 200), "inputs": st.integers(1, 150)}
 
 

@@ -15,7 +15,7 @@ from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.policy import Policy
 from tests.helpers import PAD, exit_model, logits, random_batch, small_model
 
-pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX-512 and a C compiler")
+pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
 WIDE = {"encoder_embed_dim": 32}  # C takes heads of width 16 or more.
 POST = {"encoder_normalize_before": False, "decoder_normalize_before": False}
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from depthplug.nn.native import build
 
 HEAD_WIDTHS = 16, 32, 64, 128
-_PANEL = 64
+_PANEL = 64  # a multiple of products.c's, for either instruction set
 _MOST_KEYS = 4096
 _MOST_QUERIES = 64  # Our attention takes one query at a time, and PyTorch's whole blocks.
 _PROBLEM = struct.Struct("23q")

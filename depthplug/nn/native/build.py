@@ -15,22 +15,13 @@ import torch
 logger = logging.getLogger(__name__)
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
-_FLAGS = [
-    "-O2",
-    "-fPIC",
-    "-fopenmp",
-    "-fno-strict-aliasing",
-    "-mfma",
-    "-mavx512f",
-    "-mavx512vl",
-    "-mavx512bw",
-]
+_FLAGS = ["-O2", "-fPIC", "-fopenmp", "-fno-strict-aliasing", "-mfma", "-mavx2"]
 
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """None without AVX-512 or a C compiler, or with DEPTHPLUG_NATIVE=0."""
-    if os.environ.get("DEPTHPLUG_NATIVE") == "0" or not torch.cpu._is_avx512_supported():
+    """None without AVX2 or a C compiler, or with DEPTHPLUG_NATIVE=0."""
+    if os.environ.get("DEPTHPLUG_NATIVE") == "0" or not torch.cpu._is_avx2_supported():
         return None
     try:
         loaded = ctypes.CDLL(str(_compiled()))
@@ -45,7 +36,10 @@ def library() -> ctypes.CDLL | None:
 
 
 def _compiled() -> Path:
-    flags = [*_FLAGS, *(["-mavx512vnni"] if torch.cpu._is_vnni_supported() else [])]
+    flags = list(_FLAGS)
+    if torch.cpu._is_avx512_supported():
+        flags += ["-mavx512f", "-mavx512vl", "-mavx512bw"]
+        flags += ["-mavx512vnni"] if torch.cpu._is_vnni_supported() else []
     digest = hashlib.sha256(repr([flags, *map(Path.read_bytes, _SOURCES)]).encode()).hexdigest()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "depthplug")
     path = cache / f"kernels-{digest[:16]}.so"

@@ -15,10 +15,9 @@ void best_candidates(const float *scores, const float *totals, int64_t sentences
     for (int64_t parent = 0; parent < hypotheses; parent++) {
       const float *row = scores + (sentence * hypotheses + parent) * types;
       const float total = totals[sentence * hypotheses + parent];
-      for (int64_t at = 0; at < types; at += 16) {
-        const __mmask16 real = first(types - at);
-        const __m512 some = _mm512_maskz_loadu_ps(real, row + at) + total;
-        unsigned better = _mm512_mask_cmp_ps_mask(real, some, _mm512_set1_ps(best[count - 1]), _CMP_GT_OQ);
+      for (int64_t at = 0; at < types; at += LANES) {
+        const Floats some = load_first(types - at, row + at) + total;
+        unsigned better = above_first(types - at, some, all(best[count - 1]));
         for (; better; better &= better - 1) {
           const int64_t token = at + __builtin_ctz(better);
           const float sum = row[token] + total;

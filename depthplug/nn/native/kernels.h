@@ -1,18 +1,11 @@
-// What the kernels share. They need AVX-512 and OpenMP.
-#include <immintrin.h>
+// What the kernels share. They need OpenMP, and AVX2 or AVX-512.
 #include <math.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#include "vectors.h"
 
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-INLINE int64_t whole_vectors(int64_t count) { return (count + 15) / 16 * 16; }
-
-// The first `count` lanes.
-INLINE __mmask16 first(int64_t count) { return count <= 0 ? 0 : (1u << least(count, 16)) - 1; }
+INLINE int64_t padded(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
 
 // A function named team_* is called by every thread of an OpenMP team, which then share its work.
 // They do not wait for each other at its end.

@@ -37,21 +37,19 @@ static void team_norm(const Step *step, const float *in, int64_t rows, float *ou
 #pragma omp for schedule(static) nowait
   for (int64_t row = 0; row < rows; row++) {
     const float *states = in + row * width;
-    __m512 sums = _mm512_setzero_ps(), squares = sums;
-    for (int64_t at = 0; at < width; at += 16)
-      sums += _mm512_maskz_loadu_ps(first(width - at), states + at);
-    const __m512 mean = _mm512_set1_ps(_mm512_reduce_add_ps(sums) / width);
-    for (int64_t at = 0; at < width; at += 16) {
-      const __m512 centred = _mm512_mask_loadu_ps(mean, first(width - at), states + at) - mean;
+    Floats sums = all(0), squares = sums;
+    for (int64_t at = 0; at < width; at += LANES) sums += load_first(width - at, states + at);
+    const Floats mean = all(sum_of(sums) / width);
+    for (int64_t at = 0; at < width; at += LANES) {
+      const Floats centred = keep_first(width - at, load_first(width - at, states + at) - mean);
       squares += centred * centred;
     }
-    const float scale = 1 / sqrtf(_mm512_reduce_add_ps(squares) / width + (float)step->epsilon);
-    for (int64_t at = 0; at < width; at += 16) {
-      const __mmask16 real = first(width - at);
-      const __m512 normed = (_mm512_maskz_loadu_ps(real, states + at) - mean) * scale;
-      _mm512_mask_storeu_ps(out + row * width + at, real,
-                            normed * _mm512_maskz_loadu_ps(real, gain + at) +
-                                _mm512_maskz_loadu_ps(real, step->bias + at));
+    const float scale = 1 / sqrtf(sum_of(squares) / width + (float)step->epsilon);
+    for (int64_t at = 0; at < width; at += LANES) {
+      const int64_t real = width - at;
+      const Floats normed = (load_first(real, states + at) - mean) * scale;
+      store_first(real, out + row * width + at,
+                  normed * load_first(real, gain + at) + load_first(real, step->bias + at));
     }
   }
 }
