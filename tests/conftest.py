@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from depthplug.corpus.generated import write_generated_corpus
 from tests.helpers import EXITS, LATENT, MULTILINGUAL, OURS, STOCK, arguments, fairseq_train
 
 depthplug.register()
+gc.freeze()  # Collections then skip the imported modules.
 settings.register_profile(
     "seeded",
     derandomize=True,

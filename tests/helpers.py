@@ -258,7 +258,8 @@ def logged(caplog, name):
 
 
 def environment(**changes):
-    return {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", **changes}
+    paths = f"{ROOT}:{ROOT / 'tests/startup'}"
+    return {**os.environ, "PYTHONPATH": paths, "OMP_NUM_THREADS": "1", **changes}
 
 
 def run(*parts, stdin=b"", check=True, cwd=None, env=None):

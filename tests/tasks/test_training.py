@@ -143,9 +143,8 @@ def test_finetuning_takes_sizes_and_weights_from_the_checkpoint(data, tmp_path, 
     tuned = fairseq_train(data, tmp_path, flags, "--finetune-from-model", start)
     config = read_checkpoint(tuned)["cfg"]["model"]
     assert (config["encoder_attention_heads"], config["dropout"]) == (2, 0.2)
-    torch.testing.assert_close(
-        weights(tuned), {name: weights(start)[name] for name in weights(tuned)}
-    )
+    before, after = weights(start), weights(tuned)
+    torch.testing.assert_close(after, {name: before[name] for name in after})
 
 
 @pytest.mark.parametrize(
