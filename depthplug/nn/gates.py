@@ -23,8 +23,8 @@ def select_layers(logits: list[float], depth: int | None = None) -> list[int]:
 class Gates(nn.Module):
     """For each language pair and layer, the logit of the chance that the pair uses the layer.
 
-    The logits are `speed` times the weights. Adam's steps do not depend on the gradient's size,
-    so that multiplies their learning rate.
+    The logits are `speed` times the weights, which multiplies their learning rate. The weights
+    get the logits' own gradient: a scaled one would rule the norm by which all are clipped.
     """
 
     def __init__(self, pairs: int, layers: int, speed: float = 1.0) -> None:
@@ -35,7 +35,8 @@ class Gates(nn.Module):
     @property
     def logits(self) -> Tensor:
         """(pairs, layers), in fp32 or wider."""
-        return self.weight.to(torch.promote_types(self.weight.dtype, torch.float32)) * self.speed
+        weight = self.weight.to(torch.promote_types(self.weight.dtype, torch.float32))
+        return weight.detach() * self.speed + (weight - weight.detach())
 
     def draw(self, temperature: float, *, hard: bool) -> Tensor:
         """(pairs, layers) gates."""

@@ -138,3 +138,14 @@ def test_layerdrop_skips_layers_in_training_alone():
         for one in calls:
             one.clear()
     assert len(patterns) > 3
+
+
+def test_the_speed_multiplies_a_step_and_not_the_gradient():
+    steps = []
+    for speed in 1, 50:
+        gates = Gates(1, 3, speed)
+        gates.logits.sigmoid().sum().backward()
+        assert gates.weight.grad.tolist() == [[0.25] * 3]
+        torch.optim.Adam(gates.parameters(), lr=0.01).step()
+        steps.append(gates.logits)
+    torch.testing.assert_close(steps[1], 50 * steps[0])
