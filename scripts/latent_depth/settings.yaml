@@ -21,10 +21,11 @@ scales:
   small:
     layers: 12
     target: 6
-    soft: 50
-    anneal: 50
+    soft: 0
+    anneal: 5
     temperature: 1
-    kl_weight: 0.005
-    depth_weight: 0.02
-    gate_speed: 20
+    prior: aggregated
+    kl_weight: 0.5
+    depth_weight: 0.05
+    gate_speed: 500
   smoke: {layers: 2, target: 1, soft: 0, anneal: 0}
