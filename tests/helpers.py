@@ -111,6 +111,17 @@ def exit_model(halting=None, untied=False, **changes):
     return model
 
 
+def design_model(residual, routed=True, **changes):
+    """Of any residual design. If `routed`, all its weights have moved from their start."""
+    torch.manual_seed(0)
+    config = stock_config(arch="depth_transformer", residual=residual, **changes)
+    model = DepthTransformerModel.build_model(config, stub_task()).eval()
+    with torch.no_grad():
+        for parameter in model.parameters() if routed else ():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+    return model
+
+
 def gated_model(logits=((0.0,) * 3,), latent_layers="both", **changes):
     """`small_model`, with these logits in its gated stacks. A second row makes it multilingual."""
     logits, task = torch.as_tensor(logits), stub_task(38)

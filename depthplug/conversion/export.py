@@ -33,6 +33,11 @@ def export(
         options: those of the whole model.
         kind: "fairseq" or "ctranslate2".
     """
+    if not cell.decoder.residual.is_stock:
+        raise DepthplugError(
+            f"--format {kind} cannot hold a model with --residual {cell.decoder.config.residual}: "
+            "it has only pre and post"
+        )
     if vocabulary.source_lang == UNKNOWN_LANGUAGE:
         raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
     if cell.pair is not None:

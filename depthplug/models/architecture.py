@@ -28,7 +28,7 @@ ADDITIONS = {
     "latent_layers": ("encoder.gates.", "decoder.gates."),
 }
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
-OWN_OPTIONS = ("residual", "shared_layers", "gate_speed", *ADDITIONS)
+OWN_OPTIONS = ("residual", "residual_block", "shared_layers", "gate_speed", *ADDITIONS)
 """Those that stock fairseq lacks."""
 MASKED_LM = "depth_masked_lm"
 
@@ -73,6 +73,7 @@ PRESETS: dict[str, Options] = {
 
 # Stock fairseq's Transformer base. They also serve a checkpoint that predates an option.
 _DEFAULTS: Options = {
+    "residual_block": 0,
     "halting": "none",
     "exit_untied": False,
     "shared_layers": "none",
@@ -176,6 +177,9 @@ def resolve(name: str, given: Options) -> Options:
 
 
 def _check(options: Options) -> None:
+    check_at_least("residual_block", options["residual_block"], 0)
+    if options["residual_block"] and options.get("residual") != "block-attnres":
+        raise DepthplugError("--residual-block needs --residual block-attnres")
     check_choice("activation_fn", options["activation_fn"], ACTIVATIONS)
     check_choice("halting", options["halting"], [*HALTING, "none"])
     for key in "shared_layers", "latent_layers":
@@ -261,6 +265,8 @@ def stack_config(options: Options, stack: str, pairs: tuple[str, ...] = ()) -> S
         ffn_width=options[f"{stack}_ffn_embed_dim"],
         heads=options[f"{stack}_attention_heads"],
         residual=options.get("residual", by_flag),
+        residual_block=options["residual_block"] or None,
+        decoder_layers=0 if decoder else options["decoder_layers"],
         max_positions=options[STACKS[stack]],
         activation=options["activation_fn"],
         positions="none" if options["no_token_positional_embeddings"] else positions,

@@ -34,6 +34,9 @@ class DepthTransformerConfig(FairseqDataclass):
     residual: Optional[str] = option(
         f"residual design of both stacks: {', '.join(RESIDUALS)}; overrides --*-normalize-before"
     )
+    residual_block: Optional[int] = option(
+        "sublayers in a block of block-attnres; 0 takes whole layers, in at most 8 blocks"
+    )
     halting: Optional[str] = option(
         f"the classifier that chooses decoder exits: {', '.join(HALTING)}, or none"
     )

@@ -1,6 +1,7 @@
 """`depth_masked_lm`: the encoder alone, which predicts hidden tokens."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch.nn.functional as F
@@ -39,7 +40,7 @@ class DepthMaskedLM(DepthModel, FairseqEncoderModel):
         pairs: tuple[str, ...] = (),
     ) -> "DepthMaskedLM":
         source.add_symbol(MASK)  # As fairseq's task does, if there is one.
-        config = architecture.stack_config(options, "encoder")
+        config = replace(architecture.stack_config(options, "encoder"), decoder_layers=0)
         table = embedding_table(len(source), config.width, source.pad())
         return cls(DepthEncoder(config, source, table), MaskedHead(config))
 

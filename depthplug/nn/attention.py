@@ -1,6 +1,7 @@
 """Multi-head self-attention and cross-attention."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -105,6 +106,45 @@ class SelfAttention(Attention):
         if cache is not None:
             keys, values = cache.append(parts.narrow(1, 1, 2)).unbind(1)
         return self.project_output(self.mix(queries, keys, values, mask))
+
+    def with_slots(
+        self,
+        states: Tensor,
+        slots: Sequence[Tensor],
+        mask: Tensor,
+        cache: LayerCache | None = None,
+        rows: Rows | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """As `forward`, where one softmax also covers each position's own `slots`.
+
+        A slot is a key and a value, (batch, time, 2 × width). This attention's is returned too.
+        """
+        projected = self.project_all(states)
+        own = projected[:, :, states.size(2) :]
+        joined = torch.cat([projected, *slots], dim=2)
+        parts = self.split_heads(joined if rows is None else rows.spread(joined))
+        queries, pairs, extra = parts.split([1, 2, 2 * len(slots)], dim=1)
+        if rows is not None:
+            assert cache is not None
+            pairs, mask = rows.select(cache.filled()), rows.select(mask)
+        elif cache is not None:
+            pairs = cache.append(pairs)
+        mixed = self.mix_with_slots(queries, pairs, extra.unflatten(1, (len(slots), 2)), mask)
+        return self.project_output(mixed if rows is None else rows.gather(mixed)), own
+
+    def mix_with_slots(self, queries: Tensor, pairs: Tensor, slots: Tensor, mask: Tensor) -> Tensor:
+        """As `mix`. Each ends in (heads, time, head width).
+
+        They start with (batch, 1), (batch, 2) and (batch, slots, 2).
+        """
+        queries, (keys, values) = queries * self.head_width**-0.5, pairs.unbind(1)
+        slot_keys, slot_values = slots.unbind(2)
+        across = queries[:, 0] @ keys.transpose(2, 3) + mask
+        down = (queries * slot_keys).sum(dim=4).movedim(1, 3)
+        shares = self.dropout(torch.cat([across, down], dim=3).softmax(dim=3).to(values.dtype))
+        across, down = shares.split([keys.size(2), slots.size(1)], dim=3)
+        mixed = across @ values + (down.movedim(3, 1)[..., None] * slot_values).sum(dim=1)
+        return mixed.transpose(1, 2).flatten(2)
 
     def remember(self, states: Tensor, cache: LayerCache) -> None:
         """Only store the keys and values of (sentences, slots, width) states."""

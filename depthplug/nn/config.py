@@ -26,6 +26,10 @@ class StackConfig:
     gated: bool = False
     gate_speed: float = 1.0
     pairs: tuple[str, ...] = ()  # of a multilingual model, such as "en-de"
+    # For the residual design:
+    sublayers: int = 2  # of a layer. A stack with cross-attention sets it to 3.
+    decoder_layers: int = 0  # of the decoder that reads this encoder, if any
+    residual_block: int | None = None
     # Of a decoder alone:
     halting: str | None = None  # or a key of HALTING
     untied_exits: bool = False

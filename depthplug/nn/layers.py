@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from depthplug.nn.attention import CrossAttention, SelfAttention
+from depthplug.nn.attention import Attention, CrossAttention, SelfAttention
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
@@ -101,6 +101,14 @@ class Layer(nn.Module):
         self.replay: Replay | None = None  # while the projections are packed
         self._place(index, norms)
 
+    @torch.no_grad()
+    def scale_weights(self, inner: float, output: float) -> None:
+        """Those of the values and the FFN's first matrix, and of each sublayer's last."""
+        attentions = (one for one in self.children() if isinstance(one, Attention))
+        for first, last in *((one.v_proj, one.out_proj) for one in attentions), (self.fc1, self.fc2):
+            first.weight.mul_(inner)
+            last.weight.mul_(output)
+
     def repeated_at(self, index: int) -> "Layer":
         """The same weights at another depth, with its own place in the cache.
 
@@ -127,19 +135,14 @@ class Layer(nn.Module):
         ):
             return done
         cache = None if context.cache is None else context.cache.layers[self.index]
-
-        site = sites[0]
-        output = self.self_attn(residual.read(stream, site), context.mask, cache, context.rows)
-        stream = residual.write(stream, site, output)
-
+        rows = context.rows
+        stream = residual.around_self_attention(
+            stream, sites[0], self.self_attn, context.mask, cache, rows
+        )
         if (source := context.source) is not None:
-            site = sites[1]
-            states = residual.read(stream, site)
-            output = self.encoder_attn(states, source.states, source.mask, cache, context.rows)
-            stream = residual.write(stream, site, output)
-
-        site = sites[-1]
-        return residual.write(stream, site, self.feed_forward(residual.read(stream, site)))
+            rest = source.states, source.mask, cache, rows
+            stream = residual.around(stream, sites[1], lambda one: self.encoder_attn(one, *rest))
+        return residual.around(stream, sites[-1], self.feed_forward)
 
     def remember(self, stream: Stream, residual: Residual[Any], cache: DecoderCache) -> None:
         """Do only what later tokens need of this layer: store the keys and values of `stream`."""

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TypeVar, cast
 
 import torch
@@ -46,13 +47,18 @@ class Stack(nn.Module):
         self.embed_positions = None if table is None else table(rows, config.width, self.pad)
         self.layernorm_embedding = _norm_if(config.normalize_embedding, config.width)
         self.dropout = Dropout(config.dropout)
-        self.residual = RESIDUALS[config.residual](config)
+        self.residual = RESIDUALS[config.residual](
+            replace(config, sublayers=2 if source_width is None else 3)
+        )
         first = Layer(config, 0, source_width)
         self.layers = nn.ModuleList([first])
         self.layers.extend(
             first.repeated_at(index) if config.shared_layers else Layer(config, index, source_width)
             for index in range(1, config.layers)
         )
+        if (gains := (self.residual.inner_gain, self.residual.output_gain)) != (1, 1):
+            for layer in cast(list[Layer], [first] if config.shared_layers else self.layers):
+                layer.scale_weights(*gains)
         self.layer_norm = _norm_if(self.residual.has_final_norm, config.width)
         self.gates = None
         if config.gated:
@@ -95,6 +101,8 @@ class Stack(nn.Module):
         states = self.embed_tokens(tokens) * self.embed_scale
         if self.embed_positions is not None:
             states = states + self.embed_positions(positions)
+        if self.training and (own := list(self.residual.parameters())):
+            states = states + zero_of(own)  # Which of them a walk leaves out is the design's affair.
         return self.residual.start(self.dropout(self.layernorm_embedding(states)))
 
     def walk(
@@ -104,11 +112,20 @@ class Stack(nn.Module):
         layers = self.route if context.gates is None else cast(list[Layer], list(self.layers))
         residual, training = self.residual, self.training
         for reached, layer in enumerate(layers[start:depth], start + 1):
+            if self.gates is not None:
+                passed = layers[reached - 2].index + 1 if reached > 1 else 0
+                stream = self._close(stream, passed, layer.index)
             if training:
                 stream = self._train_layer(layer, stream, context)
             else:
                 stream = layer(stream, residual, context)
             yield reached, stream
+
+    def _close(self, stream: Stream, start: int, stop: int) -> Stream:
+        """Pass some layers, from 0, that the gates have not selected."""
+        for index in range(start, stop):
+            stream = self.residual.close(stream, cast(Layer, self.layers[index]).sites)
+        return stream
 
     def _train_layer(self, layer: Layer, stream: Stream, context: Context) -> Stream:
         """With LayerDrop (Fan, Grave and Joulin 2020, arXiv 1909.11556) and checkpointing."""
@@ -116,7 +133,7 @@ class Stack(nn.Module):
         if config.layerdrop and torch.rand((), device="cpu") < config.layerdrop:
             source = [] if context.source is None else [context.source.states]
             zero = zero_of([*layer.parameters(), *source])
-            return residual.combine(lambda part: part + zero, stream)
+            return residual.combine(lambda part: part + zero, residual.close(stream, layer.sites))
         if config.checkpoint_activations and torch.is_grad_enabled():
             return checkpoint(layer, stream, residual, context, use_reentrant=False)
         return layer(stream, residual, context)
@@ -128,7 +145,12 @@ class Stack(nn.Module):
         return stream
 
     def read_exit(self, stream: Stream, depth: int) -> Tensor:
-        """The (batch, time, width) states that leave the stack after `depth` layers."""
+        """The (batch, time, width) states that leave the stack after `depth` layers.
+
+        With gates, that is the top's exit, with all higher layers closed.
+        """
+        if self.gates is not None and depth < (top := self.config.layers):
+            stream, depth = self._close(stream, self.route[depth - 1].index + 1, top), top
         return self.layer_norm(self.residual.read_exit(stream, depth))
 
     def read_top(self, stream: Stream, context: Context) -> Tensor:

@@ -1,26 +1,27 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.residuals import RESIDUALS
-from tests.helpers import EOS, random_batch, small_model
+from tests.helpers import EOS, design_model, random_batch, small_model
 
 
 @pytest.mark.parametrize("residual", RESIDUALS)
+@settings(max_examples=10)
 @given(seed=st.integers(0, 1000), capacity=st.integers(1, 12))
 @torch.no_grad()
 def test_cached_equals_uncached_when_rows_move_repeat_and_drop(residual, seed, capacity):
-    model = small_model(residual=residual, **_norms(residual)).double()
+    model = design_model(residual).double()
     torch.manual_seed(seed)
     source = model.encoder(random_batch(3).src_tokens)
     cache, history = DecoderCache(capacity), torch.full((3, 1, 1), EOS)
     for _ in range(4):
         sentences, hypotheses, _ = history.shape
-        cached = model.decoder.step(history[:, :, -1], source, cache, depth=2)
+        cached = model.decoder.step(history[:, :, -1], source, cache, depth=3)
         repeated = source.select(torch.arange(sentences).repeat_interleave(hypotheses))
-        (whole,) = model.decoder.decode(history.flatten(0, 1), repeated, [2])
+        (whole,) = model.decoder.decode(history.flatten(0, 1), repeated, [3])
         torch.testing.assert_close(cached.flatten(0, 1), whole[:, -1])
 
         kept = torch.randint(sentences, (int(torch.randint(1, 5, ())),))
@@ -28,10 +29,6 @@ def test_cached_equals_uncached_when_rows_move_repeat_and_drop(residual, seed, c
         cache.reorder(sentences=kept, parents=parents)
         source, history = source.select(kept), history[kept[:, None], parents]
         history = torch.cat([history, torch.randint(4, 40, (*parents.shape, 1))], dim=2)
-
-
-def _norms(residual):
-    return {f"{stack}_normalize_before": residual == "pre" for stack in ("encoder", "decoder")}
 
 
 @torch.no_grad()

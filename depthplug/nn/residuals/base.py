@@ -1,18 +1,23 @@
 """The interface between layers and the way in which their sublayers are joined."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from itertools import zip_longest
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from depthplug.errors import DepthplugError
+from depthplug.nn.attention import SelfAttention
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 
 Stream: TypeAlias = Any
 """What a design carries from sublayer to sublayer. Only the design looks inside."""
+Tensors: TypeAlias = tuple[Tensor, ...]
 
 StreamT = TypeVar("StreamT")
 
@@ -27,24 +32,51 @@ class Site:
     dropout: Dropout
     gate: Tensor | None = None  # (batch, 1, 1), while latent layers train
 
+    def gated(self, written: Tensor) -> Tensor:
+        return written if self.gate is None else written * self.gate
+
     def update(self, output: Tensor) -> Tensor:
         """What the sublayer writes: `output` after dropout and the gate."""
-        output = self.dropout(output)
-        return output if self.gate is None else output * self.gate
+        return self.gated(self.dropout(output))
+
+
+class Routing(NamedTuple):
+    """How a design that learns its routes has joined the sublayers, summed over some tokens.
+
+    Attributes:
+        weights: (sublayers + 1, sublayers + 1). Row s is the input of sublayer s, from 0, and the
+            last row the top exit. Column 0 is the embedding, and column i + 1 sublayer i's output.
+        ranks: (sublayers,), the effective rank of all stream maps so far, if there are any.
+    """
+
+    weights: Tensor
+    ranks: Tensor | None = None
 
 
 class Residual(nn.Module, ABC, Generic[StreamT]):
-    """One stack's residual design. Every tensor here is (batch, time, width)."""
+    """One stack's residual design. Every tensor here is (batch, time, features).
+
+    Attributes:
+        parts: none, or a module for each sublayer, with the design's own parameters.
+        inner_gain: multiplies the initial weights of the values and of the FFN's first matrix.
+        output_gain: the same for each sublayer's last matrix.
+    """
 
     has_final_norm: ClassVar[bool]
     """Whether the stack applies its last LayerNorm to every exit."""
 
     takes_gates: ClassVar[bool] = False
-    """Whether a layer that writes zeros can be left out."""
+    """Whether `close` gives what a gate of 0 does."""
+
+    is_stock: ClassVar[bool] = False
+    """Whether stock fairseq has it, so that it can be exported."""
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
         self.config = config
+        self.sublayers = config.layers * config.sublayers
+        self.parts: Any = nn.ModuleList()
+        self.inner_gain = self.output_gain = 1.0
 
     @abstractmethod
     def start(self, embedded: Tensor) -> StreamT:
@@ -75,6 +107,45 @@ class Residual(nn.Module, ABC, Generic[StreamT]):
             f"--residual {self.config.residual} cannot be combined with an exit for each token"
         )
 
+    def around(self, stream: StreamT, site: Site, sublayer: Callable[[Tensor], Tensor]) -> StreamT:
+        """Read, run and write. A design may share work between the first and the last."""
+        return self.write(stream, site, sublayer(self.read(stream, site)))
+
+    def around_self_attention(
+        self, stream: StreamT, site: Site, attention: SelfAttention, *context: Any
+    ) -> StreamT:
+        """As `around`. The `context` is the rest of the attention's arguments."""
+        return self.around(stream, site, lambda states: attention(states, *context))
+
+    def close(self, stream: StreamT, sites: Sequence[Site]) -> StreamT:
+        """The stream after a layer that writes zeros, without running it."""
+        return stream
+
+    # The rest serves the probes.
+
+    def skip(self, stream: StreamT, sites: Sequence[Site]) -> StreamT:
+        """The stream after a layer that is taken out."""
+        return stream
+
+    def state(self, stream: StreamT, depth: int) -> Tensor:
+        """z[depth], which probes compare between layers."""
+        return self.read_exit(stream, depth)
+
+    def routing(self, streams: Sequence[StreamT], real: Tensor) -> Routing | None:
+        """Of the (batch, time) `real` tokens, from the streams before and after each sublayer."""
+        return None
+
+    def swapped(self, first: int, second: int) -> "Residual[StreamT]":
+        """A view in which two layers, from 0, have exchanged the parts that both have."""
+        parts, count = list(self.parts), self.config.sublayers
+        for place in range(count if parts else 0):
+            one, other = first * count + place, second * count + place
+            if type(parts[one]) is type(parts[other]):
+                parts[one], parts[other] = parts[other], parts[one]
+        view = copy.copy(self)
+        view._modules = {**self._modules, "parts": nn.ModuleList(parts)}
+        return view
+
 
 class VectorResidual(Residual[Tensor]):
     """A design whose stream is one vector per token."""
@@ -90,3 +161,27 @@ class VectorResidual(Residual[Tensor]):
 
     def combine(self, function: Callable[..., Tensor], *streams: Tensor) -> Tensor:
         return function(*streams)
+
+
+class GrowingResidual(Residual[Tensors]):
+    """A design whose stream gains tensors with depth. A token that has left has zeros in those."""
+
+    def select(self, stream: Tensors, rows: Tensor) -> Tensors:
+        return tuple(one.index_select(0, rows) for one in stream)
+
+    def combine(self, function: Callable[..., Tensor], *streams: Tensors) -> Tensors:
+        def filled(found: tuple[Tensor | None, ...]) -> list[Tensor]:
+            like = next(one for one in found if one is not None)
+            return [
+                like.new_zeros(*stream[0].shape[:2], like.size(2)) if one is None else one
+                for one, stream in zip(found, streams, strict=True)
+            ]
+
+        return tuple(function(*filled(found)) for found in zip_longest(*streams))
+
+
+def inverse_rms(states: Tensor) -> Tensor:
+    """1 / sqrt(mean(x²) + 1e-6) over the last axis, which stays. It is in fp32 or wider."""
+    wide = torch.promote_types(states.dtype, torch.float32)
+    length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=wide)
+    return torch.rsqrt(length.square() / states.size(-1) + 1e-6)

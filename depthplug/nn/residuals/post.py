@@ -7,6 +7,7 @@ from depthplug.nn.residuals.base import Site, VectorResidual
 
 class PostNorm(VectorResidual):
     has_final_norm = False
+    is_stock = True
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return stream

@@ -8,6 +8,7 @@ from depthplug.nn.residuals.base import Site, VectorResidual
 class PreNorm(VectorResidual):
     has_final_norm = True
     takes_gates = True
+    is_stock = True
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return site.norm(stream)

@@ -1,0 +1,21 @@
+"""Sandwich-LN (Ding et al. 2021, arXiv 2105.13290): h ← h + LN(F(LN(h)))."""
+
+from torch import Tensor, nn
+
+from depthplug.nn.config import StackConfig
+from depthplug.nn.residuals.base import Site, VectorResidual
+
+
+class SandwichNorm(VectorResidual):
+    has_final_norm = True
+    takes_gates = True
+
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__(config)
+        self.parts.extend(nn.LayerNorm(config.width) for _ in range(self.sublayers))
+
+    def read(self, stream: Tensor, site: Site) -> Tensor:
+        return site.norm(stream)
+
+    def write(self, stream: Tensor, site: Site, output: Tensor) -> Tensor:
+        return stream + site.update(self.parts[site.index](output))
