@@ -23,9 +23,10 @@ def register() -> None:
     """Add the plugin's tasks, models and criterions to fairseq. A second call does nothing."""
     importlib.import_module("depthplug.compat").apply()
     for module in (
-        *("models.depth_transformer", "models.masked_lm"),
+        *("models.depth_transformer", "models.language_model", "models.masked_lm"),
         *("criterions.nxm", "criterions.exit_oracle", "criterions.latent_depth"),
-        *("tasks.depth_translation", "tasks.multilingual", "tasks.masked_lm"),
+        *("tasks.depth_translation", "tasks.multilingual"),
+        *("tasks.language_modeling", "tasks.masked_lm"),
     ):
         importlib.import_module(f"depthplug.{module}")
 

@@ -1,4 +1,4 @@
-"""From a checkpoint file, and for a stock one its data folder, to a `Translator`."""
+"""From a checkpoint file, and for a stock one its data folder, to a `Translator` or a model."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ from depthplug.errors import DepthplugError, check_at_least, check_choice
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
+from depthplug.models.language_model import DepthLM
 from depthplug.models.languages import read_vocabulary
 from depthplug.models.masked_lm import DepthMaskedLM
 from depthplug.models.precision import PRECISIONS
@@ -21,6 +22,12 @@ from depthplug.translator import Translator
 from depthplug.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
 
 logger = logging.getLogger(__name__)
+
+MONOLINGUAL: dict[str, tuple[type[DepthLM | DepthMaskedLM], str]] = {
+    DepthLM.kind: (DepthLM, "depth_language_modeling"),
+    DepthMaskedLM.kind: (DepthMaskedLM, "depth_masked_language_modeling"),
+}
+"""By architecture, the model and its task."""
 
 
 class _Uninitialised(TorchFunctionMode):
@@ -64,15 +71,16 @@ def load_translator(
     return translator.for_pair(source_lang, target_lang) if len(pairs) == 1 else translator
 
 
-def load_masked_lm(checkpoint: Checkpoint, device: str | None) -> tuple[DepthMaskedLM, Vocabulary]:
-    DepthMaskedLM.check_kind(checkpoint.architecture, checkpoint.path)
+def load_monolingual(
+    checkpoint: Checkpoint, device: str | None
+) -> tuple[DepthLM | DepthMaskedLM, Vocabulary]:
+    """Of one of the architectures in `MONOLINGUAL`."""
+    kind, task = MONOLINGUAL[checkpoint.architecture]
     if checkpoint.vocabulary is None:
-        raise DepthplugError(
-            f"{checkpoint.path} carries no dictionary: "
-            "train with --task depth_masked_language_modeling"
-        )
-    model = _filled(DepthMaskedLM, checkpoint, checkpoint.vocabulary)
-    return model.to(_usable_device(device)).eval(), checkpoint.vocabulary
+        raise DepthplugError(f"{checkpoint.path} carries no dictionary: train with --task {task}")
+    model = _filled(kind, checkpoint, checkpoint.vocabulary).to(_usable_device(device))
+    model.prepare_for_inference_()
+    return model, checkpoint.vocabulary
 
 
 def _filled(kind: type[ModelT], checkpoint: Checkpoint, vocabulary: Vocabulary) -> ModelT:

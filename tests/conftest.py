@@ -59,6 +59,15 @@ def data(corpus, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def text(corpus, tmp_path_factory):
+    """The English alone."""
+    out = tmp_path_factory.mktemp("text") / "bin"
+    splits = "--train", corpus / "train", "--valid", corpus / "valid.en", "--test", corpus / "test"
+    assert main(arguments("prepare -s en --only-source --vocab-size 200 --out", out, *splits)) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
 def checkpoint(data, tmp_path_factory):
     """A 3+3 model that has begun to learn, with the N×M loss."""
     return fairseq_train(data, tmp_path_factory.mktemp("nxm"), OURS, LEARN, "--nxm-mode sampled")

@@ -15,9 +15,9 @@ Figures = dict[str, Any]
 
 _CSV_FIGURES = (
     *("bleu", "spread", "seeds", "paper", "difference", "gain", "p"),
-    *("exit", "seconds", "picked", "perplexity"),
+    *("exit", "seconds", "picked", "perplexity", "loss", "loss_spread", "width", "parameters"),
 )
-_METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "masked perplexity"}
+_METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "perplexity"}
 _LATEX = {
     **{one: f"\\{one}" for one in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -31,6 +31,12 @@ _LATEX = {
 def _bleu(figures: Figures) -> str:
     spread = f" ± {figures['spread']:.2f} ({figures['seeds']})" if "spread" in figures else ""
     return f"{figures['bleu']:.2f}{spread}"
+
+
+def _loss(figures: Figures) -> str:
+    several = "loss_spread" in figures
+    spread = f" ± {figures['loss_spread']:.3f} ({figures['seeds']})" if several else ""
+    return f"{figures['loss']:.3f}{spread}"
 
 
 def _gain(figures: Figures) -> str:
@@ -48,6 +54,9 @@ _MEASURES: dict[str, tuple[str, Callable[[Figures], str]]] = {
     "seconds": ("seconds", lambda one: f"{one['seconds']:.1f}"),
     "picked": ("% picked", lambda one: f"{one['picked']:.1f}"),
     "perplexity": ("perplexity", lambda one: f"{one['perplexity']:.2f}"),
+    "loss": ("validation loss", _loss),
+    "width": ("width", lambda one: f"{one['width']:.0f}"),
+    "parameters": ("parameters", lambda one: f"{one['parameters']:,.0f}"),
 }
 
 
@@ -68,7 +77,8 @@ def render(results: Results, kind: str) -> str:
 
 
 def _metric(results: Results) -> str:
-    return _METRICS[results.record["bleu"]]
+    masked = results.record.get("task") == "depth_masked_language_modeling"
+    return "masked " * masked + _METRICS[results.record["bleu"]]
 
 
 def _caption(results: Results) -> str:
@@ -81,6 +91,8 @@ def _caption(results: Results) -> str:
             f" ({results.signature}). Several seeds are given as mean ± standard deviation "
             "(seeds), and p is from the paired bootstrap of the first"
         )
+    if any("loss" in table["show"] for table in results.record["tables"]):
+        method = f"{method}. Validation loss is in nats a token, without label smoothing"
     return (
         f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "
         f"{_metric(results)} on {results.sentences} sentences{method}. Decoded on: {machines}."
@@ -92,8 +104,8 @@ def _lay_out(
 ) -> tuple[list[str], list[list[str]]]:
     """Each figure gets a line of its row, or in a table of one column a column."""
     shown = [*table["show"]]
-    if "bleu" in shown:
-        place = shown.index("bleu") + 1
+    if scores := [one for one in ("bleu", "loss") if one in shown]:
+        place = shown.index(scores[0]) + 1
         shown[place:place] = "paper", "difference", "gain"
 
     def has(name: str, cells: list[Figures]) -> bool:

@@ -1,4 +1,4 @@
-"""What each layer of a model is worth, and a masked language model's perplexity."""
+"""A model's gates, its gradient by layer, and its perplexity."""
 
 import math
 from collections.abc import Iterable
@@ -9,14 +9,11 @@ import torch
 from depthplug.analysis.teacher_forcing import Forced
 from depthplug.errors import DepthplugError
 from depthplug.losses.top import top_cross_entropy
-from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.models.masked_lm import DepthMaskedLM
+from depthplug.models.shared import DepthModel
 from depthplug.nn.gates import select_layers
 
-Model = DepthTransformerModel | DepthMaskedLM
 
-
-def posteriors(model: Model) -> dict[str, Any]:
+def posteriors(model: DepthModel) -> dict[str, Any]:
     """For each gated stack and pair, the chance of each layer and those selected, from 1."""
     return {
         name: {
@@ -30,7 +27,7 @@ def posteriors(model: Model) -> dict[str, Any]:
     }
 
 
-def gradient_norms(model: Model, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
+def gradient_norms(model: DepthModel, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
     """Of the mean loss of a token, for each layer's weights.
 
     There is no dropout. A gate is its posterior, which is its mean in training.
@@ -41,11 +38,10 @@ def gradient_norms(model: Model, batches: Iterable[Forced], origin: object) -> d
         for name, stack in model.stacks.items()
         if stack.gates is not None
     }
-    top = model.lm_head if isinstance(model, DepthMaskedLM) else model.decoder
     loss, tokens = 0.0, 0
     for inputs, target in batches:
         gates = {name: one.expand(len(target), -1) for name, one in chances.items()}
-        terms = top_cross_entropy(model.encoder, top, inputs, target, gates)
+        terms = top_cross_entropy(*model.parts, inputs, target, gates)
         terms.total.backward()
         loss, tokens = loss + terms.total.item(), tokens + terms.nll.numel()
     _check_some(tokens, origin)
@@ -64,11 +60,11 @@ def gradient_norms(model: Model, batches: Iterable[Forced], origin: object) -> d
 
 
 @torch.no_grad()
-def perplexity(model: DepthMaskedLM, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
-    """Over the masked tokens."""
+def perplexity(model: DepthModel, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
+    """Over the tokens that are asked for."""
     loss, tokens = 0.0, 0
     for inputs, target in batches:
-        terms = top_cross_entropy(model.encoder, model.lm_head, inputs, target, {})
+        terms = top_cross_entropy(*model.parts, inputs, target, {})
         loss, tokens = loss + terms.total.item(), tokens + terms.nll.numel()
     _check_some(tokens, origin)
     return {"tokens": tokens, "nll": loss / tokens, "perplexity": math.exp(min(loss / tokens, 700))}

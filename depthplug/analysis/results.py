@@ -23,7 +23,7 @@ class Outcome:
 
     Attributes:
         lines: its output, in the form that the experiment's BLEU scores.
-        figures: any of "exit", "seconds", "picked" and "perplexity".
+        figures: those that a table can show beside BLEU, and "layers".
     """
 
     lines: list[str] | None
@@ -62,7 +62,9 @@ class Results:
         first, *_ = each = [one.figures(name, against, paper) for one in self._sets.values()]
         common = [key for key in first if all(key in one for one in each)]
         return {
-            key: fmean(one[key] for one in each) for key in common if key not in ("p", "spread")
+            key: fmean(one[key] for one in each)
+            for key in common
+            if key not in ("p", "spread", "loss_spread")
         }
 
 
@@ -104,7 +106,11 @@ class TestSet:
         found["seeds"] = len(outcomes)
         for name in next(iter(outcomes.values())).figures:
             found[name] = fmean(one.figures[name] for one in outcomes.values())
+        if len(outcomes) > 1 and "loss" in found:
+            found["loss_spread"] = stdev(one.figures["loss"] for one in outcomes.values())
         if not (scores := self._scores(outcomes)):
+            if paper is not None and "loss" in found:
+                found["difference"] = found["loss"] - paper
             return found
         found["bleu"] = fmean(scores)
         if len(scores) > 1:
@@ -134,7 +140,8 @@ class TestSet:
         if (folder / "score.json").is_file():
             score = _read_json(folder / "score.json")
             self._machines.add(score["machine"])
-            figures = {"perplexity": score["perplexity"], "exit": score["encoder_depth"]}
+            depth = score.get("decoder_depth") or score["encoder_depth"]
+            figures = {"perplexity": score["perplexity"], "exit": depth, **self._validation(folder)}
             return {"default": Outcome(None, figures)}
         if not (folder / "grid.json").is_file():
             return {}
@@ -151,10 +158,22 @@ class TestSet:
         for row in grid["cells"]:
             name = cell_name((row["encoder_depth"], row["decoder_depth"]))
             found[name] = outcome(name, row)
-            found.setdefault("default", found[name])
+        first = next(iter(found.values()))
+        found["default"] = Outcome(first.lines, {**first.figures, **self._validation(folder)})
         for place, row in enumerate(grid["policies"], 1):
             found[Path(row["file"]).parent.name] = outcome(f"policy-{place}", row)
         return found
+
+    def _validation(self, test: Path) -> dict[str, float]:
+        """The figures of the validation set beside a run's `test` folder, if it was scored."""
+        path = test.with_name(f"valid{self._name.removeprefix('test')}.json")
+        if not path.is_file():
+            return {}
+        score = _read_json(path)
+        return {
+            "loss": score["nll"],
+            **{key: score[key] for key in ("layers", "width", "parameters")},
+        }
 
     def _oracle(self, runs: dict[str, str], seed: int) -> dict[str, Outcome]:
         """Each sentence from the cell with its best chrF, if all cells are there."""

@@ -5,11 +5,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
-from fairseq.data import MaskTokensDataset
+from fairseq.data import Dictionary, MaskTokensDataset
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
 from depthplug.corpus.text import TextProcessor
+from depthplug.models.language_model import DepthLM
 from depthplug.models.masked_lm import MASK, DepthMaskedLM
 from depthplug.translator import Translator, batches
 from depthplug.vocabulary import Vocabulary
@@ -42,13 +43,49 @@ def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) 
             yield Forced(inputs, translator.pad(targets, left=False))
 
 
+def text_batches(
+    model: DepthLM | DepthMaskedLM,
+    vocabulary: Vocabulary,
+    task: Mapping[str, Any],
+    lines: Iterable[str],
+) -> Iterator[Forced]:
+    """In samples like those of the training `task`."""
+    make = masked_batches if isinstance(model, DepthMaskedLM) else _causal_batches
+    return make(model, vocabulary, task, lines)
+
+
+def _causal_batches(
+    model: DepthLM, vocabulary: Vocabulary, task: Mapping[str, Any], lines: Iterable[str]
+) -> Iterator[Forced]:
+    """A sample starts from the token before it."""
+    dictionary, device = model.decoder.dictionary, model.decoder.embed_tokens.weight.device
+    size = min(task["tokens_per_sample"], model.max_positions())
+    samples = _samples(dictionary, vocabulary, lines, size, str(task["sample_break_mode"]))
+    last = dictionary.eos()
+    while window := list(islice(samples, _WINDOW)):
+        rows = []
+        for sample in window:
+            rows.append(torch.tensor([last, *sample], device="cpu"))
+            last = sample[-1]
+        for places in batches(list(map(len, window)), _BATCH):
+            tokens, target = (
+                collate_tokens([rows[place][part] for place in places], dictionary.pad()).to(device)
+                for part in (slice(-1), slice(1, None))
+            )
+            yield Forced({"src_tokens": tokens}, target)
+
+
 def masked_batches(
     model: DepthMaskedLM, vocabulary: Vocabulary, task: Mapping[str, Any], lines: Iterable[str]
 ) -> Iterator[Forced]:
     """Masked by fairseq, with the flags of the training `task` and a fixed seed."""
     dictionary, device = model.encoder.dictionary, model.encoder.embed_tokens.weight.device
     settings = {key: task[key] for key in _MASKING if key in task}
-    samples = _samples(model, vocabulary, lines, packed=str(task["sample_break_mode"]) != "eos")
+    mode = "eos" if str(task["sample_break_mode"]) == "eos" else "complete"
+    samples = (
+        torch.tensor([dictionary.bos(), *one], device="cpu")
+        for one in _samples(dictionary, vocabulary, lines, model.max_positions() - 1, mode)
+    )
     for seed, window in enumerate(iter(lambda: list(islice(samples, _WINDOW)), [])):
         sides = MaskTokensDataset.apply_mask(
             window, dictionary, dictionary.pad(), dictionary.index(MASK), seed=seed, **settings
@@ -62,24 +99,28 @@ def masked_batches(
 
 
 def _samples(
-    model: DepthMaskedLM, vocabulary: Vocabulary, lines: Iterable[str], *, packed: bool
-) -> Iterator[Tensor]:
-    """One line each, or if `packed` as many of a document as fit. A longer line is cut up."""
-    dictionary, room = model.encoder.dictionary, model.max_positions() - 1
+    dictionary: Dictionary, vocabulary: Vocabulary, lines: Iterable[str], size: int, mode: str
+) -> Iterator[list[int]]:
+    """Of at most `size` tokens, by fairseq's --sample-break-mode. A longer line is cut up.
+
+    With "none" they are all full. Else a blank line is no token, and only ends a sample.
+    """
     text = TextProcessor(vocabulary, vocabulary.source_lang)
     waiting: list[int] = []
 
-    def emptied() -> Iterator[Tensor]:
-        for start in range(0, len(waiting), room):
-            yield torch.tensor([dictionary.bos(), *waiting[start : start + room]], device="cpu")
-        waiting.clear()
+    def taken(least: int) -> Iterator[list[int]]:
+        while len(waiting) >= least:
+            yield waiting[:size]
+            del waiting[:size]
 
     for line in lines:
         tokens = [
             dictionary.unk() if one == MASK else dictionary.index(one) for one in text.encode(line)
         ]
-        if not (packed and tokens) or len(waiting) + len(tokens) >= room:
-            yield from emptied()
-        if tokens:
+        if mode == "none":
+            yield from taken(size)
+        elif mode == "eos" or not tokens or len(waiting) + len(tokens) >= size:
+            yield from taken(1)
+        if tokens or mode == "none":
             waiting += [*tokens, dictionary.eos()]
-    yield from emptied()
+    yield from taken(1)

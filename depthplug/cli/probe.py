@@ -1,54 +1,67 @@
-"""Draw the layers that each language pair selects, and the gradient's norm by layer."""
+"""Show what each layer is worth, and the layers that each language pair selects."""
 
 import argparse
 import json
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import depthplug
-from depthplug.cli import shared
-from depthplug.corpus.lines import read_aligned, read_lines
+from depthplug.cli import forcing, shared
 from depthplug.errors import DepthplugError
 from depthplug.outputs import write_text
-from depthplug.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from depthplug.analysis.probes import Model
     from depthplug.analysis.teacher_forcing import Forced
+    from depthplug.models.shared import DepthModel
+
+_PROBES = "angles", "causal", "permutation", "pruning", "lens", "routes", "norms", "gradients"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--source", type=Path, help="raw text, for the gradients")
-    parser.add_argument("--reference", type=Path, help="its translation; a masked LM takes none")
-    shared.add_encoding_argument(parser)
-    shared.add_report_arguments(parser, "probe.json, posteriors.png and gradients.png")
-    shared.add_checkpoint_arguments(parser)
-    shared.add_device_argument(parser)
+    forcing.add_arguments(parser)
+    parser.add_argument(
+        "--probes", nargs="+", choices=_PROBES, default=_PROBES, help="default: all"
+    )
+    parser.add_argument("--stack", choices=["encoder", "decoder"], help="default: each that it has")
+    shared.add_report_arguments(parser, "probe.json and the plots")
 
 
-def _load(args: argparse.Namespace) -> tuple["Model", Vocabulary, "Iterator[Forced] | None"]:
-    from depthplug.analysis.teacher_forcing import masked_batches, translation_batches
-    from depthplug.loading import load_masked_lm
-    from depthplug.models.architecture import MASKED_LM
-    from depthplug.models.checkpoint import Checkpoint
+def _on_text(
+    model: "DepthModel", batches: "Iterable[Forced]", args: argparse.Namespace
+) -> dict[str, Any]:
+    from tqdm import tqdm
 
-    if (checkpoint := Checkpoint.read(args.checkpoint)).architecture == MASKED_LM:
-        if args.reference:
-            raise DepthplugError(f"--reference: {args.checkpoint} is a masked language model")
-        model, vocabulary = load_masked_lm(checkpoint, args.device)
-        if args.source is None:
-            return model, vocabulary, None
-        lines = read_lines(args.source, args.encoding)
-        return model, vocabulary, masked_batches(model, vocabulary, checkpoint.task, lines)
-    if bool(args.source) != bool(args.reference):
-        raise DepthplugError("pass both --source and --reference, or neither")
-    translator = depthplug.load(args.checkpoint, **shared.stock_options(args), device=args.device)
-    if args.source is None:
-        return translator.model, translator.vocabulary, None
-    translator = translator.for_pair()
-    pairs = read_aligned([args.source, args.reference], args.encoding)
-    return translator.model, translator.vocabulary, translation_batches(translator, pairs)
+    from depthplug.analysis import probes
+    from depthplug.analysis.layer_probes import LayerProbes
+
+    if args.stack and args.stack not in model.stacks:
+        raise DepthplugError(f"--stack {args.stack}: {args.checkpoint} has none")
+    wanted = set(args.probes) - {"gradients"}
+    names = [name for name in model.stacks if wanted and args.stack in (None, name)]
+    stacks = {name: LayerProbes(model, name, wanted) for name in names}
+
+    def probed() -> "Iterator[Forced]":
+        """The text is read once, as it may be a pipe."""
+        for batch in tqdm(batches, "probing", unit=" batches", disable=None):
+            for one in stacks.values():
+                one.add(batch)
+            yield batch
+
+    measure = probes.gradient_norms if "gradients" in args.probes else probes.perplexity
+    found = measure(model, probed(), f"--source {args.source}")
+    return {**found, "stacks": {name: one.result() for name, one in stacks.items()}}
+
+
+def _summary(report: dict[str, Any]) -> Iterator[str]:
+    for name, found in report["gates"].items():
+        for pair, layers in zip(report["pairs"], found["selected"], strict=True):
+            yield f"{pair} selects {len(layers)} {name} layers: {' '.join(map(str, layers))}"
+    for name, norms in report.get("gradient_norms", {}).items():
+        yield f"{name} gradient norm: {norms[0]:.3g} in layer 1, {norms[-1]:.3g} in {len(norms)}"
+    for name, found in report.get("stacks", {}).items():
+        for kind in "causal", "permutation":
+            if (share := found.get(f"{kind}_share")) is not None:
+                yield f"{name}: {share:.0%} of the late pairs of layers have a high {kind} score"
 
 
 def run(args: argparse.Namespace) -> None:
@@ -56,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     depthplug.register()
     from depthplug.analysis import decoding, probe_plots, probes
 
-    model, vocabulary, batches = _load(args)
+    model, vocabulary, batches = forcing.load(args, args.source)
     own = "-".join(dict.fromkeys([vocabulary.source_lang, vocabulary.target_lang]))
     report = {
         **decoding.report_head(model, args.label or (args.source or args.checkpoint).name),
@@ -64,15 +77,15 @@ def run(args: argparse.Namespace) -> None:
         "gates": probes.posteriors(model),
     }
     if batches is not None:
-        report.update(pair=own, **probes.gradient_norms(model, batches, f"--source {args.source}"))
-        probe_plots.plot_gradients(report, args.out / "gradients.png")
+        report.update(pair=own, **_on_text(model, batches, args))
     elif not report["gates"]:
-        raise DepthplugError(f"{args.checkpoint} has no gates to draw: pass --source for gradients")
+        raise DepthplugError(f"{args.checkpoint} has no gates to draw: pass text as --source")
     if report["gates"]:
         probe_plots.plot_posteriors(report, args.out / "posteriors.png")
+    if "gradient_norms" in report:
+        probe_plots.plot_gradients(report, args.out / "gradients.png")
+    for name in report.get("stacks", ()):
+        probe_plots.plot_stack(report, name, args.out / f"{name}.png")
     write_text(args.out / "probe.json", json.dumps(report, indent=2) + "\n")
-    for name, found in report["gates"].items():
-        for pair, layers in zip(report["pairs"], found["selected"], strict=True):
-            print(f"{pair} selects {len(layers)} {name} layers: {' '.join(map(str, layers))}")
-    for name, norms in report.get("gradient_norms", {}).items():
-        print(f"{name} gradient norm: {norms[0]:.3g} in layer 1, {norms[-1]:.3g} in {len(norms)}")
+    for line in _summary(report):
+        print(line)

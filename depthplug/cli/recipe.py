@@ -38,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--text", type=_path, metavar="PREFIX", help="the raw training text, for a teacher"
     )
     parser.add_argument("--dry-run", action="store_true", help="print the commands, and run none")
+    parser.add_argument(
+        "--sizes", action="store_true", help="print each model's size, and run none"
+    )
     where = parser.add_argument_group("hardware, of each run")
     where.add_argument("--gpus", type=int, metavar="N", help="on a node (default: all that it has)")
     where.add_argument("--cpu", action="store_true", help="use CPUs; --gpus then counts processes")
@@ -100,6 +103,24 @@ def _submit(
     submit(scripts, args.out / "slurm", shlex.split(args.sbatch), dry_run=args.dry_run)
 
 
+def _print_sizes(experiment: "Experiment", names: list[str]) -> None:
+    """Without data, the embeddings' size is unknown."""
+    from tabulate import tabulate
+
+    from depthplug.recipes.sizes import true_size
+    from depthplug.vocabulary import Vocabulary
+
+    recipe, data = experiment.recipe, experiment.data
+    vocabulary = Vocabulary.read(data, *experiment.langs) if data.exists() else None
+    rows = []
+    for name in names:
+        if (run := recipe.runs[name]).start is None:  # Else the checkpoint decides.
+            layers, width, total, inner = true_size(run.train, recipe.task, vocabulary)
+            rows.append([name, layers, width, inner, total if vocabulary else None])
+    head = "run", "layers", "width", "parameters without embeddings", "with them"
+    print(tabulate(rows, head, tablefmt="github", intfmt=","))
+
+
 def run(args: argparse.Namespace) -> None:
     from depthplug.recipes.experiment import NO_DATA, Experiment, languages
     from depthplug.recipes.recipe import read_recipe
@@ -109,11 +130,14 @@ def run(args: argparse.Namespace) -> None:
     for seed in args.seeds:
         check_at_least("seeds", seed, 0)
     data = args.data / "bin" if (args.data / "bin").is_dir() else args.data
-    # A dry run needs no data.
-    langs = NO_DATA if args.dry_run and not data.exists() else languages(recipe, data)
+    absent = (args.dry_run or args.sizes) and not data.exists()  # These need no data.
+    langs = NO_DATA if absent else languages(recipe, data)
     experiment = Experiment(
         recipe=recipe, data=data, out=args.out, langs=langs, start=args.start, text=args.text
     )
+    if args.sizes:
+        _print_sizes(experiment, recipe.select(args.runs))
+        return
     machines = _machines(args)
     steps = {
         (name, seed): experiment.steps(name, seed, machines)

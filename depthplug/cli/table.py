@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: by the ending of --out, else markdown",
     )
     parser.add_argument("--out", type=Path, help="a file (default: standard output)")
+    parser.add_argument("--plot", type=Path, help="a PNG file for a sweep's loss by aspect ratio")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,7 +24,12 @@ def run(args: argparse.Namespace) -> None:
     from depthplug.analysis.results import Results
 
     kind = args.format or _ENDINGS.get(args.out.suffix.lower() if args.out else "", "markdown")
-    text = render(Results(args.experiment), kind)
+    results = Results(args.experiment)
+    text = render(results, kind)
+    if args.plot is not None:
+        from depthplug.analysis.sweep_plot import plot_sweep
+
+        plot_sweep(results, args.plot)
     if args.out is None:
         print(text, end="")
     else:

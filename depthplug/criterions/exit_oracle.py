@@ -11,11 +11,11 @@ from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from omegaconf import II
 from torch import Tensor, nn
 
-from depthplug.criterions.shared import DepthCriterion, Logs, log_mean
+from depthplug.criterions.shared import DepthCriterion, Logs, cell_key, log_mean
 from depthplug.errors import DepthplugError, check_at_least, flag
 from depthplug.losses.adaptive import AdaptiveLoss, AdaptiveResult
 from depthplug.losses.cell_weights import parse_exit_weights
-from depthplug.losses.exits import Batch
+from depthplug.losses.exits import Batch, full_source
 from depthplug.models.config import option
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
@@ -116,7 +116,7 @@ class ExitOracleCriterion(DepthCriterion):
             log.update(full_loss=result.exit_losses[-1], full_ntokens=sample["ntokens"])
             if not model.training:
                 losses = enumerate(result.exit_losses.tolist(), 1)
-                log.update({f"loss_{n}+{m}": loss for m, loss in losses})
+                log.update({cell_key(sample, n, m): loss for m, loss in losses})
         if (halting := result.halting) is not None:
             log.update(
                 exit_loss=halting.loss,
@@ -127,16 +127,16 @@ class ExitOracleCriterion(DepthCriterion):
         return result.loss, log["sample_size"], log
 
     def _objective(
-        self, batch: Batch, encoder: Encoder, decoder: Decoder
+        self, batch: Batch, encoder: Encoder | None, decoder: Decoder
     ) -> tuple[AdaptiveResult, int]:
         """The loss, and the encoder's depth."""
         if self.alpha and decoder.halting is None:
             raise DepthplugError(f"--exit-alpha {self.alpha} needs --halting")
         if self.sigma and decoder.config.halting in (None, "sequence"):
             raise DepthplugError("--exit-sigma needs --halting multinomial or geometric")
-        depth, exits = encoder.config.layers, decoder.config.layers
+        depth, exits = 0 if encoder is None else encoder.config.layers, decoder.config.layers
         loss = self._loss(weights=parse_exit_weights(self.weight_rule, exits))
-        (source,) = encoder.encode(batch.src_tokens, [depth])
+        source = full_source(encoder, batch)
         if self.paths is None or not decoder.training:
             return loss.aligned(decoder, source, batch), depth
         shape = self.paths, *batch.target.shape

@@ -81,22 +81,22 @@ class LatentDepthCriterion(DepthCriterion):
         return loss, size, {**log, **self.sizes(sample), "sample_size": size}
 
     def _objective(
-        self, sample: dict[str, Any], encoder: Encoder, top: Decoder | MaskedHead
+        self, sample: dict[str, Any], encoder: Encoder | None, top: Decoder | MaskedHead
     ) -> tuple[Tensor, dict[str, Any]]:
-        target, training, update = sample["target"], encoder.training, sample.get("update", 0)
+        target, training, update = sample["target"], top.training, sample.get("update", 0)
         pairs = sample.get("pairs", target.new_zeros(len(target)))
         gated, drawn = self._gates(encoder, top), {}
         if training:
             hard = self.schedule.is_hard(update)
             for name, gates in gated.items():
-                drawn[name] = gates.draw(self.temperature, hard=hard)[pairs].to(encoder.dtype)
+                drawn[name] = gates.draw(self.temperature, hard=hard)[pairs].to(gates.weight.dtype)
         terms = top_cross_entropy(encoder, top, sample["net_input"], target, drawn, self.smoothing)
 
         figures: dict[str, Any] = {"gate_kl": 0, "gate_distance": 0}
         for name, gates in gated.items():
             logits = gates.logits
             tokens = pairs.new_zeros(len(logits)).index_add_(
-                0, pairs, target.ne(encoder.pad).sum(1)
+                0, pairs, target.ne(self.padding_idx).sum(1)
             )
             kl, distance = gate_terms(logits, tokens, self.prior, self.targets[name])
             figures["gate_kl"] += kl
@@ -113,10 +113,10 @@ class LatentDepthCriterion(DepthCriterion):
         log.update(loss=loss, ce_loss=terms.total, nll_loss=terms.nll.sum(), predicted=count)
         return loss, {k: v.detach() if isinstance(v, Tensor) else v for k, v in log.items()}
 
-    def _gates(self, encoder: Encoder, top: Decoder | MaskedHead) -> dict[str, Gates]:
+    def _gates(self, encoder: Encoder | None, top: Decoder | MaskedHead) -> dict[str, Gates]:
         """By stack, checked against the targets."""
         stacks = {
-            "encoder": encoder.gates,
+            "encoder": None if encoder is None else encoder.gates,
             "decoder": top.gates if isinstance(top, Decoder) else None,
         }
         gated = {name: one for name, one in stacks.items() if one is not None}

@@ -8,7 +8,7 @@ from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from omegaconf import II
 from torch import Tensor, nn
 
-from depthplug.criterions.shared import DepthCriterion
+from depthplug.criterions.shared import DepthCriterion, cell_key
 from depthplug.errors import DepthplugError, check_at_least
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.exits import Batch
@@ -102,11 +102,12 @@ class NxMCriterion(DepthCriterion):
         }
         if not model.training:
             for n, row in enumerate(result.cell_losses.tolist(), 1):
-                log.update({f"loss_{n}+{m}": loss for m, loss in enumerate(row, 1)})
+                log.update({cell_key(sample, n, m): loss for m, loss in enumerate(row, 1)})
         return result.loss, log["sample_size"], log
 
-    def _objective(self, batch: Batch, encoder: Encoder, decoder: Decoder) -> NxMResult:
-        weights = parse_cell_weights(self.weight_rules, len(encoder.layers), len(decoder.layers))
+    def _objective(self, batch: Batch, encoder: Encoder | None, decoder: Decoder) -> NxMResult:
+        rows = 1 if encoder is None else len(encoder.layers)
+        weights = parse_cell_weights(self.weight_rules, rows, len(decoder.layers))
         if self.distillation and not weights[-1][-1]:
             raise DepthplugError("--nxm-distill needs a weight above 0 on the deepest cell")
         distillation = self.distillation if decoder.training else 0.0

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from fairseq import utils
@@ -12,6 +11,7 @@ from torch import nn
 
 from depthplug.errors import DepthplugError
 from depthplug.losses.exits import Batch
+from depthplug.losses.top import decoder_inputs
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -35,14 +35,18 @@ class DepthCriterion(FairseqCriterion):
         self,
         model: nn.Module,
         sample: dict[str, Any],
-        objective: Callable[[Batch, Encoder, Decoder], ResultT],
+        objective: Callable[[Batch, Encoder | None, Decoder], ResultT],
     ) -> ResultT:
         """Run `objective` inside the model's forward pass."""
         inputs = sample["net_input"]
-        if "prev_output_tokens" not in inputs:
-            raise DepthplugError(f"--criterion {self.name} needs a model with a decoder")
-        batch = Batch(inputs["src_tokens"], inputs["prev_output_tokens"], sample["target"])
-        return self.enter(model, sample, partial(objective, batch))
+        batch = Batch(inputs["src_tokens"], decoder_inputs(inputs), sample["target"])
+
+        def checked(encoder: Encoder | None, top: nn.Module) -> ResultT:
+            if not isinstance(top, Decoder):
+                raise DepthplugError(f"--criterion {self.name} needs a model with a decoder")
+            return objective(batch, encoder, top)
+
+        return self.enter(model, sample, checked)
 
     def enter(
         self, model: nn.Module, sample: dict[str, Any], objective: Callable[..., ResultT]
@@ -77,6 +81,11 @@ class DepthCriterion(FairseqCriterion):
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
+
+
+def cell_key(sample: dict[str, Any], n: int, m: int) -> str:
+    """The name in the log of a cell's loss. A language model's cells are its exits."""
+    return f"loss_{n}+{m}" if "prev_output_tokens" in sample["net_input"] else f"loss_{m}"
 
 
 def log_perplexity(logs: Logs, count_key: str) -> None:

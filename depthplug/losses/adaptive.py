@@ -53,7 +53,7 @@ def gradient_factors(gamma: float | None, layers: int) -> list[float]:
 
 
 def scaled_exits(
-    decoder: Decoder, tokens: Tensor, source: Source, factors: Sequence[float]
+    decoder: Decoder, tokens: Tensor, source: Source | None, factors: Sequence[float]
 ) -> list[Tensor]:
     """All (batch, time, width) exits. Layer n > 1 scales its input's gradient by 1/γ_n."""
     stream, context = decoder.start(tokens, source)
@@ -86,7 +86,7 @@ class AdaptiveLoss:
     sigma: float = 0.0
     penalty: float = 0.1
 
-    def aligned(self, decoder: Decoder, source: Source, batch: Batch) -> AdaptiveResult:
+    def aligned(self, decoder: Decoder, source: Source | None, batch: Batch) -> AdaptiveResult:
         """Equation 4: one pass, with a loss at every exit."""
         factors = gradient_factors(self.gamma, len(self.weights))
         states = scaled_exits(decoder, batch.prev_output_tokens, source, factors)
@@ -100,7 +100,7 @@ class AdaptiveLoss:
         return self._with_halting(result, decoder, decoder.halting, source, batch, states, terms)
 
     def mixed(
-        self, decoder: Decoder, source: Source, batch: Batch, paths: Tensor
+        self, decoder: Decoder, source: Source | None, batch: Batch, paths: Tensor
     ) -> AdaptiveResult:
         """Equation 5: a pass with state copying for each of the (paths, batch, time) exits.
 
@@ -147,12 +147,13 @@ class AdaptiveLoss:
         result: AdaptiveResult,
         decoder: Decoder,
         halting: Halting,
-        source: Source,
+        source: Source | None,
         batch: Batch,
         states: Sequence[Tensor],
         terms: CrossEntropy,
     ) -> AdaptiveResult:
         """Add α L_exit (equation 6), given the `states` and `terms` of an aligned pass."""
+        assert source is not None
         real = batch.target.ne(decoder.pad)
         scores = terms.nll.new_zeros(*real.shape, len(states))
         scores[real] = (-terms.nll if self.oracle == "likelihood" else terms.correct).t()

@@ -9,26 +9,24 @@ cost does not grow with their number.
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from depthplug.losses.cross_entropy import default_chunk_rows, product_dtype
-from depthplug.losses.exits import Batch, real_tokens
+from depthplug.losses.exits import Batch, full_source, real_tokens
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
 
-def deepest_states(encoder: Encoder, decoder: Decoder, batch: Batch) -> Tensor:
+def deepest_states(encoder: Encoder | None, decoder: Decoder, batch: Batch) -> Tensor:
     """(tokens, width) at full depth, without dropout and without a gradient."""
-    training = decoder.training
+    training, stacks = decoder.training, nn.ModuleList(filter(None, [encoder, decoder]))
     try:
-        encoder.eval()
-        decoder.eval()
+        stacks.eval()
         with torch.no_grad():
-            (source,) = encoder.encode(batch.src_tokens, [encoder.config.layers])
+            source = full_source(encoder, batch)
             (states,) = decoder.decode(batch.prev_output_tokens, source, [decoder.config.layers])
     finally:
-        encoder.train(training)
-        decoder.train(training)
+        stacks.train(training)
     torch.clear_autocast_cache()  # Its copies of the weights have no gradient either.
     return states.flatten(0, 1)[real_tokens(decoder, batch)]
 

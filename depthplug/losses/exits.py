@@ -8,6 +8,8 @@ from torch import Tensor
 
 from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
 from depthplug.nn.decoder import Decoder
+from depthplug.nn.encoder import Encoder
+from depthplug.nn.layers import Source
 
 
 class Batch(NamedTuple):
@@ -16,6 +18,11 @@ class Batch(NamedTuple):
     src_tokens: Tensor
     prev_output_tokens: Tensor
     target: Tensor
+
+
+def full_source(encoder: Encoder | None, batch: Batch) -> Source | None:
+    """The exit of all layers. A language model has no encoder."""
+    return None if encoder is None else encoder.encode(batch.src_tokens, [len(encoder.layers)])[0]
 
 
 def real_tokens(decoder: Decoder, batch: Batch) -> Tensor:

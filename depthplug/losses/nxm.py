@@ -69,6 +69,8 @@ def spaced_exits(exits: int, count: int, tokens: Tensor, passes: int = 1) -> Ten
 class NxMLoss:
     """L = Σ w(n, m) · loss(n, m), where cell (n, m) has n encoder and m decoder layers.
 
+    A language model has None for an encoder, and one row of cells.
+
     Attributes:
         distillation: the share of each other cell's target that is the deepest cell's prediction.
     """
@@ -84,7 +86,7 @@ class NxMLoss:
         return [n for n, row in enumerate(self.weights, 1) if any(row)]
 
     def exact(
-        self, encoder: Encoder, decoder: Decoder, batch: Batch, *, every_cell: bool = False
+        self, encoder: Encoder | None, decoder: Decoder, batch: Batch, *, every_cell: bool = False
     ) -> NxMResult:
         """One encoder pass, and a decoder pass for each encoder depth.
 
@@ -100,7 +102,7 @@ class NxMLoss:
         losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
         real = real_tokens(decoder, batch)
         teacher = deepest_states(encoder, decoder, batch) if self.distillation else None
-        sources = encoder.encode(batch.src_tokens, list(exits))
+        sources = [None] if encoder is None else encoder.encode(batch.src_tokens, list(exits))
         for (n, depths), source in zip(exits.items(), sources, strict=True):
             columns = [m - 1 for m in depths]
             row_weights = weights[n - 1, columns][:, None]
@@ -116,7 +118,7 @@ class NxMLoss:
 
     def sampled(
         self,
-        encoder: Encoder,
+        encoder: Encoder | None,
         decoder: Decoder,
         batch: Batch,
         depths: Tensor | None = None,
@@ -142,7 +144,9 @@ class NxMLoss:
         teacher = None
         if self.distillation:
             teacher = deepest_states(encoder, decoder, batch).repeat(passes, 1)
-        source = encoder.encode_each(batch.src_tokens, depths.view(passes, -1))
+        source = None
+        if encoder is not None:
+            source = encoder.encode_each(batch.src_tokens, depths.view(passes, -1))
         batch = Batch(*(tokens.repeat(passes, 1) for tokens in batch))
         states = torch.stack(decoder.decode(batch.prev_output_tokens, source, exits))
 
@@ -192,6 +196,7 @@ class NxMLoss:
         return terms._replace(total=terms.total + added)
 
 
-def _idle_layers(encoder: Encoder, decoder: Decoder, n: int, m: int) -> Tensor | float:
+def _idle_layers(encoder: Encoder | None, decoder: Decoder, n: int, m: int) -> Tensor | float:
     """Zero, as a function of the layers above (n, m)."""
-    return zero_of([*encoder.layers[n:].parameters(), *decoder.layers[m:].parameters()])
+    idle = () if encoder is None else encoder.layers[n:].parameters()
+    return zero_of([*idle, *decoder.layers[m:].parameters()])

@@ -1,4 +1,4 @@
-"""The loss at the top of a translation model or a masked language model."""
+"""The loss at the top of a model of any kind."""
 
 from collections.abc import Mapping
 
@@ -10,8 +10,13 @@ from depthplug.nn.encoder import Encoder
 from depthplug.nn.masked_head import MaskedHead
 
 
+def decoder_inputs(inputs: Mapping[str, Tensor]) -> Tensor:
+    """Of fairseq's `net_input`, which for a language model has no other tokens."""
+    return inputs.get("prev_output_tokens", inputs["src_tokens"])
+
+
 def top_cross_entropy(
-    encoder: Encoder,
+    encoder: Encoder | None,
     top: Decoder | MaskedHead,
     inputs: Mapping[str, Tensor],
     target: Tensor,
@@ -24,12 +29,16 @@ def top_cross_entropy(
         inputs: fairseq's `net_input`.
         gates: (batch, layers), for "encoder" or "decoder". A stack without any runs its route.
     """
-    real = target.ne(encoder.pad)
-    source = encoder.encode_top(inputs["src_tokens"], gates.get("encoder"))
+    tokens = inputs["src_tokens"]
+    source = None if encoder is None else encoder.encode_top(tokens, gates.get("encoder"))
     if isinstance(top, Decoder):
-        states = top.decode_top(inputs["prev_output_tokens"], source, gates.get("decoder"))[real]
-        classifier = top.classifier(top.config.layers)
+        real = target.ne(top.pad)
+        states = top.decode_top(decoder_inputs(inputs), source, gates.get("decoder"))[real]
+        classifier = top.classifier(top.depth if top.gates is None else top.config.layers)
     else:
+        assert encoder is not None
+        assert source is not None
+        real = target.ne(encoder.pad)
         states, classifier = top(source.states[real]), encoder.embed_tokens.weight
     weight = states.new_ones(())
     return chunked_cross_entropy([states], classifier, target[real], weight, smoothing=smoothing)

@@ -15,6 +15,7 @@ from depthplug.nn.residuals import Stream
 from depthplug.vocabulary import language_token
 
 _CACHE = "depthplug.cache"
+_LM_CAPACITY = 64
 
 
 class DepthEncoder(Encoder, FairseqEncoder):
@@ -47,7 +48,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
         config: StackConfig,
         dictionary: Dictionary,
         table: nn.Embedding,
-        source_width: int,
+        source_width: int | None,
         *,
         tied: bool,
     ) -> None:
@@ -71,7 +72,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
     def extract_features(
         self,
         prev_output_tokens: Tensor,
-        encoder_out: Source,
+        encoder_out: Source | None = None,
         incremental_state: dict[str, Any] | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
         """(batch, time) tokens to (batch, time, width) states; incrementally, the last alone."""
@@ -79,7 +80,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
             states = self.decode_top(prev_output_tokens, encoder_out)
         else:
             # fairseq's rows are hypotheses. To the cache, each is a sentence with one hypothesis.
-            capacity = 2 * encoder_out.states.size(1)
+            capacity = _LM_CAPACITY if encoder_out is None else 2 * encoder_out.states.size(1)
             cache = incremental_state.setdefault(_CACHE, DecoderCache(capacity))
             states = self.step(prev_output_tokens[:, -1:], encoder_out, cache, self.depth)
         return states, {"attn": None}
@@ -91,7 +92,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
     def forward(
         self,
         prev_output_tokens: Tensor,
-        encoder_out: Source,
+        encoder_out: Source | None = None,
         incremental_state: dict[str, Any] | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
         """As `extract_features`, but logits."""

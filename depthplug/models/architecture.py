@@ -30,7 +30,13 @@ ADDITIONS = {
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
 OWN_OPTIONS = ("residual", "residual_block", "shared_layers", "gate_speed", *ADDITIONS)
 """Those that stock fairseq lacks."""
-MASKED_LM = "depth_masked_lm"
+TRANSLATION, LM, MASKED_LM = "depth_transformer", "depth_transformer_lm", "depth_masked_lm"
+KINDS = {
+    TRANSLATION: "a translation model",
+    LM: "a language model",
+    MASKED_LM: "a masked language model",
+}
+_ONLY_STACK = {LM: "decoder", MASKED_LM: "encoder"}
 
 PRESETS: dict[str, Options] = {
     "depth_transformer": {},
@@ -57,6 +63,8 @@ PRESETS: dict[str, Options] = {
         "decoder_attention_heads": 16,
         "dropout": 0.3,
     },
+    # fairseq's transformer_lm.
+    LM: {"decoder_normalize_before": True},
     # RoBERTa base, but pre-norm.
     MASKED_LM: {
         "encoder_layers": 12,
@@ -168,9 +176,9 @@ def resolve(name: str, given: Options) -> Options:
         check_choice("residual", options["residual"], RESIDUALS)
         for stack in STACKS:
             options[f"{stack}_normalize_before"] = options["residual"] == "pre"
-    if name == MASKED_LM:
+    if name in _ONLY_STACK:
         for key in "shared_layers", "latent_layers":
-            check_choice(key, options[key], ["encoder", "none"])
+            check_choice(key, options[key], [_ONLY_STACK[name], "none"])
     _check(options)
     _check_gates(options)
     return options

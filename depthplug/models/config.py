@@ -107,18 +107,28 @@ class DepthTransformerConfig(FairseqDataclass):
     offload_activations: Optional[bool] = _refused(training_only=True)
 
 
-_ENCODER_OPTIONS = (
+_STACK_OPTIONS = (
     *("residual", "shared_layers", "latent_layers", "gate_speed", "checkpoint_activations"),
-    *("activation_", "dropout", "attention_dropout", "encoder_", "max_source_positions"),
+    *("activation_", "dropout", "attention_dropout"),
     *("no_token_positional_embeddings", "no_scale_embedding", "layernorm_embedding", "base_layers"),
 )
-DepthMaskedLMConfig = make_dataclass(
-    "DepthMaskedLMConfig",
-    [
+
+
+def _one_stack(name: str, *own: str) -> type:
+    """The flags that any stack has, and those that start with one of `own`."""
+    chosen = [
         (one.name, one.type, field(default=one.default, metadata=one.metadata))
         for one in fields(DepthTransformerConfig)
-        if one.name.startswith(_ENCODER_OPTIONS)
-    ],
-    bases=(FairseqDataclass,),
+        if one.name.startswith((*_STACK_OPTIONS, *own))
+    ]
+    config = make_dataclass(name, chosen, bases=(FairseqDataclass,))
+    config.__module__ = __name__  # so that a config can be pickled for other ranks
+    return config
+
+
+DepthMaskedLMConfig = _one_stack("DepthMaskedLMConfig", "encoder_", "max_source_positions")
+DepthLMConfig = _one_stack(
+    "DepthLMConfig",
+    *("decoder_", "max_target_positions", "share_decoder_", "exit_untied"),
+    *("adaptive_", "tie_adaptive_", "no_decoder_final_norm", "quant_noise_"),
 )
-DepthMaskedLMConfig.__module__ = __name__  # so that a config can be pickled for other ranks

@@ -1,6 +1,6 @@
 """`depth_transformer` and its presets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from fairseq.data import Dictionary
@@ -14,7 +14,6 @@ from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.precision import precision_dtype
 from depthplug.models.shared import DepthModel, checked_view
 from depthplug.nn.embeddings import embedding_table
-from depthplug.nn.packing import pack, unpack
 
 
 @register_model("depth_transformer", dataclass=DepthTransformerConfig)
@@ -27,7 +26,6 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
 
     def __init__(self, encoder: DepthEncoder, decoder: DepthDecoder) -> None:
         super().__init__(encoder, decoder)
-        self._packed = self._int8 = False
         self._frozen = False
 
     @classmethod
@@ -70,8 +68,12 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
         returned. It runs in here because DistributedDataParallel watches only this call.
         """
         if objective is not None:
-            return objective(self.encoder, self.decoder)
+            return objective(*self.parts)
         return self.decoder(prev_output_tokens, self.encoder(src_tokens))
+
+    @property
+    def parts(self) -> tuple[DepthEncoder, DepthDecoder]:
+        return self.encoder, self.decoder
 
     def at_depth(
         self, encoder_depth: int | None, decoder_depth: int | None
@@ -99,16 +101,7 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
         return pairs[place] if pairs and place is not None else None
 
     def _with_stacks(self, encoder: DepthEncoder, decoder: DepthDecoder) -> "DepthTransformerModel":
-        view = DepthTransformerModel(encoder, decoder)
-        view._packed, view._int8, view.training = self._packed, self._int8, self.training
-        return view
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Tensor], strict: bool = True, **_: Any
-    ) -> Any:
-        result = super().load_state_dict(state_dict, strict)
-        self._repack()
-        return result
+        return self._as_view(DepthTransformerModel(encoder, decoder))
 
     def freeze_all_but_halting(self) -> None:
         """The frozen stacks also run without dropout, as they will when decoding."""
@@ -134,35 +127,14 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
         """Such as "float32" or "int8"."""
         return "int8" if self._int8 else str(self.decoder.dtype).removeprefix("torch.")
 
-    def prepare_for_inference_(self, cfg: Any = None) -> None:
-        """Fuse and pack the weights.
-
-        This cannot wait for the generator: --eval-bleu builds that before training starts.
-        """
-        self.eval()
-        self._packed = True
-        self._repack()
-
-    def _apply(self, *args: Any, **kwargs: Any) -> "DepthTransformerModel":
-        """`.to()`, `.half()` and `.cuda()` end up here, and the packed copies must follow."""
-        super()._apply(*args, **kwargs)
-        self._repack()
-        return self
-
-    def _repack(self) -> None:
-        if self._packed:
-            pack(self, int8=self._int8)
-
     def train(self, mode: bool = True) -> "DepthTransformerModel":
-        """Training would leave the packed copies behind, so it drops them."""
-        if mode and self._packed:
-            self._packed = False
-            unpack(self)
-        super().train(mode and not self._frozen)
+        super().train(mode)
+        if self._frozen:
+            super().train(False)
         self.training = mode
         return self
 
 
-for _preset in sorted(architecture.PRESETS.keys() - {"depth_transformer", architecture.MASKED_LM}):
+for _preset in sorted(architecture.PRESETS.keys() - architecture.KINDS.keys()):
     # The names alone: hydra never calls these functions, so `build_model` applies the presets.
     register_model_architecture("depth_transformer", _preset)(lambda args: None)

@@ -24,7 +24,7 @@ class DepthMaskedLM(DepthModel, FairseqEncoderModel):
     """Its classifier is its embedding."""
 
     flags = DepthMaskedLMConfig
-    masked = True
+    kind = architecture.MASKED_LM
     encoder: DepthEncoder
 
     def __init__(self, encoder: DepthEncoder, head: MaskedHead) -> None:
@@ -56,13 +56,16 @@ class DepthMaskedLM(DepthModel, FairseqEncoderModel):
         The `objective` is that of `DepthTransformerModel.forward`.
         """
         if objective is not None:
-            return objective(self.encoder, self.lm_head)
+            return objective(*self.parts)
         states = self.encoder(src_tokens).states
         states = self.lm_head(states if masked_tokens is None else states[masked_tokens])
         return F.linear(states, self.encoder.embed_tokens.weight), {}
 
+    @property
+    def parts(self) -> tuple[DepthEncoder, MaskedHead]:
+        return self.encoder, self.lm_head
+
     def at_depth(self, encoder_depth: int | None) -> "DepthMaskedLM":
         """As `DepthTransformerModel.at_depth`."""
-        view = DepthMaskedLM(checked_view(self.encoder, encoder_depth, "encoder"), self.lm_head)
-        view.training = self.training
-        return view
+        encoder = checked_view(self.encoder, encoder_depth, "encoder")
+        return self._as_view(DepthMaskedLM(encoder, self.lm_head))

@@ -1,21 +1,34 @@
-"""What our fairseq models share: building from flags and checkpoints, and loading weights."""
+"""What our fairseq models share: building from flags and checkpoints, loading and packing."""
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from fairseq.data import Dictionary
 from fairseq.models import BaseFairseqModel
 from omegaconf import DictConfig, open_dict
-from torch import Tensor
+from torch import Tensor, nn
 
 from depthplug.errors import DepthplugError
 from depthplug.models import architecture
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.weights import check_fit, current_names, with_new_parameters
+from depthplug.nn.decoder import Decoder, ExitClassifier
+from depthplug.nn.encoder import Encoder
+from depthplug.nn.masked_head import MaskedHead
+from depthplug.nn.packing import pack, unpack
 from depthplug.nn.stack import Stack, StackT
 
 ModelT = TypeVar("ModelT", bound="DepthModel")
+
+
+class Size(NamedTuple):
+    """The shape of a model's last stack, and its parameters with and without the embeddings."""
+
+    layers: int
+    width: int
+    parameters: int
+    inner_parameters: int
 
 
 class DepthModel(BaseFairseqModel):
@@ -23,11 +36,12 @@ class DepthModel(BaseFairseqModel):
 
     Attributes:
         flags: the dataclass of its options.
-        masked: whether it is a masked language model, and no translation model.
+        kind: a key of `architecture.KINDS`.
     """
 
     flags: ClassVar[type]
-    masked: ClassVar[bool] = False
+    kind: ClassVar[str] = architecture.TRANSLATION
+    _packed = _int8 = False
     _new: tuple[str, ...] = ()  # the parameters that the next checkpoint does not provide
 
     @classmethod
@@ -56,7 +70,7 @@ class DepthModel(BaseFairseqModel):
             cls.check_kind(start.architecture, start.path)
             given = architecture.inherit(given, start.options, start.path, resumed=resumed)
         positions = task.max_positions() or ()
-        positions = (positions,) if isinstance(positions, int) else positions
+        positions = (positions,) * 2 if isinstance(positions, int) else positions
         limits = dict(zip(architecture.STACKS.values(), positions, strict=False))
         options = architecture.resolve(name, {**limits, **given})
         if isinstance(cfg, DictConfig) and name in architecture.PRESETS:
@@ -85,15 +99,29 @@ class DepthModel(BaseFairseqModel):
     @classmethod
     def check_kind(cls, name: str, origin: object) -> None:
         """Refuse the architecture `name` if it is of another kind."""
-        kinds = "a translation model", "a masked language model"
-        if (name == architecture.MASKED_LM) != cls.masked:
-            raise DepthplugError(
-                f"{origin} is {kinds[not cls.masked]}, but {kinds[cls.masked]} is needed"
-            )
+        kinds = architecture.KINDS
+        if (found := kinds.get(name, kinds[architecture.TRANSLATION])) != kinds[cls.kind]:
+            raise DepthplugError(f"{origin} is {found}, but {kinds[cls.kind]} is needed")
 
     @property
     def stacks(self) -> dict[str, Stack]:
         return {name: one for name, one in self.named_children() if isinstance(one, Stack)}
+
+    @property
+    def parts(self) -> tuple[Encoder | None, Decoder | MaskedHead]:
+        """What a criterion's objective gets."""
+        raise NotImplementedError
+
+    def size(self) -> Size:
+        *_, top = self.stacks.values()
+        tables = {
+            one.weight
+            for name, one in self.named_modules()
+            if isinstance(one, nn.Embedding | ExitClassifier) or name.endswith("output_projection")
+        }
+        total = sum(one.numel() for one in self.parameters())
+        inner = total - sum(one.numel() for one in tables)
+        return Size(top.config.layers, top.config.width, total, inner)
 
     def fitting_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A checkpoint's weights under this model's names, or an error that says what differs."""
@@ -111,7 +139,40 @@ class DepthModel(BaseFairseqModel):
         weights = self.fitting_weights(state_dict) if strict else dict(state_dict)
         result = super().load_state_dict(weights, strict)
         self._new = ()
+        self._repack()
         return result
+
+    def prepare_for_inference_(self, cfg: Any = None) -> None:
+        """Fuse and pack the weights.
+
+        This cannot wait for the generator: --eval-bleu builds that before training starts.
+        """
+        self.eval()
+        self._packed = True
+        self._repack()
+
+    def _apply(self: ModelT, *args: Any, **kwargs: Any) -> ModelT:
+        """`.to()`, `.half()` and `.cuda()` end up here, and the packed copies must follow."""
+        super()._apply(*args, **kwargs)
+        self._repack()
+        return self
+
+    def _repack(self) -> None:
+        if self._packed:
+            pack(self, int8=self._int8)
+
+    def train(self: ModelT, mode: bool = True) -> ModelT:
+        """Training would leave the packed copies behind, so it drops them."""
+        if mode and self._packed:
+            self._packed = False
+            unpack(self)
+        super().train(mode)
+        return self
+
+    def _as_view(self, view: ModelT) -> ModelT:
+        """Give a model that shares these weights the same state."""
+        view._packed, view._int8, view.training = self._packed, self._int8, self.training
+        return view
 
 
 def checked_view(stack: StackT, depth: int | None, name: str) -> StackT:

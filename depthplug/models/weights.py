@@ -53,7 +53,7 @@ def check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> 
     """Refuse `weights` unless they have the names and shapes of `expected`."""
     for stack, side in ("encoder", "source"), ("decoder", "target"):
         name = f"{stack}.embed_tokens.weight"
-        if name in weights and len(weights[name]) != len(expected[name]):
+        if name in weights and name in expected and len(weights[name]) != len(expected[name]):
             raise DepthplugError(
                 f"the {side} dictionary has {len(expected[name])} types, but the checkpoint was "
                 f"trained with {len(weights[name])}: use the model's own dict.*.txt"

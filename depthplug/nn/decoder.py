@@ -32,10 +32,18 @@ class ExitClassifier(nn.Linear):
 
 
 class Decoder(Stack):
-    """A causal stack. Its exits share the top one's classifier, unless they are untied."""
+    """A causal stack. Its exits share the top one's classifier, unless they are untied.
+
+    A language model's has no `source_width`, and takes None for a source.
+    """
 
     def __init__(
-        self, config: StackConfig, embed_tokens: nn.Embedding, source_width: int, *, tied: bool
+        self,
+        config: StackConfig,
+        embed_tokens: nn.Embedding,
+        source_width: int | None,
+        *,
+        tied: bool,
     ) -> None:
         super().__init__(config, embed_tokens, source_width)
         types = embed_tokens.num_embeddings
@@ -51,6 +59,7 @@ class Decoder(Stack):
         )
         self.halting: Halting | None = None
         if config.halting is not None:
+            assert source_width is not None
             self.halting = HALTING[config.halting](config.width, source_width, config.layers)
 
     def _own_classifier(self, depth: int) -> ExitClassifier | None:
@@ -70,21 +79,23 @@ class Decoder(Stack):
         """(..., width) states of the exit at `depth` to (..., types) logits."""
         return self.projection_at(depth)(states)
 
-    def start(self, tokens: Tensor, source: Source) -> tuple[Stream, Context]:
+    def start(self, tokens: Tensor, source: Source | None) -> tuple[Stream, Context]:
         """The start of a walk over whole (batch, time) targets."""
         stream = self.embed(tokens, position_numbers(tokens, self.pad))
         return stream, Context(causal_mask(tokens, self.pad, self.dtype), source)
 
-    def decode(self, tokens: Tensor, source: Source, depths: list[int]) -> list[Tensor]:
+    def decode(self, tokens: Tensor, source: Source | None, depths: list[int]) -> list[Tensor]:
         """(batch, time) tokens to the (batch, time, width) exits at some ascending depths."""
         return self.read_exits(*self.start(tokens, source), depths)
 
-    def decode_top(self, tokens: Tensor, source: Source, gates: Tensor | None = None) -> Tensor:
+    def decode_top(
+        self, tokens: Tensor, source: Source | None, gates: Tensor | None = None
+    ) -> Tensor:
         """The exit of its route, or of all layers under (batch, layers) `gates`."""
         stream, context = self.start(tokens, source)
         return self.read_top(stream, replace(context, gates=gates))
 
-    def decode_path(self, tokens: Tensor, source: Source, exits: Tensor) -> Tensor:
+    def decode_path(self, tokens: Tensor, source: Source | None, exits: Tensor) -> Tensor:
         """Each token's (batch, time, width) state at its own exit, (batch, time).
 
         A token that has left hands its state to the higher layers unchanged.
@@ -100,7 +111,7 @@ class Decoder(Stack):
         return states
 
     def start_step(
-        self, tokens: Tensor, source: Source, cache: DecoderCache
+        self, tokens: Tensor, source: Source | None, cache: DecoderCache
     ) -> tuple[Stream, Context]:
         """The start of a walk that extends each hypothesis by one token.
 
@@ -109,9 +120,11 @@ class Decoder(Stack):
             source: one row per sentence.
         """
         stream = self.embed(tokens, tokens.new_full((1, 1), self.pad + 1 + cache.position))
-        mask = cache.advance(tokens.size(0), tokens.size(1), like=source.mask)
+        mask = cache.advance(tokens.size(0), tokens.size(1), like=self.embed_tokens.weight)
         return stream, Context(mask, source, cache)
 
-    def step(self, tokens: Tensor, source: Source, cache: DecoderCache, depth: int) -> Tensor:
+    def step(
+        self, tokens: Tensor, source: Source | None, cache: DecoderCache, depth: int
+    ) -> Tensor:
         """The (sentences, hypotheses, width) exit at `depth` of the walk of `start_step`."""
         return self.read_exit(self.run(*self.start_step(tokens, source, cache), depth), depth)

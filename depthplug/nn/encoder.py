@@ -22,18 +22,19 @@ class Begun(NamedTuple):
 class Encoder(Stack):
     """Every method takes (batch, time) tokens, padded on either side."""
 
-    def _start(self, tokens: Tensor) -> tuple[Stream, Tensor]:
+    def start(self, tokens: Tensor) -> tuple[Stream, Tensor]:
+        """The stream below the first layer, and the padding mask."""
         stream = self.embed(tokens, position_numbers(tokens, self.pad))
         return stream, padding_mask(tokens, self.pad, self.dtype)
 
     def encode(self, tokens: Tensor, depths: list[int]) -> list[Source]:
         """The exits at some ascending depths."""
-        stream, mask = self._start(tokens)
+        stream, mask = self.start(tokens)
         return [Source(states, mask) for states in self.read_exits(stream, Context(mask), depths)]
 
     def encode_top(self, tokens: Tensor, gates: Tensor | None = None) -> Source:
         """The exit of its route, or of all layers under (batch, layers) `gates`."""
-        stream, mask = self._start(tokens)
+        stream, mask = self.start(tokens)
         return Source(self.read_top(stream, Context(mask, gates=gates)), mask)
 
     def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
@@ -45,7 +46,7 @@ class Encoder(Stack):
 
     def begin(self, tokens: Tensor) -> Begun:
         """Run the first layer, which every depth needs."""
-        stream, mask = self._start(tokens)
+        stream, mask = self.start(tokens)
         return Begun(self.run(stream, Context(mask), 1), mask)
 
     def first_exit(self, begun: Begun) -> Source:

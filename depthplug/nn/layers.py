@@ -105,7 +105,10 @@ class Layer(nn.Module):
     def scale_weights(self, inner: float, output: float) -> None:
         """Those of the values and the FFN's first matrix, and of each sublayer's last."""
         attentions = (one for one in self.children() if isinstance(one, Attention))
-        for first, last in *((one.v_proj, one.out_proj) for one in attentions), (self.fc1, self.fc2):
+        for first, last in (
+            *((one.v_proj, one.out_proj) for one in attentions),
+            (self.fc1, self.fc2),
+        ):
             first.weight.mul_(inner)
             last.weight.mul_(output)
 

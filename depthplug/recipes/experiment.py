@@ -12,7 +12,7 @@ from depthplug.corpus.lines import read_aligned, read_lines
 from depthplug.errors import DepthplugError
 from depthplug.outputs import write_text
 from depthplug.recipes.launch import Machines
-from depthplug.recipes.recipe import GIVEN, MASKED, Recipe
+from depthplug.recipes.recipe import GIVEN, Recipe
 from depthplug.search import policy
 from depthplug.vocabulary import Vocabulary, language_pair, split_pair
 
@@ -40,7 +40,7 @@ def languages(recipe: Recipe, data: Path) -> tuple[str, str]:
     """For `Experiment.langs`."""
     if recipe.pairs:
         return split_pair(recipe.pairs[0])
-    if recipe.task == MASKED:
+    if recipe.monolingual:
         return (Vocabulary.read_monolingual(data).source_lang,) * 2
     return language_pair(data)
 
@@ -97,7 +97,7 @@ class Experiment:
         flags += ["--task", self.recipe.task]
         if self.recipe.pairs:
             flags += ["--lang-pairs", ",".join(self.recipe.pairs)]
-        elif self.recipe.task != MASKED:
+        elif not self.recipe.monolingual:
             flags += ["-s", self.langs[0], "-t", self.langs[1]]
         flags += [*run.train, *machines.batch_flags(settings["batch"], settings["gpu_tokens"])]
         flags += ["--seed", str(seed), "--save-dir", str(saved), "--no-epoch-checkpoints"]
@@ -127,34 +127,34 @@ class Experiment:
         like = "--like", self.data, "--out", data
         yield _step(data, "prepare", "-s", source, "-t", target, *splits, *like)
 
-    def _decoding(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
+    def _loading(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
         flags: list[object] = [model]
-        if self.recipe.task != MASKED:
+        if not self.recipe.monolingual:
             flags += ["--data", self.data] * (model == self.start)
             flags += ["-s", langs[0], "-t", langs[1]] * (
                 model == self.start or bool(self.recipe.pairs)
             )
-        return [*flags, *["--device", "cpu"] * machines.cpu, *self.recipe.decode]
+        return [*flags, *["--device", "cpu"] * machines.cpu]
+
+    def _decoding(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
+        return [*self._loading(model, langs, machines), *self.recipe.decode]
 
     def _scoring(self, name: str, seed: int, suffix: str, machines: Machines) -> Iterator[Step]:
-        run, folder, langs = (
-            self.recipe.runs[name],
-            self.folder(name, seed),
-            self._directions[suffix],
-        )
-        decoding, out = (
-            self._decoding(self.model(name, seed), langs, machines),
-            folder / f"test{suffix}",
-        )
-        if self.recipe.task == MASKED:
-            files = "--input", self.out / f"text/test.{langs[0]}", "--out", out / "score.json"
-            yield _step(out / "score.json", "score", *decoding, *run.grid, *files)
-            return
+        recipe, langs, model = self.recipe, self._directions[suffix], self.model(name, seed)
+        run, folder = recipe.runs[name], self.folder(name, seed)
+        decoding, out = self._decoding(model, langs, machines), folder / f"test{suffix}"
 
         def text(split: str) -> list[object]:
             source, reference = (self.out / f"text/{split}{suffix}.{lang}" for lang in langs)
-            return ["--source", source, "--reference", reference]
+            return ["--source", source, *["--reference", reference] * (not recipe.monolingual)]
 
+        if recipe.validates:
+            file, loading = folder / f"valid{suffix}.json", self._loading(model, langs, machines)
+            yield _step(file, "score", *loading, *text("valid"), "--out", file)
+        if recipe.monolingual:
+            file = out / "score.json"
+            yield _step(file, "score", *decoding, *run.grid, *text("test"), "--out", file)
+            return
         policies: list[object] = []
         for label, entry in run.policies.items():
             file = folder / label / "policy.json"

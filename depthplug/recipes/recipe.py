@@ -1,5 +1,6 @@
 """A recipe file, read at one scale. `docs/recipes.md` describes the format."""
 
+import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,15 +12,18 @@ from typing import Any
 import yaml
 
 from depthplug.errors import DepthplugError, check_choice
+from depthplug.recipes.sizes import solve_width
 from depthplug.vocabulary import parse_pairs
 
 GIVEN = "given"
 """Stands for the checkpoint of --start, in place of a run's name."""
 
-TASKS = "depth_translation", "depth_multilingual_translation", "depth_masked_language_modeling"
-BILINGUAL, MULTILINGUAL, MASKED = TASKS
+BILINGUAL, MULTILINGUAL = "depth_translation", "depth_multilingual_translation"
+MONOLINGUAL = "depth_language_modeling", "depth_masked_language_modeling"
+TASKS = BILINGUAL, MULTILINGUAL, *MONOLINGUAL
 
-_FIGURES = "bleu", "exit", "seconds", "picked", "perplexity"
+_FIGURES = "bleu", "exit", "seconds", "picked", "perplexity", "loss", "width", "parameters"
+_VALIDATION_FIGURES = {"loss", "width", "parameters"}
 _SIZES = {"batch": 1, "gpu_tokens": 1, "average": 0, "lines": 0}  # settings, and their least values
 
 
@@ -64,6 +68,15 @@ class Recipe:
     def pairs(self) -> tuple[str, ...]:
         return parse_pairs(self.settings["pairs"]) if self.task == MULTILINGUAL else ()
 
+    @property
+    def monolingual(self) -> bool:
+        return self.task in MONOLINGUAL
+
+    @property
+    def validates(self) -> bool:
+        """Whether a table needs `depthplug score` on the validation set."""
+        return any(_VALIDATION_FIGURES.intersection(table["show"]) for table in self.tables)
+
     def select(self, patterns: Sequence[str]) -> list[str]:
         """The runs that match, and those that they need. No pattern means all."""
         chosen: set[str] = set()
@@ -87,9 +100,11 @@ def read_recipe(path: Path, scale: str, changes: Sequence[str] = ()) -> Recipe:
         source = _load(path)
         check_choice("scale", scale, ["full", *source.get("scales", {})])
         settings = {**source["settings"], **source.get("scales", {}).get(scale, {})}
+        if "size" in settings:
+            settings.setdefault("width", 0)
         for change in changes:
             name, _, value = change.partition("=")
-            if name not in settings or "=" not in change:
+            if name.partition("@")[0] not in settings or "=" not in change:
                 raise DepthplugError(
                     f"--set {change}: must be NAME=VALUE for {', '.join(settings)}"
                 )
@@ -128,14 +143,35 @@ def _merged(base: Any, changes: Any) -> Any:
 
 
 def _each(ranges: Mapping[str, list[Any] | str] | None, known: Mapping[str, Any]) -> Iterator[Any]:
-    """`known`, with each combination of the values in `ranges`. A string parts them by commas."""
+    """`known`, with each combination of the values in `ranges`. A string parts them by commas.
+
+    A setting NAME@VALUE replaces NAME in the combinations that have this VALUE.
+    """
     ranges = ranges or {}
     lists = [
         [part.strip() for part in one.format_map(known).split(",")] if isinstance(one, str) else one
         for one in ranges.values()
     ]
+    special = [(*name.split("@", 1), value) for name, value in known.items() if "@" in name]
     for values in product(*lists):
-        yield {**known, **dict(zip(ranges, values, strict=True))}
+        own = {name: value for name, where, value in special if where in map(str, values)}
+        combination = {**known, **own, **dict(zip(ranges, values, strict=True))}
+        if "depth" in ranges:
+            combination["half_depth"] = -(-int(combination["depth"]) // 2)
+        yield combination
+
+
+def _with_widths(values: dict[str, Any], task: str) -> dict[str, Any]:
+    """Of a run with a `depth` and a `size`: the `width`, unless one is set, and `ffn_width`."""
+    if not {"size", "depth"} <= values.keys():
+        return values
+    size, depth, heads = float(values["size"]), int(values["depth"]), int(values["heads"])
+    if not (0 < size < math.inf and depth > 0 and heads > 0):
+        raise ValueError("size, depth and heads must be above 0")
+    width = int(values["width"]) or solve_width(
+        size, depth, depth * (task not in MONOLINGUAL), heads
+    )
+    return {**values, "width": width, "ffn_width": 4 * width}
 
 
 def _flags(template: str, values: Mapping[str, Any]) -> list[str]:
@@ -143,10 +179,13 @@ def _flags(template: str, values: Mapping[str, Any]) -> list[str]:
 
 
 def _resolve(source: dict[str, Any], scale: str, settings: dict[str, Any]) -> Recipe:
+    if (task := source.get("task", BILINGUAL)) not in TASKS:
+        raise ValueError(f"task must be one of {', '.join(TASKS)}")
     runs: dict[str, Run] = {}
     for template, entry in source["runs"].items():
         for values in _each(entry.get("each"), settings):
-            name, run = template.format_map(values), _run(entry, source["train"], values)
+            name = template.format_map(values)
+            run = _run(entry, source["train"], _with_widths(values, task))
             if (
                 name in (*runs, GIVEN, "text", "slurm")
                 or name.startswith((".", "-"))
@@ -156,19 +195,17 @@ def _resolve(source: dict[str, Any], scale: str, settings: dict[str, Any]) -> Re
             for need in set(run.needs) - runs.keys():
                 raise ValueError(f"{name} needs '{need}', which is no run before it")
             runs[name] = run
-    if (task := source.get("task", BILINGUAL)) not in TASKS:
-        raise ValueError(f"task must be one of {', '.join(TASKS)}")
     if task != BILINGUAL and any(run.teacher or run.policies for run in runs.values()):
         raise ValueError(f"teachers and policies need the task {BILINGUAL}")
     if task == MULTILINGUAL:
         parse_pairs(settings["pairs"])
-    if task != MASKED and source["bleu"] not in ("sacrebleu", "tokenised"):
+    if task not in MONOLINGUAL and source["bleu"] not in ("sacrebleu", "tokenised"):
         raise ValueError("bleu must be sacrebleu or tokenised")
     return Recipe(
         title=source["title"],
         scale=scale,
         settings=settings,
-        bleu="none" if task == MASKED else source["bleu"],
+        bleu="none" if task in MONOLINGUAL else source["bleu"],
         task=task,
         decode=_flags(source.get("decode", ""), settings),
         runs=runs,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from fairseq.tasks.language_modeling import LanguageModelingConfig
 from fairseq.tasks.masked_lm import MaskedLMConfig
 from fairseq.tasks.translation import TranslationConfig
 from omegaconf import II
@@ -82,3 +83,10 @@ class DepthMultilingualConfig(DepthTranslationConfig):
 @dataclass
 class DepthMaskedLMTaskConfig(DepthTaskConfig, MaskedLMConfig):
     pass
+
+
+@dataclass
+class DepthLMTaskConfig(DepthTaskConfig, LanguageModelingConfig):
+    decoder_depth: Optional[int] = field(
+        default=None, metadata={"help": "evaluate with M layers; default all, or those selected"}
+    )

@@ -51,19 +51,18 @@ def build_trainer(flags: str, args: argparse.Namespace) -> Trainer:
     return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     add_common_arguments(parser)
     parser.add_argument("data", type=Path, help="binarised data with one dictionary")
     parser.add_argument("--max-tokens", type=int, default=2048)
     parser.add_argument("--steps", type=int, default=3, help="updates in each round")
-    args = parser.parse_args()
-    depthplug.register()
-    logging.disable(logging.INFO)
-    args.bf16_hardware = has_fast_bf16(torch.device(args.device))
 
-    trainers = {name: build_trainer(flags, args) for name, flags in SYSTEMS.items()}
-    batches = trainers["stock fairseq"].get_train_iterator(epoch=1).next_epoch_itr()
+
+def training_rates(
+    trainers: dict[str, Trainer], args: argparse.Namespace
+) -> dict[str, list[float]]:
+    """Each one's target tokens a second, in each round."""
+    batches = next(iter(trainers.values())).get_train_iterator(epoch=1).next_epoch_itr()
     rates: dict[str, list[float]] = {name: [] for name in trainers}
     for steps in [1, *[args.steps] * args.rounds]:  # The first round warms up.
         samples = list(islice(batches, steps))
@@ -74,7 +73,18 @@ def main() -> None:
             synchronize(args.device)
             tokens = sum(sample["ntokens"] for sample in samples)
             rates[name].append(tokens / (time.perf_counter() - started))
-    rates = {name: values[1:] for name, values in rates.items()}
+    return {name: values[1:] for name, values in rates.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_training_arguments(parser)
+    args = parser.parse_args()
+    depthplug.register()
+    logging.disable(logging.INFO)
+    args.bf16_hardware = has_fast_bf16(torch.device(args.device))
+
+    rates = training_rates({name: build_trainer(one, args) for name, one in SYSTEMS.items()}, args)
     rows = [
         {
             "system": name,

@@ -37,7 +37,7 @@ for run in "$@"; do
       --distributed-world-size 1 --log-format json --log-interval 10 --no-epoch-checkpoints \
       --save-dir "$out/$run" | tee -a "$out/$run.log"
     depthplug probe "$out/$run/checkpoint_last.pt" --source "$out/probe.de" \
-      --reference "$out/probe.en" --out "$out/$run/$stage"
+      --reference "$out/probe.en" --probes gradients --out "$out/$run/$stage"
   done
 done
 python "$root/scripts/experiments/deep_stacks.py" "$out"

@@ -33,7 +33,21 @@ def test_gradient_norms_are_those_of_stock_fairseqs_model(
             for layer in layers
         ]
         assert report["gradient_norms"][name] == pytest.approx(norms, rel=1e-3)
-    assert {one.name for one in tmp_path.iterdir()} == {"probe.json", "gradients.png"}
+    assert {one.name for one in tmp_path.iterdir()} == {
+        "probe.json",
+        "gradients.png",
+        "encoder.png",
+        "decoder.png",
+    }
+    for found in report["stacks"].values():
+        assert [found["loss"], found["lens"]["loss"][-1]] == pytest.approx([loss.item()] * 2, 1e-4)
+
+    score = tmp_path / "score.json"
+    assert "with 2+3 layers" in cli(
+        "score", stock_checkpoint, "--data", data, *files, "--encoder-depth 2 --out", score
+    )
+    lens = report["stacks"]["encoder"]["lens"]["loss"]
+    assert json.loads(score.read_text())["nll"] == pytest.approx(lens[1], rel=1e-4)
 
 
 def test_the_map_needs_no_text(latent_checkpoint, cli, tmp_path):
@@ -51,7 +65,7 @@ def test_the_map_needs_no_text(latent_checkpoint, cli, tmp_path):
 def test_a_closed_layer_has_almost_no_gradient(latent_checkpoint, multilingual_data, cli, tmp_path):
     text = multilingual_data / "text"
     files = "--source", text / "test.de-ne.de", "--reference", text / "test.de-ne.ne"
-    cli("probe", latent_checkpoint, "-t ne", *files, "--out", tmp_path)
+    cli("probe", latent_checkpoint, "-t ne", *files, "--probes gradients --out", tmp_path)
     first, closed, last = json.loads((tmp_path / "probe.json").read_text())["gradient_norms"][
         "decoder"
     ]

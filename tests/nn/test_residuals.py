@@ -105,7 +105,9 @@ def test_the_formula_of_a_sublayer_in_layer_2(design, formula):
     layer, residual = decoder.layers[1], decoder.residual
     outer = residual.parts[5] if residual.parts else None
     expected = formula(states, layer.feed_forward, layer.final_layer_norm, outer)
-    torch.testing.assert_close(residual.around(states, layer.sites[2], layer.feed_forward), expected)
+    torch.testing.assert_close(
+        residual.around(states, layer.sites[2], layer.feed_forward), expected
+    )
 
 
 def test_keels_first_layer():

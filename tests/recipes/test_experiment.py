@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 
 import pytest
@@ -160,13 +161,42 @@ def test_latent_depth_for_several_pairs(recipe, multilingual_data, cli, tmp_path
     assert "pair = ne-de" in cli("table", tmp_path / "out")
 
 
-def test_the_masked_lm(recipe, corpus, cli, tmp_path):
-    splits = [part for one in ("train", "valid", "test") for part in (f"--{one}", corpus / one)]
-    cli("prepare -s en --only-source --vocab-size 200 --out", tmp_path / "bin", *splits)
-    cells = recipe("latent_depth/masked_lm", tmp_path / "bin")
+def test_the_masked_lm(recipe, text, cli, tmp_path):
+    cells = recipe("latent_depth/masked_lm", text)
     assert len(cells) == 4
     for system, row in cells.items():
         score = tmp_path / "out" / system.replace("default", "seed-1/test/score.json")
         expected = json.loads(score.read_text())["perplexity"]
         assert float(row["perplexity"]) == pytest.approx(expected, abs=1e-3)
     assert "Scores are masked perplexity on 4 sentences" in cli("table", tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["language_model", "translation"])
+def test_the_residual_sweeps(name, recipe, text, data, cli, executed, tmp_path):
+    data = text if name == "language_model" else data
+    flags = "--runs pre-2 hc-2 hc-1 --set rate@hc=0.123"
+    cells = recipe(f"residuals/{name}", data, flags)
+    places = SCRIPTS / f"residuals/{name}.yaml", data, tmp_path / "out"
+    sizes = cli("recipe", *places, "--scale smoke --sizes", flags)
+    assert not cells["pre-1/default"]["loss"]
+    for run in "pre-2", "hc-2", "hc-1":
+        row, state = (
+            cells[f"{run}/default"],
+            read_checkpoint(tmp_path / f"out/{run}/seed-1/model.pt"),
+        )
+        assert (state["cfg"]["optimization"]["lr"] == [0.123]) == run.startswith("hc")
+        score = json.loads((tmp_path / f"out/{run}/seed-1/valid.json").read_text())
+        assert float(row["loss"]) == pytest.approx(score["nll"], abs=1e-3)
+        assert float(row["width"]) == state["cfg"]["model"]["decoder_embed_dim"]
+        assert re.search(rf"{run} .* {score['parameters']:,} \|", sizes)
+    assert name == "language_model" or cells["hc-2/1+1"]["p"]
+    assert "validation loss" in cli("table", tmp_path / "out", "--plot", tmp_path / "sweep.png")
+    assert (tmp_path / "sweep.png").is_file()
+
+
+def test_the_papers_sweep_has_its_figures_beside_empty_cells(recipe, text, cli_error, tmp_path):
+    cells = recipe("residuals/paper_400m", text, "--runs pre-1")
+    assert (cells["hc-70/default"]["paper"], cells["hc-70/default"]["loss"]) == ("2.682", "")
+    assert "no run is finished" in cli_error(
+        "table", tmp_path / "out", "--plot", tmp_path / "x.png"
+    )

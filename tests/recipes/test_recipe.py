@@ -20,6 +20,10 @@ RUNS = {
     "flexible/distill": 4,
     "latent_depth/wmt16_en_de": 4,
     "latent_depth/masked_lm": 4,
+    # Each run is scored on two sets.
+    "residuals/language_model": 2 * 77,
+    "residuals/paper_400m": 2 * 70,
+    "residuals/translation": 2 * 33,
     **{
         f"latent_depth/{data}_{direction}": 4 * pairs
         for data, pairs in (("ted8_related", 8), ("ted8_diverse", 8), ("multi30k", 3))
@@ -143,3 +147,20 @@ def test_an_empty_recipe(cli_error, tmp_path):
     (tmp_path / "empty.yaml").touch()
     places = (tmp_path / one for one in ("empty.yaml", "data", "out"))
     assert "it must hold keys" in cli_error("recipe", *places, "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "widths"),
+    [
+        ("language_model", 302e6, {16: 1248, 24: 1024, 70: 592}),
+        ("paper_400m", None, {16: 1216, 70: 640}),
+        ("translation", 44e6, {6: 512, 12: 360, 24: 256}),
+    ],
+)
+def test_the_sweeps_hold_the_size(name, size, widths, cli, tmp_path):
+    places = SCRIPTS / f"residuals/{name}.yaml", tmp_path / "no data", tmp_path / "out"
+    printed = cli("recipe", *places, "--sizes --runs", *(f"pre-{one}" for one in widths))
+    rows = [line.replace(",", "").split("|")[2:5] for line in printed.splitlines()[2:]]
+    assert {int(layers): int(width) for layers, width, _ in rows} == widths
+    for layers, width, inner in rows:
+        assert int(inner) == pytest.approx(size or 12 * int(layers) * int(width) ** 2, rel=0.03)

@@ -9,9 +9,8 @@ from fairseq.criterions.masked_lm import MaskedLmConfig, MaskedLmLoss
 
 from depthplug import DepthplugError
 from depthplug.analysis.teacher_forcing import masked_batches
-from depthplug.cli.main import main
 from depthplug.corpus.text import TextProcessor
-from depthplug.loading import load_masked_lm
+from depthplug.loading import load_monolingual
 from depthplug.models.checkpoint import Checkpoint
 from tests.helpers import (
     OURS,
@@ -37,14 +36,6 @@ def train(data, folder, *flags):
     plain = TRAINING.replace("--label-smoothing 0.1", "")
     train_in_process(arguments(data, plain, MODEL, "--save-dir", folder, *flags))
     return folder / "checkpoint_last.pt"
-
-
-@pytest.fixture(scope="module")
-def text(corpus, tmp_path_factory):
-    out = tmp_path_factory.mktemp("text") / "bin"
-    splits = "--train", corpus / "train", "--valid", corpus / "valid.en"
-    assert main(arguments("prepare -s en --only-source --vocab-size 200 --out", out, *splits)) == 0
-    return out
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +81,7 @@ def test_the_latent_loss_and_the_score_are_fairseqs_loss(gated, corpus, cli, tmp
 
 @pytest.mark.parametrize(("mode", "samples"), [("eos", 7), ("complete", 5)])
 def test_samples_keep_every_token_and_fit_the_model(gated, mode, samples):
-    model, vocabulary = load_masked_lm(Checkpoint.read(gated), "cpu")
+    model, vocabulary = load_monolingual(Checkpoint.read(gated), "cpu")
     lines = ["The dog sees.", "The cat sees.", "The dog sees.", "", "The cat sees.", "dog " * 150]
     batches = list(masked_batches(model, vocabulary, {"sample_break_mode": mode}, lines))
     rows = [row[row != PAD] for one in batches for row in one.inputs["src_tokens"]]
@@ -109,7 +100,8 @@ def test_probe(gated, corpus, cli, tmp_path):
 def test_mistakes(gated, text, data, checkpoint, cli_error, tmp_path):
     (empty := tmp_path / "empty").write_text("\n")
     assert "is a masked language model, but a translation" in cli_error("translate", gated)
-    assert "is a translation model, but a masked" in cli_error("score", checkpoint)
+    assert "is a translation model: pass both" in cli_error("score", checkpoint)
+    assert "has no decoder" in cli_error("score", gated, "--decoder-depth 1")
     assert "too little text" in cli_error("score", gated, "--input", empty)
     assert "allows 1 to 3" in cli_error("score", gated, "--encoder-depth 4")
     for flags, message in (

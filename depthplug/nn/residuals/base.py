@@ -41,7 +41,7 @@ class Site:
 
 
 class Routing(NamedTuple):
-    """How a design that learns its routes has joined the sublayers, summed over some tokens.
+    """How a design has joined the sublayers, summed over some tokens.
 
     Attributes:
         weights: (sublayers + 1, sublayers + 1). Row s is the input of sublayer s, from 0, and the
@@ -137,8 +137,10 @@ class Residual(nn.Module, ABC, Generic[StreamT]):
 
     def swapped(self, first: int, second: int) -> "Residual[StreamT]":
         """A view in which two layers, from 0, have exchanged the parts that both have."""
+        if not self.parts:
+            return self
         parts, count = list(self.parts), self.config.sublayers
-        for place in range(count if parts else 0):
+        for place in range(count):
             one, other = first * count + place, second * count + place
             if type(parts[one]) is type(parts[other]):
                 parts[one], parts[other] = parts[other], parts[one]

@@ -26,7 +26,11 @@ class Router(nn.Module):
     def __init__(self, width: int, streams: int, index: int) -> None:
         super().__init__()
         identity = torch.eye(streams)
-        static = 16 * identity[index % streams] - 8, torch.zeros(streams), 8 * identity.flatten() - 8
+        static = (
+            16 * identity[index % streams] - 8,
+            torch.zeros(streams),
+            8 * identity.flatten() - 8,
+        )
         self.sizes = [len(one) for one in static]
         self.weight = nn.Parameter(torch.zeros(streams * width, sum(self.sizes)))
         self.static = nn.Parameter(torch.cat(static))
