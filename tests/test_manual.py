@@ -17,13 +17,15 @@ from tests.helpers import BIN, ROOT, environment, free_port, run
 pytestmark = pytest.mark.script
 
 GUIDE = "data", "training", "decoding", "speed", "exits", "export", "recipes", "results"
-NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --max-tokens 200 --max-update 2"
+SHORT = "--max-tokens 200 --max-update 2"
+NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
     "iwslt14.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",  # a closed port
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
+    "fairseq-eval-lm": "2>&1",
     "fairseq-generate": "--max-len-b 3",
     "depthplug translate": "--max-len-b 3",
     "depthplug exits": "--max-len-b 3",
@@ -39,9 +41,11 @@ SMALLER = {
     "benchmarks/exports.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
     "nxm_vs_fixed.sh": "exact 6+6",
+    "residuals/language_model.yaml": "--runs hc-1",
     "latent_depth/": "--runs latent",
     "benchmarks/latent.py": "--max-len-b 3",
     "deep_stacks.sh": "latent",
+    "benchmarks/residuals.py": "--designs mhc --max-tokens 60 --steps 1 --rounds 1 --deep 1",
     "exit_policies.sh": "nxm selector sequence-likelihood joint -- --max-len-b 2 --beam 1",
 }
 
@@ -64,7 +68,10 @@ def shell(tmp_path):
     for name in "scripts", "data_prep", "depthplug":
         (folder / name).symlink_to(ROOT / name)
     shim = folder / "shims/fairseq-train"
-    shim.write_text(f'#!/bin/sh\nexec {shlex.quote(str(BIN / shim.name))} "$@" {NARROW}\n')
+    shim.write_text(  # A language model has no flags for an encoder.
+        f'#!/bin/sh\ncase "$*" in *_transformer_lm*) ;; *) set -- "$@" {NARROW} ;; esac\n'
+        f'exec {shlex.quote(str(BIN / shim.name))} "$@" {SHORT}\n'
+    )
     shim.chmod(0o755)
     variables = environment(
         DEPTHPLUG_NO_SETUP="1",
@@ -113,7 +120,7 @@ def follow(shell, pages):
 
 def test_these_are_all_pages_with_commands():
     pages = {page.stem for page in (ROOT / "docs").glob("*.md") if list(commands(page))}
-    assert pages == {*GUIDE, "latent"}
+    assert pages == {*GUIDE, "latent", "residuals", "new-design"}
 
 
 def test_the_manual(shell, real_data, corpus):
@@ -153,6 +160,21 @@ def test_the_page_on_latent_depth(shell, real_data):
     assert output_of("depthplug score").startswith("perplexity")
     assert re.search(r"latent +\| +\d+ \| +1 +\|", output_of("benchmarks/latent.py"))
     assert "latent, pre-norm" in output_of("deep_stacks.sh")
+
+
+def test_the_pages_on_residual_designs(shell, corpus, data):
+    (shell.folder / "raw").symlink_to(corpus)
+    (shell.folder / "data").symlink_to(data)
+    (shell.folder / "multi30k").mkdir()
+    (shell.folder / "multi30k/bin").symlink_to(data)
+    output_of = follow(shell, ["residuals", "new-design"])
+    assert "late pairs" in output_of("depthplug probe")
+    assert output_of("depthplug score").endswith("with 2 layers\n")
+    assert "Perplexity" in output_of("fairseq-eval-lm")
+    assert re.search(r"hc-70 +\| +70 \| +640 \|", output_of("--sizes"))
+    assert (shell.folder / "sweep.png").is_file()
+    assert re.search(r"\| mhc +\| +\d+", output_of("benchmarks/residuals.py"))
+    assert "decoder.residual.parts.17.weight" in output_of("class ReZero")
 
 
 def test_the_readme_offline(shell):

@@ -68,7 +68,7 @@ def plot_stack(report: dict[str, Any], name: str, path: Path) -> None:
     save_figure(figure, f"{report['label']}: {title}, {report['tokens']} tokens", report, path)
 
 
-def _heat(axes: Axes, values: Any, first: int, mark: float | None = None, **labels: str) -> None:
+def _heat(axes: Axes, values: Any, first: int, mark: float | None = None, **labels: Any) -> None:
     """Rows and columns count from `first`. Entries above `mark` get a dot."""
     grid = np.array(values, dtype=float)
     low, high = first - 0.5, len(grid) + first - 0.5
@@ -84,7 +84,7 @@ def _heat(axes: Axes, values: Any, first: int, mark: float | None = None, **labe
     axes.figure.colorbar(image, ax=axes)
 
 
-def _line(axes: Axes, values: list[float], first: int = 1, **labels: str) -> None:
+def _line(axes: Axes, values: list[float], first: int = 1, **labels: Any) -> None:
     axes.plot(range(first, len(values) + first), values, marker="o", markersize=3)
     axes.grid(alpha=0.25)
     axes.set(**labels)
@@ -104,11 +104,14 @@ def _top5(axes: Axes, lens: dict[str, list[float]]) -> None:
 
 def _weights(axes: Axes, weights: list[list[float]]) -> None:
     later = np.triu(np.ones((len(weights),) * 2, dtype=bool), 1)
-    labels = {"xlabel": "output of sublayer (0: embedding)", "ylabel": "input after sublayer"}
+    labels: dict[str, Any] = {
+        "xlabel": "output of sublayer (0: embedding)",
+        "ylabel": "input after sublayer",
+    }
     _heat(axes, np.where(later, np.nan, weights), 0, title="Depth weights", **labels)
 
 
-def _scores(kind: str, limit: float, **labels: str) -> Callable[..., None]:
+def _scores(kind: str, limit: float, **labels: Any) -> Callable[..., None]:
     return partial(
         _heat, first=1, mark=limit, title=f"{kind} score (dots: above {limit})", **labels
     )

@@ -1,6 +1,7 @@
 """Loss against aspect ratio, for `depthplug table --plot`."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -27,7 +28,10 @@ def plot_sweep(results: Results, path: Path) -> None:
         points = sorted((one["width"] / one["layers"], one["loss"]) for one in cells)
         ticks.update({one["width"] / one["layers"]: one["layers"] for one in cells})
         if points:
-            style = {"marker": _MARKERS[place % len(_MARKERS)], "color": _colour(place)}
+            style: dict[str, Any] = {
+                "marker": _MARKERS[place % len(_MARKERS)],
+                "color": _colour(place),
+            }
             axes.plot(*zip(*points, strict=True), label=row["label"].replace("$", r"\$"), **style)
     if not ticks:
         raise DepthplugError("--plot: no run is finished")

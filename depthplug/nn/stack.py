@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
@@ -173,7 +173,7 @@ class Stack(nn.Module):
         return self.embed_tokens.weight.dtype
 
 
-def zero_of(tensors: list[Tensor]) -> Tensor | float:
+def zero_of(tensors: Sequence[Tensor]) -> Tensor | float:
     """Zero, as a function of what did not run.
 
     DistributedDataParallel waits for a gradient of every parameter.

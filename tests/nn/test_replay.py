@@ -13,7 +13,7 @@ from depthplug.nn.native import build
 from depthplug.nn.residuals.pre import PreNorm
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.policy import Policy
-from tests.helpers import PAD, exit_model, logits, random_batch, small_model
+from tests.helpers import PAD, design_model, exit_model, logits, random_batch, small_model
 
 pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
 WIDE = {"encoder_embed_dim": 32}  # C takes heads of width 16 or more.
@@ -89,6 +89,15 @@ def test_searches(changes, beam, plan, in_pytorch):
     assert_same(found, outputs(model, tokens, beam, **plan))
 
 
+@pytest.mark.parametrize("design", ["sandwich", "lns", "deepnorm", "keel"])
+def test_the_other_designs_of_one_vector(design, in_pytorch):
+    model, tokens = design_model(design, **WIDE), random_batch(3).src_tokens
+    plan = {"policy": Policy(exit_policy="random")}
+    found = outputs(packed(model), tokens, 2, **plan)
+    assert not in_pytorch
+    assert_same(found, outputs(model, tokens, 2, **plan))
+
+
 @torch.no_grad()
 def test_int8_is_that_of_the_single_kernels():
     replayed, single = (packed(small_model(**WIDE), "int8") for _ in range(2))
@@ -107,9 +116,9 @@ def test_no_bit_depends_on_the_batch(precision):
     assert len({depth for one in alone for depth in one.exits}) > 1
 
 
-class Scaled(PreNorm):
+class Curved(PreNorm):
     def write(self, stream, site, output):
-        return 2 * stream + output
+        return stream.tanh() + output
 
 
 class Twice(PreNorm):
@@ -119,7 +128,7 @@ class Twice(PreNorm):
 
 @pytest.mark.parametrize(
     ("changes", "design"),
-    [({}, PreNorm), ({**WIDE, "activation_fn": "gelu"}, PreNorm), (WIDE, Scaled), (WIDE, Twice)],
+    [({}, PreNorm), ({**WIDE, "activation_fn": "gelu"}, PreNorm), (WIDE, Curved), (WIDE, Twice)],
 )
 def test_what_cannot_be_recorded_runs_in_pytorch(changes, design, in_pytorch):
     model, tokens = small_model(**changes), random_batch().src_tokens

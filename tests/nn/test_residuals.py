@@ -19,8 +19,8 @@ from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.residuals import RESIDUALS, Site
 from depthplug.nn.residuals.attnres import Mix
-from depthplug.nn.residuals.base import inverse_rms
 from depthplug.nn.residuals.mhc import sinkhorn
+from depthplug.nn.residuals.rms import inverse_rms, rms_times
 from depthplug.nn.residuals.streams import effective_rank
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.policy import Policy
@@ -140,6 +140,23 @@ def test_a_step_of_two_streams():
     found = design.around(torch.tensor([[[1.0, 0, 0, 2]]]), site, lambda y: seen.append(y) or y)
     assert seen[0].flatten().tolist() == [1, 1]
     assert found.flatten().tolist() == [2, 1, 2.5, 4]
+
+
+def test_a_product_with_rms_has_autograds_gradient():
+    inputs = [torch.randn(*one).double().requires_grad_() for one in ((2, 3, 5), (5, 4))]
+    found = rms_times(*inputs)
+    expected = nn.functional.rms_norm(inputs[0], [5], eps=1e-6) @ inputs[1]
+    slopes = [torch.autograd.grad(one.sin().sum(), inputs) for one in (found, expected)]
+    torch.testing.assert_close((found, slopes[0]), (expected, slopes[1]))
+
+
+@pytest.mark.parametrize("design", ["hc", "mhc"])
+def test_the_gradient_of_several_streams(design):
+    residual, site = RESIDUALS[design](TINY).double(), Site(0, 0, nn.Identity(), Dropout(0))
+    for parameter in residual.parameters():
+        nn.init.normal_(parameter)
+    stream = torch.randn(2, 1, 8).double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda one: residual.around(one, site, torch.sin), stream)
 
 
 def test_sinkhorn():

@@ -275,3 +275,26 @@ def test_hydra_applies_presets(data, tmp_path):
     model = depthplug.load(tmp_path / "run/checkpoint_last.pt").model
     assert (model.encoder.config.width, model.encoder.config.residual) == (128, "pre")
     assert len(model.decoder.layers) == 2
+
+
+def test_a_design_is_resumed_averaged_and_decoded_but_not_exported(
+    data, sources, cli, cli_error, tmp_path
+):
+    flags = OURS, SGD, "--dropout 0.1 --nxm-mode sampled --disable-validation"
+    design = "--residual block-attnres --residual-block 2"
+    whole = fairseq_train(data, tmp_path / "whole", *flags, design, "--max-update 4")
+    fairseq_train(data, tmp_path / "parts", *flags, design)
+    parts = fairseq_train(data, tmp_path / "parts", *flags, "--max-update 4")
+    torch.testing.assert_close(weights(parts), weights(whole))
+    assert weights(whole)["decoder.residual.parts.8.query"].any()
+
+    cli("average", whole, parts, "--out", mean := tmp_path / "mean.pt")
+    found, expected = (depthplug.load(one, device="cpu") for one in (mean, whole))
+    assert found.model.decoder.residual.block == 2
+    assert found.translate(sources[:3], max_len_b=5) == expected.translate(sources[:3], max_len_b=5)
+    for kind in "fairseq", "ctranslate2":
+        error = cli_error("export", whole, "--format", kind, "--out", tmp_path / "export")
+        assert f"--format {kind} cannot hold a model with --residual block-attnres" in error
+    assert not (tmp_path / "export").exists()
+    with pytest.raises(DepthplugError, match=r"--residual hc does not fit .* has block-attnres"):
+        fairseq_train(data, tmp_path / "parts", OURS, "--residual hc")

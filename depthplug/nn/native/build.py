@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.[ch]"))
 _FLAGS = ["-O2", "-fPIC", "-fopenmp", "-fno-strict-aliasing", "-mfma", "-mavx2"]
+_AVX512 = ["-mavx512f", "-mavx512vl", "-mavx512bw"]
 
 
 @functools.cache
@@ -38,8 +39,7 @@ def library() -> ctypes.CDLL | None:
 def _compiled() -> Path:
     flags = list(_FLAGS)
     if torch.cpu._is_avx512_supported():
-        flags += ["-mavx512f", "-mavx512vl", "-mavx512bw"]
-        flags += ["-mavx512vnni"] if torch.cpu._is_vnni_supported() else []
+        flags += _AVX512 + ["-mavx512vnni"] * torch.cpu._is_vnni_supported()
     digest = hashlib.sha256(repr([flags, *map(Path.read_bytes, _SOURCES)]).encode()).hexdigest()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "depthplug")
     path = cache / f"kernels-{digest[:16]}.so"

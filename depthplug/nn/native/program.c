@@ -1,7 +1,7 @@
 // A recorded list of steps on rows of fp32 states. program.py writes these structures.
 #include "kernels.h"
 
-enum { NORM, PRODUCT, STORE, ATTEND };
+enum { NORM, PRODUCT, STORE, ATTEND, SCALE };
 // Other registers are offsets into the scratch, in floats for each row.
 enum { NONE = -1, STATES = -2, RESULT = -3 };
 
@@ -10,7 +10,7 @@ typedef struct {
   int64_t option;  // whether a product has ReLU, a store's first column, or an attention's memory
   const void *weights;
   const float *bias;
-  double epsilon;
+  double number;  // a norm's epsilon, or the factor of a scaling
 } Step;
 
 typedef struct {
@@ -44,13 +44,23 @@ static void team_norm(const Step *step, const float *in, int64_t rows, float *ou
       const Floats centred = keep_first(width - at, load_first(width - at, states + at) - mean);
       squares += centred * centred;
     }
-    const float scale = 1 / sqrtf(sum_of(squares) / width + (float)step->epsilon);
+    const float scale = 1 / sqrtf(sum_of(squares) / width + (float)step->number);
     for (int64_t at = 0; at < width; at += LANES) {
       const int64_t real = width - at;
       const Floats normed = (load_first(real, states + at) - mean) * scale;
       store_first(real, out + row * width + at,
                   normed * load_first(real, gain + at) + load_first(real, step->bias + at));
     }
+  }
+}
+
+static void team_scale(const Step *step, const float *in, int64_t rows, Output out) {
+  const int64_t count = rows * step->width;
+#pragma omp for schedule(static) nowait
+  for (int64_t at = 0; at < count; at += LANES) {
+    Floats sum = load_first(count - at, in + at) * (float)step->number;
+    if (out.addend) sum += load_first(count - at, out.addend + at);
+    store_first(count - at, out.data + at, sum);
   }
 }
 
@@ -94,11 +104,13 @@ int run(const Program *program, const Call *call) {
 #pragma omp barrier
     }
     float *in = at(step->in, call, scratch), *out = at(step->out, call, scratch);
+    const Output output = {out, at(step->addend, call, scratch), step->option};
     if (step->kind == NORM) {
       team_norm(step, in, call->rows, out);
     } else if (step->kind == PRODUCT) {
-      const Output output = {out, at(step->addend, call, scratch), step->option};
       team_product(step->weights, in, call->rows, output, rounded);
+    } else if (step->kind == SCALE) {
+      team_scale(step, in, call->rows, output);
     } else if (step->kind == STORE) {
       team_store(program, call, in + step->option, step->width);
     } else {

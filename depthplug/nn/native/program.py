@@ -13,7 +13,7 @@ from torch import Tensor
 
 from depthplug.nn.native import Product, build
 
-_NORM, _PRODUCT, _STORE, _ATTEND = range(4)
+_NORM, _PRODUCT, _STORE, _ATTEND, _SCALE = range(5)
 _NONE, _STATES, _RESULT = -1, -2, -3
 _HEAD, _STEP, _CALL = struct.Struct("5q"), struct.Struct("8qd"), struct.Struct("19q")
 
@@ -30,7 +30,7 @@ class _Step:
     addend: "Symbol | None" = None
     option: int = 0
     operands: tuple[Any, ...] = ()
-    epsilon: float = 0.0
+    number: float = 0.0
 
 
 class Symbol:
@@ -61,21 +61,34 @@ class Symbol:
     def view_as(self, other: "Symbol") -> "Symbol":
         return self
 
+    def __mul__(self, factor: object) -> "Symbol":
+        if not isinstance(factor, int | float):
+            raise UnrecordableError
+        return self._then(_SCALE, self.width, number=factor)
+
     def __add__(self, other: object) -> "Symbol":
+        return self._plus(other, 1)
+
+    def _plus(self, other: object, alpha: float) -> "Symbol":
+        """As `torch.add`."""
         if not isinstance(other, Symbol) or other.width != self.width:
             raise UnrecordableError
-        return other._finished(addend=self)
+        if alpha == 1 and other._is_unfinished():
+            return other._finished(addend=self)
+        return other._then(_SCALE, self.width, addend=self, number=alpha)
 
     @classmethod
     def __torch_function__(cls, function: object, _: object, args: Any, kwargs: Any = None) -> Any:
         states = args[0]
+        if function is torch.add and isinstance(states, Symbol):
+            return states._plus(*args[1:], **{"alpha": 1, **(kwargs or {})})
         if function is F.relu:
             return states._finished(option=1)
         if function is F.layer_norm:
             operands = kwargs["weight"], kwargs["bias"]
             if all(_is_vector(one, states.width) for one in operands):
                 owned = tuple(one.detach() for one in operands)
-                return states._then(_NORM, states.width, operands=owned, epsilon=kwargs["eps"])
+                return states._then(_NORM, states.width, operands=owned, number=kwargs["eps"])
         raise UnrecordableError
 
     def _then(self, kind: int, width: int, **rest: Any) -> "Symbol":
@@ -83,13 +96,19 @@ class Symbol:
         self._steps.append(_Step(kind, self, result, **rest))
         return result
 
-    def _finished(self, **changes: Any) -> "Symbol":
-        """Have the product that has just made this symbol do more. The symbol itself is gone."""
+    def _is_unfinished(self) -> bool:
+        """Whether a product has just made this symbol, and has added nothing to it."""
         step = self._steps[-1] if self._steps else None
-        if step is None or step.result is not self or step.kind != _PRODUCT or step.addend:
+        return (
+            step is not None and step.result is self and step.kind == _PRODUCT and not step.addend
+        )
+
+    def _finished(self, **changes: Any) -> "Symbol":
+        """Have that product do more. The symbol itself is gone."""
+        if not self._is_unfinished():
             raise UnrecordableError
         result = Symbol(self._steps, self.width)
-        vars(step).update(changes, result=result)
+        vars(self._steps[-1]).update(changes, result=result)
         return result
 
 
@@ -124,7 +143,7 @@ class Program:
         for step in steps:
             weights, bias, *_ = *(one.data_ptr() for one in step.operands), 0, 0
             where = places[step.source], step.source.width, places[step.result], places[step.addend]
-            code += _STEP.pack(step.kind, *where, step.option, weights, bias, step.epsilon)
+            code += _STEP.pack(step.kind, *where, step.option, weights, bias, step.number)
         library = build.library()
         assert library is not None
         self._code, self._run = ctypes.create_string_buffer(code), library.run

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.residuals.base import GrowingResidual, Routing, Site, Tensors, inverse_rms
+from depthplug.nn.residuals.base import GrowingResidual, Routing, Site, Tensors
+from depthplug.nn.residuals.rms import inverse_rms
 
 
 class Mix(nn.Module):

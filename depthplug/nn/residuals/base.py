@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from depthplug.errors import DepthplugError
@@ -180,10 +179,3 @@ class GrowingResidual(Residual[Tensors]):
             ]
 
         return tuple(function(*filled(found)) for found in zip_longest(*streams))
-
-
-def inverse_rms(states: Tensor) -> Tensor:
-    """1 / sqrt(mean(x²) + 1e-6) over the last axis, which stays. It is in fp32 or wider."""
-    wide = torch.promote_types(states.dtype, torch.float32)
-    length = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=wide)
-    return torch.rsqrt(length.square() / states.size(-1) + 1e-6)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.residuals.base import inverse_rms
+from depthplug.nn.residuals.rms import rms_times
 from depthplug.nn.residuals.streams import STREAMS, Routes, SeveralStreams
 
 
@@ -24,7 +24,7 @@ class Router(nn.Module):
 
     def forward(self, rows: Tensor) -> Routes:
         gains = torch.cat([self.gains[:1].expand(len(self.static) + 1), self.gains[1:]])
-        routes = self.static + gains * torch.tanh((rows @ self.weight) * inverse_rms(rows))
+        routes = self.static + gains * torch.tanh(rms_times(rows, self.weight))
         return Routes(routes[..., 0], routes[..., -1], routes[..., 1:-1])
 
 

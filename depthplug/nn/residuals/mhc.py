@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.residuals.base import inverse_rms
+from depthplug.nn.residuals.rms import rms_times
 from depthplug.nn.residuals.streams import STREAMS, Routes, SeveralStreams
 
 
@@ -39,7 +39,7 @@ class Router(nn.Module):
     def forward(self, rows: Tensor) -> Routes:
         flat, streams = rows.flatten(2), rows.size(2)
         gains = torch.cat([one.expand(n) for one, n in zip(self.gains, self.sizes, strict=True)])
-        logits = self.static + gains * ((flat @ self.weight) * inverse_rms(flat))
+        logits = self.static + gains * rms_times(flat, self.weight)
         read, write, mapping = logits.split(self.sizes, dim=2)
         mapping = sinkhorn(mapping.unflatten(2, (streams, streams)))
         return Routes(read.sigmoid(), 2 * write.sigmoid(), mapping)

@@ -1,10 +1,11 @@
 """What `hc` and `mhc` share: n streams X, with y = F(LN(rᵀ X)) and X ← Rᵀ X + w yᵀ."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from depthplug.nn.config import StackConfig
 from depthplug.nn.residuals.base import Routing, Site, VectorResidual
@@ -24,6 +25,28 @@ def effective_rank(maps: Tensor) -> Tensor:
     """exp(−Σ p ln p), where p are the shares of the (..., n, n) matrices' singular values."""
     values = torch.linalg.svdvals(maps)
     return torch.special.entr(values / values.sum(dim=-1, keepdim=True)).sum(dim=-1).exp()
+
+
+def _by_token(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """With batch and time joined. A CPU multiplies matrices with gaps in them one by one."""
+    return matrices.flatten(0, 1).to(dtype).contiguous()
+
+
+class _Split(torch.autograd.Function):
+    """rᵀ X and Rᵀ X, by token. Autograd would make two gradients of X's size, and their sum."""
+
+    @staticmethod
+    def forward(context: Any, rows: Tensor, read: Tensor, mapping: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(rows, read, mapping)
+        return torch.bmm(read.mT, rows), torch.bmm(mapping.mT, rows)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, of_states: Tensor, of_kept: Tensor) -> tuple[Tensor, ...]:
+        rows, read, mapping = context.saved_tensors
+        of_states, of_kept = of_states.contiguous(), of_kept.contiguous()
+        of_rows = torch.bmm(mapping, of_kept).addcmul_(read, of_states)
+        return of_rows, torch.bmm(rows, of_states.mT), torch.bmm(rows, of_kept.mT)
 
 
 class SeveralStreams(VectorResidual):
@@ -48,20 +71,23 @@ class SeveralStreams(VectorResidual):
 
     def around(self, stream: Tensor, site: Site, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         states, kept, write = self._route(stream, site)
-        output = site.update(sublayer(site.norm(states))).to(stream.dtype)
-        return torch.addcmul(kept, write[..., None], output[:, :, None]).flatten(2)
+        output = site.update(sublayer(site.norm(states)))
+        return kept.baddbmm_(write, _by_token(output[:, :, None], kept.dtype)).view_as(stream)
 
     def close(self, stream: Tensor, sites: Sequence[Site]) -> Tensor:
         for site in sites:
-            stream = self._route(stream, site)[1].flatten(2)
+            stream = self._route(stream, site)[1].view_as(stream)
         return stream
 
     def _route(self, stream: Tensor, site: Site) -> tuple[Tensor, Tensor, Tensor]:
-        """rᵀ X, Rᵀ X and w. Autocast would round the streams, which a sum never does."""
+        """(batch, time, width) rᵀ X, (tokens, n, width) Rᵀ X, and (tokens, n, 1) w."""
         rows = self._rows(stream)
-        with torch.autocast(stream.device.type, enabled=False):
-            read, write, mapping = (one.to(rows.dtype) for one in self.parts[site.index](rows))
-            return (read[:, :, None] @ rows).squeeze(2), mapping.mT @ rows, write
+        with torch.autocast(stream.device.type, enabled=False):  # It would round the streams.
+            routes = self.parts[site.index](rows)
+            matrices = routes.read[..., None], routes.write[..., None], routes.map, rows
+            read, write, mapping, rows = (_by_token(one, stream.dtype) for one in matrices)
+            states, kept = _Split.apply(rows, read, mapping)
+        return states.view(*stream.shape[:2], self.config.width), kept, write
 
     def _rows(self, stream: Tensor) -> Tensor:
         return stream.unflatten(2, (self.streams, -1))
