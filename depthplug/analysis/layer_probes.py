@@ -21,7 +21,6 @@ from depthplug.nn.residuals import Stream
 
 CAUSAL_LIMIT, PERMUTATION_LIMIT = 0.45, 0.15
 _TOP = 5
-_CHUNK_LOGITS = 2**21
 
 Sums = Iterator[tuple[str, Tensor]]
 
@@ -94,20 +93,16 @@ class LayerProbes:
     def _lens(self, run: StackRun, streams: list[Stream]) -> Sums:
         """For each exit its loss, KL(final ‖ exit), and how many of the final top 5 it has."""
         exits = [run.predicting(one, depth) for depth, one in enumerate(streams[1:], 1)]
-        types = len(run.classifier(run.depth))
-        rows, count = max(_CHUNK_LOGITS // types, 1), min(_TOP, types)
         sums = run.targets.new_zeros((3, run.depth), dtype=torch.float64)
-        for start in range(0, len(run.targets), rows):
-            part = slice(start, start + rows)
+        for part in run.chunks():
             for place in reversed(range(run.depth)):
-                logits = F.linear(exits[place][part], run.classifier(place + 1))
-                scores = logits.float().log_softmax(dim=1)
-                best = scores.topk(count).indices
+                scores = run.log_probabilities(exits[place][part], place + 1)
+                best = scores.topk(min(_TOP, scores.size(1))).indices
                 if place == run.depth - 1:
                     final, chances, final_best = scores, scores.exp(), best
                 sums[0, place] += F.nll_loss(scores, run.targets[part], reduction="sum")
                 sums[1, place] += (chances * (final - scores)).sum()
-                sums[2, place] += best[:, None].eq(final_best[:, :, None]).sum() / count
+                sums[2, place] += best[:, None].eq(final_best[:, :, None]).sum() / best.size(1)
         yield "lens", sums
 
     def _routes(self, run: StackRun) -> Sums:

@@ -5,16 +5,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from depthplug.analysis.teacher_forcing import Forced
-from depthplug.losses.cross_entropy import chunked_cross_entropy
 from depthplug.losses.top import decoder_inputs
 from depthplug.models.shared import DepthModel
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.layers import Context, Layer, Source
 from depthplug.nn.residuals import Residual, Stream
 from depthplug.nn.residuals.base import Routing
+from depthplug.search.scorers import log_probabilities
+
+_CHUNK_SCORES, _LEAST_ROWS = 2**19, 64
 
 
 class StackRun:
@@ -92,16 +96,29 @@ class StackRun:
             )
         return states[self._asked]
 
-    def classifier(self, depth: int) -> Tensor:
-        """The (types, width) weights for `predicting`."""
+    def log_probabilities(self, states: Tensor, depth: int) -> Tensor:
+        """Of some rows of `predicting`, in fp32 or wider."""
         if not isinstance(top := self._top, Decoder):
-            return self._stack.embed_tokens.weight
-        return top.classifier(depth if isinstance(self._stack, Decoder) else top.depth)
+            return log_probabilities(F.linear(states, self._stack.embed_tokens.weight))
+        own = isinstance(self._stack, Decoder)
+        return log_probabilities(top.classify_at(states, depth if own else top.depth))
+
+    def chunks(self) -> list[slice]:
+        """Of the tokens, so that a chunk's scores stay small."""
+        stack = self._top if isinstance(self._top, Decoder) else self._stack
+        rows = max(_CHUNK_SCORES // stack.embed_tokens.num_embeddings, _LEAST_ROWS)
+        return [slice(start, start + rows) for start in range(0, len(self.targets), rows)]
 
     def loss(self, top: Stream) -> Tensor:
         """Summed over the tokens, from the stream after the last layer."""
-        states, weights = self.predicting(top, self.depth), self.classifier(self.depth)
-        return chunked_cross_entropy([states], weights, self.targets, states.new_ones(())).total
+        states, total = (
+            self.predicting(top, self.depth),
+            self.targets.new_zeros((), dtype=torch.float64),
+        )
+        for part in self.chunks():
+            scores = self.log_probabilities(states[part], self.depth)
+            total += F.nll_loss(scores, self.targets[part], reduction="sum")
+        return total
 
     def routing(self) -> Routing | None:
         """Over all layers. One that is not selected writes nothing."""
