@@ -1,4 +1,7 @@
-"""Residual designs. A new one is a file in this folder and a line in `RESIDUALS`."""
+"""Residual designs, in the forms of DepthBench (Wang et al. 2026, arXiv 2609.32534).
+
+A new one is a file in this folder and a line in `RESIDUALS`.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""DeepNorm (Wang et al. 2022, arXiv 2203.00555): h ← LN(α h + F(h)), with weights scaled by β."""
+"""DeepNorm: h ← LN(α h + F(h)), with weights scaled by β."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Hyper-Connections (Zhu et al. 2024, arXiv 2409.19606), with X̄ the RMS of each row:
+"""Hyper-Connections, with X̄ the RMS of each row:
 
 r = r0 + a tanh(X̄ Wr)      R = R0 + a tanh(X̄ WR)      w = w0 + b tanh(X̄ Ww)
 """

@@ -1,4 +1,4 @@
-"""LayerNorm Scaling (Sun et al. 2025, arXiv 2502.05795): h ← h + F(LN(h) / √l)."""
+"""LayerNorm Scaling: h ← h + F(LN(h) / √l)."""
 
 from torch import Tensor, nn
 

@@ -1,4 +1,4 @@
-"""Manifold-constrained Hyper-Connections (Xie et al. 2025, arXiv 2512.24880).
+"""Manifold-constrained Hyper-Connections.
 
 With x̄ the RMS of the flattened X:
 r = sigmoid(a x̄ Wr + r0)      w = 2 sigmoid(b x̄ Ww + w0)      R = Sinkhorn(c x̄ WR + R0)

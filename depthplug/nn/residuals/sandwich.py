@@ -1,4 +1,4 @@
-"""Sandwich-LN (Ding et al. 2021, arXiv 2105.13290): h ← h + LN(F(LN(h)))."""
+"""Sandwich-LN: h ← h + LN(F(LN(h)))."""
 
 from torch import Tensor, nn
 
