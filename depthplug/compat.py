@@ -4,12 +4,14 @@ Numbers are issues of facebookresearch/fairseq.
 """
 
 import argparse
+import atexit
 import collections
 import functools
 import os
 import pickle
 import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import checkpoint_utils
-from fairseq.data import token_block_dataset
+from fairseq.data import iterators, token_block_dataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.logging import meters, metrics
@@ -44,6 +46,7 @@ def apply() -> None:
     _wrap(PathManager, "copy", _copy_atomically, static=True)
     _wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
     _wrap(sys, "excepthook", _report_in_one_line)
+    atexit.register(_wait_for_loaders)
     # fairseq calls this deprecated context manager in every training step.
     warnings.filterwarnings("ignore", message=r"`torch\.cuda\.amp\.autocast")
 
@@ -84,6 +87,16 @@ def _allow_plain_data_in_checkpoints() -> None:
 def _lend_numpy_compat() -> None:
     """`--sample-break-mode eos` needs `np.compat.long`, which NumPy 2 lacks."""
     token_block_dataset.np = SimpleNamespace(**{**vars(np), "compat": SimpleNamespace(long=int)})
+
+
+def _wait_for_loaders() -> None:
+    """Python's exit aborts the process if fairseq's loading thread is still inside PyTorch.
+
+    One with a full queue is about to block for good, which is harmless.
+    """
+    for thread in threading.enumerate():
+        if isinstance(thread, iterators.BackgroundConsumer):
+            thread.join(0.2 if thread._queue.full() else 5)
 
 
 @contextmanager

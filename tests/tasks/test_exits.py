@@ -30,6 +30,13 @@ def test_training_the_head_alone_leaves_the_model_as_it_was(checkpoint, halting_
 def test_the_price_of_a_layer_decides_where_the_head_exits(
     data, checkpoint, sources, tmp_path, caplog
 ):
+    """The lower exits get classifiers that know nothing, so the oracle's choice is clear."""
+    state = torch.load(checkpoint)
+    state["cfg"]["model"]["exit_untied"] = True
+    zeros = torch.zeros_like(state["model"]["decoder.output_projection.weight"])
+    state["model"].update({f"decoder.exit_projections.{n}.weight": zeros for n in (0, 1)})
+    torch.save(state, checkpoint := tmp_path / "untied.pt")
+
     def average_exits(price):
         """The oracle's in training, and the head's in decoding."""
         flags = "--halting multinomial --exit-freeze-model --exit-oracle likelihood --max-update 30"
@@ -37,13 +44,11 @@ def test_the_price_of_a_layer_decides_where_the_head_exits(
         with caplog.at_level(logging.INFO):
             translator = depthplug.load(fairseq_train(data, tmp_path / price, EXITS, flags, *start))
         oracle = float(re.findall(r'"train_oracle_exit": "(.+?)"', caplog.text)[-1])
-        found = translator.stream(sources, exit_policy="learned")
+        found = translator.stream(sources, exit_policy="learned", max_len_b=10)
         return oracle, tally_of(list(found)).average_exit
 
-    oracle, head = average_exits("0")
-    assert oracle > 1.5
-    assert head == pytest.approx(oracle, abs=0.4)
-    assert average_exits("5")[1] < 1.1
+    assert average_exits("0") == pytest.approx((3, 3), abs=0.1)
+    assert average_exits("5") == pytest.approx((1, 1), abs=0.1)
 
 
 @pytest.mark.parametrize("precision", ["--fp16 --fp16-init-scale 1", "--autocast bf16"])

@@ -1,0 +1,29 @@
+import sys
+from pathlib import Path
+
+from tests.helpers import run
+
+SLOW_LOADER = """
+import time
+import depthplug
+depthplug.register()
+from fairseq.data.iterators import BufferedIterator
+
+class Batches(list):
+    def __iter__(self):
+        try:
+            yield 1
+        finally:
+            time.sleep(0.3)
+            print("finished")
+
+    def __len__(self):
+        return 2
+
+next(BufferedIterator(5, Batches()))
+"""
+
+
+def test_a_command_waits_for_its_loading_thread(tmp_path):
+    (script := tmp_path / "script.py").write_text(SLOW_LOADER)
+    assert run(Path(sys.executable), script).stdout.endswith("finished\n")
