@@ -89,11 +89,11 @@ def _speed_and_quality(
     axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
     named = front if cells[0] in front else [cells[0], *front]
     names = {f"{cell['encoder_depth']}+{cell['decoder_depth']}": cell for cell in named}
-    _label(axes, names | {f"policy {number}": one for number, one in enumerate(policies, 1)})
+    _label(axes, {f"policy {number}": one for number, one in enumerate(policies, 1)} | names)
 
 
 def _label(axes: Axes, points: dict[str, dict[str, Any]]) -> None:
-    """Name each point at the first place around it that no earlier name covers."""
+    """Name each point at the first place around it that no earlier name covers, if any."""
     axes.autoscale_view()
     taken: list[Bbox] = []
     for name, cell in points.items():
@@ -102,8 +102,10 @@ def _label(axes: Axes, points: dict[str, dict[str, Any]]) -> None:
         for offset in _LABEL_OFFSETS:
             text.set_position(offset)
             if not text.get_window_extent().count_overlaps(taken):
+                taken.append(text.get_window_extent())
                 break
-        taken.append(text.get_window_extent())
+        else:
+            text.remove()
 
 
 def _points(cells: list[dict[str, Any]]) -> tuple[list[float], list[float]]:

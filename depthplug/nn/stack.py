@@ -16,7 +16,7 @@ from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
 from depthplug.nn.layers import Context, Layer
-from depthplug.nn.residuals import RESIDUALS, Stream
+from depthplug.nn.residuals import RESIDUALS, Residual, Stream
 
 _POSITION_TABLES = {"sinusoidal": SinusoidalPositions, "learned": embedding_table}
 
@@ -63,6 +63,8 @@ class Stack(nn.Module):
         self.gates = None
         if config.gated:
             self.gates = Gates(len(config.pairs) or 1, config.layers, config.gate_speed)
+        # Whether a layer that the gates leave out still changes the stream.
+        self._closes = config.gated and type(self.residual).close is not Residual.close
         self.pair: int | None = None
         self._route: list[Layer] | None = None
 
@@ -114,7 +116,7 @@ class Stack(nn.Module):
         layers = self.route if context.gates is None else cast(list[Layer], list(self.layers))
         residual, training = self.residual, self.training
         for reached, layer in enumerate(layers[start:depth], start + 1):
-            if self.gates is not None:
+            if self._closes:
                 passed = layers[reached - 2].index + 1 if reached > 1 else 0
                 stream = self._close(stream, passed, layer.index)
             if training:
@@ -151,7 +153,7 @@ class Stack(nn.Module):
 
         With gates, that is the top's exit, with all higher layers closed.
         """
-        if self.gates is not None and depth < (top := self.config.layers):
+        if self._closes and depth < (top := self.config.layers):
             stream, depth = self._close(stream, self.route[depth - 1].index + 1, top), top
         return self.layer_norm(self.residual.read_exit(stream, depth))
 
