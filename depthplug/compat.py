@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq import checkpoint_utils
-from fairseq.data import iterators, token_block_dataset
+from fairseq.data import data_utils, iterators, token_block_dataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.logging import meters, metrics
@@ -39,6 +39,7 @@ def apply() -> None:
     _lend_numpy_compat()
     _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
     _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
+    _wrap(data_utils, "batch_by_size", _keep_the_last_batch)
     _wrap(distributed_utils, "broadcast_object", _broadcast_object)
     _wrap(distributed_utils, "_infer_torch_distributed_launch_init", _torchrun_without_gpus)
     _wrap(FP16Optimizer, "build_optimizer", _fp16_optimizer, static=True)
@@ -87,6 +88,20 @@ def _allow_plain_data_in_checkpoints() -> None:
 def _lend_numpy_compat() -> None:
     """`--sample-break-mode eos` needs `np.compat.long`, which NumPy 2 lacks."""
     token_block_dataset.np = SimpleNamespace(**{**vars(np), "compat": SimpleNamespace(long=int)})
+
+
+def _keep_the_last_batch(
+    original: Callable[..., Any], indices: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The pip build drops it if --required-batch-size-multiple does not divide its size.
+
+    Validation and fairseq's decoding commands would then leave out sentences without a word.
+    """
+    if not isinstance(indices, np.ndarray):
+        indices = np.fromiter(indices, dtype=np.int64)
+    batches = original(indices, *args, **kwargs)
+    rest = indices[sum(map(len, batches)) :]
+    return [*batches, rest] if len(rest) else batches
 
 
 def _wait_for_loaders() -> None:

@@ -1,6 +1,9 @@
 import sys
 from pathlib import Path
 
+import pytest
+from fairseq.data import data_utils
+
 from tests.helpers import run
 
 SLOW_LOADER = """
@@ -27,3 +30,11 @@ next(BufferedIterator(5, Batches()))
 def test_a_command_waits_for_its_loading_thread(tmp_path):
     (script := tmp_path / "script.py").write_text(SLOW_LOADER)
     assert run(Path(sys.executable), script).stdout.endswith("finished\n")
+
+
+@pytest.mark.parametrize("count", [3, 16, 19])
+def test_batches_hold_every_sample(count):
+    batches = data_utils.batch_by_size(
+        range(count), lambda _: 1, max_sentences=8, required_batch_size_multiple=8
+    )
+    assert [int(one) for batch in batches for one in batch] == list(range(count))

@@ -50,10 +50,12 @@ class DepthMaskedLM(DepthModel, FairseqEncoderModel):
         src_lengths: Tensor | None = None,
         masked_tokens: Tensor | None = None,
         objective: Callable[[DepthEncoder, MaskedHead], Any] | None = None,
+        **_: Tensor,
     ) -> Any:
         """(batch, time) tokens to `(logits, extra)`, of the `masked_tokens` alone if given.
 
-        The `objective` is that of `DepthTransformerModel.forward`.
+        The `objective` is that of `DepthTransformerModel.forward`. Some versions of fairseq's
+        task pass further inputs, for other models.
         """
         if objective is not None:
             return objective(*self.parts)

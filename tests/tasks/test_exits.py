@@ -11,7 +11,15 @@ import depthplug
 from depthplug import DepthplugError
 from depthplug.analysis.decoding import tally_of
 from depthplug.search.policy import Policy
-from tests.helpers import EXITS, PLUGIN, SMALL, fairseq_generate, fairseq_train, read_checkpoint
+from tests.helpers import (
+    EXITS,
+    PLUGIN,
+    SMALL,
+    fairseq_generate,
+    fairseq_train,
+    logged,
+    read_checkpoint,
+)
 
 TASK = "--task depth_translation"
 HEAD = {"decoder.halting.linear.weight", "decoder.halting.linear.bias"}
@@ -27,9 +35,7 @@ def test_training_the_head_alone_leaves_the_model_as_it_was(checkpoint, halting_
     torch.testing.assert_close({name: after[name] for name in before}, dict(before), atol=0, rtol=0)
 
 
-def test_the_price_of_a_layer_decides_where_the_head_exits(
-    data, checkpoint, sources, tmp_path, caplog
-):
+def test_the_price_of_a_layer_decides_where_the_head_exits(data, checkpoint, tmp_path, caplog):
     """The lower exits get classifiers that know nothing, so the oracle's choice is clear."""
     state = torch.load(checkpoint)
     state["cfg"]["model"]["exit_untied"] = True
@@ -38,14 +44,13 @@ def test_the_price_of_a_layer_decides_where_the_head_exits(
     torch.save(state, checkpoint := tmp_path / "untied.pt")
 
     def average_exits(price):
-        """The oracle's in training, and the head's in decoding."""
+        """The oracle's and the head's, on the validation set."""
         flags = "--halting multinomial --exit-freeze-model --exit-oracle likelihood --max-update 30"
-        start = f"--exit-lambda {price} --disable-validation --finetune-from-model", checkpoint
+        start = f"--exit-lambda {price} --finetune-from-model", checkpoint
         with caplog.at_level(logging.INFO):
-            translator = depthplug.load(fairseq_train(data, tmp_path / price, EXITS, flags, *start))
-        oracle = float(re.findall(r'"train_oracle_exit": "(.+?)"', caplog.text)[-1])
-        found = translator.stream(sources, exit_policy="learned", max_len_b=10)
-        return oracle, tally_of(list(found)).average_exit
+            fairseq_train(data, tmp_path / price, EXITS, flags, *start)
+        last = logged(caplog, "valid")[-1]
+        return float(last["valid_oracle_exit"]), float(last["valid_average_exit"])
 
     assert average_exits("0") == pytest.approx((3, 3), abs=0.1)
     assert average_exits("5") == pytest.approx((1, 1), abs=0.1)
