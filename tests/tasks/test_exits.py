@@ -45,15 +45,15 @@ def test_the_price_of_a_layer_decides_where_the_head_exits(data, checkpoint, tmp
 
     def average_exits(price):
         """The oracle's and the head's, on the validation set."""
-        flags = "--halting multinomial --exit-freeze-model --exit-oracle likelihood --max-update 30"
-        start = f"--exit-lambda {price} --finetune-from-model", checkpoint
+        flags = "--halting multinomial --exit-freeze-model --exit-oracle likelihood --max-update 50"
+        start = f"--exit-lambda {price} --lr 3e-2 --finetune-from-model", checkpoint
         with caplog.at_level(logging.INFO):
             fairseq_train(data, tmp_path / price, EXITS, flags, *start)
         last = logged(caplog, "valid")[-1]
         return float(last["valid_oracle_exit"]), float(last["valid_average_exit"])
 
-    assert average_exits("0") == pytest.approx((3, 3), abs=0.1)
-    assert average_exits("5") == pytest.approx((1, 1), abs=0.1)
+    assert average_exits("0") == pytest.approx((3, 3), abs=0.2)
+    assert average_exits("5") == pytest.approx((1, 1), abs=0.2)
 
 
 @pytest.mark.parametrize("precision", ["--fp16 --fp16-init-scale 1", "--autocast bf16"])

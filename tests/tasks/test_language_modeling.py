@@ -51,7 +51,9 @@ def small_lm(**changes):
 
 @pytest.fixture(scope="module")
 def trained(text, tmp_path_factory):
-    return train(text, tmp_path_factory.mktemp("lm"), "--max-update 40 --residual block-attnres")
+    """Only its top exit is trained, so that the others differ from it."""
+    flags = "--max-update 40 --residual block-attnres --criterion cross_entropy"
+    return train(text, tmp_path_factory.mktemp("lm"), flags)
 
 
 def test_pre_norm_is_fairseqs_language_model():
