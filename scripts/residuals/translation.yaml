@@ -15,7 +15,7 @@ settings:
   warmup: 4000
   decay: 0
 scales:
-  # In fp32 on any CPU. Three epochs of Multi30k need no dropout.
+  # In fp32 on any CPU. Two epochs of Multi30k need no dropout.
   small:
     precision: --num-workers 0 --disable-validation
     size: 2752512
@@ -23,9 +23,9 @@ scales:
     dropout: 0
     batch: 1024
     rate: 0.0025
-    updates: 1600
-    warmup: 400
-    save_every: 400
+    updates: 1200
+    warmup: 300
+    save_every: 1200
     lines: 0
   smoke: {size: 14000}
 decode: "{search}"
