@@ -25,6 +25,7 @@ def register() -> None:
     for module in (
         *("models.depth_transformer", "models.language_model", "models.masked_lm"),
         *("criterions.nxm", "criterions.exit_oracle", "criterions.latent_depth"),
+        "criterions.refinement",
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
     ):

@@ -41,6 +41,17 @@ EXITS = "--task depth_translation --arch depth_transformer_tiny --criterion exit
 OURS = f"{PLUGIN} {SMALL}"
 MULTILINGUAL = f"{OURS} --task depth_multilingual_translation"
 LATENT = "--criterion latent_depth_loss --latent-layers decoder --gate-decoder-target 2"
+LRT = {"recurrence": "lrt"}
+RECURRENT = {
+    "lrt": LRT,
+    "thoughts": {**LRT, "thought_tokens": 2},
+    "sampled": {**LRT, "thought_tokens": 2, "sample_thought_tokens": True},
+    "no cross-token": {**LRT, "thought_tokens": 1, "no_cross_token_recurrence": True},
+    "no feedback": {**LRT, "thought_tokens": 1, "no_kv_feedback": True},
+    "shared": {**LRT, "thought_tokens": 1, "shared_layers": "both"},
+    "ponder": {"recurrence": "ponder", "thought_tokens": 1},
+    "loops": {"loops": 2},
+}
 TRAINING = (
     "--cpu --optimizer adam --lr 8e-3 --dropout 0 --label-smoothing 0.1 --max-tokens 400 "
     "--num-workers 0 --log-format json --no-epoch-checkpoints --max-update 2 "

@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from statistics import fmean
 from typing import Any
 
 from depthplug.analysis.decoding import Decoding, decode_in_turns, tally_of
-from depthplug.analysis.selection import Cell, cell_name, oracle_cell, pareto_front
+from depthplug.analysis.selection import Cell, cell_name, cell_options, oracle_cell, pareto_front
 from depthplug.analysis.significance import METRICS, Scoring
 from depthplug.search.policy import Policy
 from depthplug.translator import Translator
@@ -19,24 +20,31 @@ def choose_cells(
     translator: Translator,
     encoder_depths: Sequence[int] | None = None,
     decoder_depths: Sequence[int] | None = None,
+    thoughts: Sequence[int] | None = None,
 ) -> list[Cell]:
     """Full depth, which is the baseline, and then the other cells from deep to shallow.
 
-    With gates, the depth that they select stands for full depth.
+    With gates, the depth that they select stands for full depth. A recurrent decoder has one depth.
     """
-    full = translator.model.encoder.depth, translator.model.decoder.depth
-    cells = {
-        (n, m)
-        for n in encoder_depths or range(1, translator.encoder_layers + 1)
-        for m in decoder_depths or range(1, translator.decoder_layers + 1)
-    }
+    model, config = translator.model, translator.model.decoder.config
+    full: Cell = model.encoder.depth, model.decoder.depth
+    axes = [
+        encoder_depths or range(1, translator.encoder_layers + 1),
+        decoder_depths or range(config.layers if config.recurrent_flag else 1, config.layers + 1),
+    ]
+    for count in thoughts or ():  # Refuse a bad choice before the work starts.
+        model.with_thoughts(count)
+    if config.sampled_thoughts:
+        full = *full, config.thought_tokens
+        axes.append(thoughts or range(config.thought_tokens + 1))
+    cells = set(product(*axes))
     for cell in cells:
-        translator.model.at_depth(*cell)  # Refuse a bad depth before the work starts.
+        model.at_depth(*cell[:2])
     return [full, *sorted(cells - {full}, reverse=True)]
 
 
 def fixed_policies(cells: Sequence[Cell]) -> list[Policy]:
-    return [Policy(encoder_depth=n, decoder_depth=m) for n, m in cells]
+    return [Policy(**cell_options(cell)) for cell in cells]
 
 
 def cost_of_choices(
@@ -67,8 +75,8 @@ def score_grid(
     oracle_lines, oracle_tally = [one.text for one in oracle], tally_of(oracle)
 
     described = [
-        ({"encoder_depth": n, "decoder_depth": m, "mean_sentence_chrf": fmean(column)}, decoding)
-        for ((n, m), decoding), column in zip(
+        ({**cell_options(cell), "mean_sentence_chrf": fmean(column)}, decoding)
+        for (cell, decoding), column in zip(
             decodings.items(), zip(*table, strict=True), strict=True
         )
     ] + list(policies)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tabulate import tabulate
@@ -16,6 +17,7 @@ Figures = dict[str, Any]
 _CSV_FIGURES = (
     *("bleu", "spread", "seeds", "paper", "difference", "gain", "p"),
     *("exit", "seconds", "picked", "perplexity", "loss", "loss_spread", "width", "parameters"),
+    *("bits", "bits_spread", "blocks", "share"),
 )
 _METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "perplexity"}
 _LATEX = {
@@ -33,10 +35,10 @@ def _bleu(figures: Figures) -> str:
     return f"{figures['bleu']:.2f}{spread}"
 
 
-def _loss(figures: Figures) -> str:
-    several = "loss_spread" in figures
-    spread = f" ± {figures['loss_spread']:.3f} ({figures['seeds']})" if several else ""
-    return f"{figures['loss']:.3f}{spread}"
+def _loss(name: str, figures: Figures) -> str:
+    several = f"{name}_spread" in figures
+    spread = f" ± {figures[f'{name}_spread']:.3f} ({figures['seeds']})" if several else ""
+    return f"{figures[name]:.3f}{spread}"
 
 
 def _gain(figures: Figures) -> str:
@@ -48,13 +50,16 @@ def _gain(figures: Figures) -> str:
 _MEASURES: dict[str, tuple[str, Callable[[Figures], str]]] = {
     "bleu": ("BLEU", _bleu),
     "paper": ("paper's", lambda one: f"{one['paper']:g}"),
-    "difference": ("− paper's", lambda one: f"{one['difference']:+.2f}"),
+    "difference": ("− paper's", lambda one: f"{one['difference']:+.{2 if 'bleu' in one else 3}f}"),
     "gain": ("− baseline", _gain),
     "exit": ("average exit", lambda one: f"{one['exit']:.2f}"),
     "seconds": ("seconds", lambda one: f"{one['seconds']:.1f}"),
     "picked": ("% picked", lambda one: f"{one['picked']:.1f}"),
     "perplexity": ("perplexity", lambda one: f"{one['perplexity']:.2f}"),
-    "loss": ("validation loss", _loss),
+    "loss": ("validation loss", partial(_loss, "loss")),
+    "bits": ("validation bits per byte", partial(_loss, "bits")),
+    "blocks": ("blocks per token", lambda one: f"{one['blocks']:.0f}"),
+    "share": ("% of the deeper model's gain", lambda one: f"{one['share']:.0f}"),
     "width": ("width", lambda one: f"{one['width']:.0f}"),
     "parameters": ("parameters", lambda one: f"{one['parameters']:,.0f}"),
 }
@@ -93,6 +98,8 @@ def _caption(results: Results) -> str:
         )
     if any("loss" in table["show"] for table in results.record["tables"]):
         method = f"{method}. Validation loss is in nats a token, without label smoothing"
+    if any("share" in table["show"] for table in results.record["tables"]):
+        method = f"{method}. A share is left out if the gain is within the seeds' spread"
     return (
         f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "
         f"{_metric(results)} on {results.sentences} sentences{method}. Decoded on: {machines}."
@@ -104,7 +111,7 @@ def _lay_out(
 ) -> tuple[list[str], list[list[str]]]:
     """Each figure gets a line of its row, or in a table of one column a column."""
     shown = [*table["show"]]
-    if scores := [one for one in ("bleu", "loss") if one in shown]:
+    if scores := [one for one in ("bleu", "bits", "loss") if one in shown]:
         place = shown.index(scores[0]) + 1
         shown[place:place] = "paper", "difference", "gain"
 

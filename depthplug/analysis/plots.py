@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
+from depthplug.analysis.selection import cell_name, cell_of
 from depthplug.analysis.significance import SIGNIFICANCE_LEVEL
 from depthplug.outputs import whole_file
 
@@ -43,13 +44,17 @@ def depth_colours(count: int) -> Any:
     return colormaps["viridis"](np.linspace(0.9, 0, count))
 
 
+def _decoder_axis(cells: list[dict[str, Any]]) -> tuple[str, str]:
+    """The key and the name of what varies in the decoder."""
+    if "decode_thoughts" in cells[0]:
+        return "decode_thoughts", "thoughts"
+    return "decoder_depth", "decoder layers"
+
+
 def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
-    rows, columns = (
-        sorted({cell[key] for cell in cells}) for key in ("decoder_depth", "encoder_depth")
-    )
-    places = [
-        (rows.index(cell["decoder_depth"]), columns.index(cell["encoder_depth"])) for cell in cells
-    ]
+    axis, name = _decoder_axis(cells)
+    rows, columns = (sorted({cell[key] for cell in cells}) for key in (axis, "encoder_depth"))
+    places = [(rows.index(cell[axis]), columns.index(cell["encoder_depth"])) for cell in cells]
     scores = np.full((len(rows), len(columns)), np.nan)
     for place, cell in zip(places, cells, strict=True):
         scores[place] = cell["bleu"]
@@ -68,27 +73,28 @@ def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
         )
     axes.set_xticks(range(len(columns)), map(str, columns))
     axes.set_yticks(range(len(rows)), map(str, rows))
-    axes.set(xlabel="encoder layers", ylabel="decoder layers")
+    axes.set(xlabel="encoder layers", ylabel=name)
     axes.set_title(f"BLEU (* differs from full depth, p < {SIGNIFICANCE_LEVEL})", fontsize=11)
 
 
 def _speed_and_quality(
     axes: Axes, cells: list[dict[str, Any]], policies: list[dict[str, Any]]
 ) -> None:
-    depths = sorted({cell["decoder_depth"] for cell in cells})
+    axis, name = _decoder_axis(cells)
+    depths = sorted({cell[axis] for cell in cells})
     for depth, colour in zip(depths, depth_colours(len(depths)), strict=True):
-        group = [cell for cell in cells if cell["decoder_depth"] == depth]
+        group = [cell for cell in cells if cell[axis] == depth]
         axes.scatter(*_points(group), color=colour, label=str(depth), zorder=2)
     front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
     axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
     axes.scatter(*_points(policies), color="crimson", marker="*", s=110, zorder=3)
-    axes.legend(title="decoder layers", ncols=3, loc="lower left", fontsize=9)
+    axes.legend(title=name, ncols=3, loc="lower left", fontsize=9)
     axes.margins(0.08)
     axes.grid(alpha=0.25)
     axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
     axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
     named = front if cells[0] in front else [cells[0], *front]
-    names = {f"{cell['encoder_depth']}+{cell['decoder_depth']}": cell for cell in named}
+    names = {cell_name(cell_of(cell)): cell for cell in named}
     _label(axes, {f"policy {number}": one for number, one in enumerate(policies, 1)} | names)
 
 

@@ -11,6 +11,7 @@ from depthplug.errors import DepthplugError
 from depthplug.losses.top import top_cross_entropy
 from depthplug.models.shared import DepthModel
 from depthplug.nn.gates import select_layers
+from depthplug.vocabulary import SPECIAL_TYPES
 
 
 def posteriors(model: DepthModel) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def gradient_norms(model: DepthModel, batches: Iterable[Forced], origin: object)
         if stack.gates is not None
     }
     loss, tokens = 0.0, 0
-    for inputs, target in batches:
+    for inputs, target, _ in batches:
         gates = {name: one.expand(len(target), -1) for name, one in chances.items()}
         terms = top_cross_entropy(*model.parts, inputs, target, gates)
         terms.total.backward()
@@ -61,13 +62,21 @@ def gradient_norms(model: DepthModel, batches: Iterable[Forced], origin: object)
 
 @torch.no_grad()
 def perplexity(model: DepthModel, batches: Iterable[Forced], origin: object) -> dict[str, Any]:
-    """Over the tokens that are asked for."""
-    loss, tokens = 0.0, 0
-    for inputs, target in batches:
+    """Over the tokens that are asked for. Bits per byte leave out the special tokens."""
+    loss, tokens, text_loss, size = 0.0, 0, 0.0, 0
+    *_, top = model.stacks.values()
+    for inputs, target, text_bytes in batches:
         terms = top_cross_entropy(*model.parts, inputs, target, {})
         loss, tokens = loss + terms.total.item(), tokens + terms.nll.numel()
+        text_loss += terms.nll[0, target[target.ne(top.pad)] >= SPECIAL_TYPES].sum().item()
+        size += text_bytes
     _check_some(tokens, origin)
-    return {"tokens": tokens, "nll": loss / tokens, "perplexity": math.exp(min(loss / tokens, 700))}
+    return {
+        "tokens": tokens,
+        "nll": loss / tokens,
+        "perplexity": math.exp(min(loss / tokens, 700)),
+        **({"bytes": size, "bits_per_byte": text_loss / math.log(2) / size} if size else {}),
+    }
 
 
 def _check_some(tokens: int, origin: object) -> None:

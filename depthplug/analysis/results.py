@@ -1,6 +1,7 @@
 """The figures of an experiment's folder, as `depthplug recipe` left it."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -8,13 +9,26 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from depthplug.analysis.selection import Cell, cell_name, oracle_cell
+from depthplug.analysis.selection import Cell, cell_name, cell_of, oracle_cell
 from depthplug.analysis.significance import Scoring
 from depthplug.corpus.lines import read_columns
 from depthplug.errors import DepthplugError, check_format_version
 from depthplug.vocabulary import split_pair
 
 FORMAT_VERSION = 1
+_OPTIONAL_FIGURES = {"bits": "bits_per_byte", "blocks": "blocks_per_token"}
+
+
+def recovered_share(base: list[float], own: list[float], deeper: list[float]) -> float | None:
+    """(base − own) / (base − deeper), from each seed's loss.
+
+    There is none unless the deeper model's gain exceeds the standard deviation of each.
+    """
+    if not (base and own and deeper):
+        return None
+    gain = fmean(base) - fmean(deeper)
+    spread = max((stdev(one) for one in (base, own, deeper) if len(one) > 1), default=0)
+    return (fmean(base) - fmean(own)) / gain if gain > spread else None
 
 
 @dataclass(frozen=True)
@@ -51,12 +65,14 @@ class Results:
     def signature(self) -> str:
         return "; ".join(dict.fromkeys(one.signature for one in self._sets.values()))
 
-    def figures(self, system: str, against: str | None, paper: float | None) -> dict[str, Any]:
+    def figures(
+        self, system: str, against: str | None, paper: float | None, deeper: str | None = None
+    ) -> dict[str, Any]:
         """As `TestSet.figures`. The mean needs all pairs, and has no p-value."""
         name, _, pair = system.partition("@")
-        against = against and against.partition("@")[0]
+        against, deeper = (one and one.partition("@")[0] for one in (against, deeper))
         if pair in self._sets:
-            return self._sets[pair].figures(name, against, paper)
+            return self._sets[pair].figures(name, against, paper, deeper)
         if pair != "mean":
             raise DepthplugError(f"the system {system} names none of the experiment's pairs")
         first, *_ = each = [one.figures(name, against, paper) for one in self._sets.values()]
@@ -64,7 +80,7 @@ class Results:
         return {
             key: fmean(one[key] for one in each)
             for key in common
-            if key not in ("p", "spread", "loss_spread")
+            if key != "p" and not key.endswith("spread")
         }
 
 
@@ -97,20 +113,33 @@ class TestSet:
     def signature(self) -> str:
         return "" if self._record["bleu"] == "none" else str(self._bleu.get_signature())
 
-    def figures(self, system: str, against: str | None, paper: float | None) -> dict[str, Any]:
-        """A cell of a table: means over the seeds. It holds only what is known."""
+    def figures(
+        self, system: str, against: str | None, paper: float | None, deeper: str | None = None
+    ) -> dict[str, Any]:
+        """A cell of a table: means over the seeds. It holds only what is known.
+
+        Args:
+            deeper: the system whose gain over `against` this one recovers in part.
+        """
         outcomes = self._outcomes(system)
         found: dict[str, Any] = {} if paper is None else {"paper": paper}
         if not outcomes:
             return found
         found["seeds"] = len(outcomes)
         for name in next(iter(outcomes.values())).figures:
-            found[name] = fmean(one.figures[name] for one in outcomes.values())
-        if len(outcomes) > 1 and "loss" in found:
-            found["loss_spread"] = stdev(one.figures["loss"] for one in outcomes.values())
+            values = self._values(system, name)
+            found[name] = fmean(values)
+            if len(values) > 1 and name in ("loss", "bits"):
+                found[f"{name}_spread"] = stdev(values)
+        if against and deeper:
+            share = recovered_share(
+                *(self._values(one, "bits") for one in (against, system, deeper))
+            )
+            found.update({} if share is None else {"share": 100 * share})
         if not (scores := self._scores(outcomes)):
-            if paper is not None and "loss" in found:
-                found["difference"] = found["loss"] - paper
+            shown = (name for table in self._record["tables"] for name in table["show"])
+            if paper is not None and (name := "bits" if "bits" in shown else "loss") in found:
+                found["difference"] = found[name] - paper
             return found
         found["bleu"] = fmean(scores)
         if len(scores) > 1:
@@ -124,6 +153,10 @@ class TestSet:
             comparison = self._scoring.compare(outputs, self._references, chrf=False)
             found["p"] = comparison.systems[1]["bleu"].p_value
         return found
+
+    def _values(self, system: str, name: str) -> list[float]:
+        """A figure at each seed that has it."""
+        return [one.figures[name] for one in self._outcomes(system).values() if name in one.figures]
 
     def _scores(self, outcomes: dict[int, Outcome]) -> list[float]:
         outputs = [one.lines for one in outcomes.values() if one.lines is not None]
@@ -156,7 +189,7 @@ class TestSet:
 
         found = {}
         for row in grid["cells"]:
-            name = cell_name((row["encoder_depth"], row["decoder_depth"]))
+            name = cell_name(cell_of(row))
             found[name] = outcome(name, row)
         first = next(iter(found.values()))
         found["default"] = Outcome(first.lines, {**first.figures, **self._validation(folder)})
@@ -173,6 +206,7 @@ class TestSet:
         return {
             "loss": score["nll"],
             **{key: score[key] for key in ("layers", "width", "parameters")},
+            **{name: score[key] for name, key in _OPTIONAL_FIGURES.items() if key in score},
         }
 
     def _oracle(self, runs: dict[str, str], seed: int) -> dict[str, Outcome]:
@@ -181,8 +215,7 @@ class TestSet:
         for name, run in runs.items():
             if (outcome := self._run(run, seed).get(name)) is None:
                 return {}
-            n, m = map(int, name.split("+"))
-            outputs[n, m] = outcome.lines or []
+            outputs[tuple(map(int, re.findall(r"\d+", name)))] = outcome.lines or []
         table = self._scoring.sentence_chrf(list(outputs.values()), self._references)
         choices = [oracle_cell(dict(zip(outputs, row, strict=True))) for row in table]
         counts = Counter(choices)

@@ -30,7 +30,7 @@ class StackRun:
     """
 
     def __init__(self, model: DepthModel, name: str, batch: Forced) -> None:
-        inputs, target = batch
+        inputs, target, _ = batch
         self._stack = stack = model.stacks[name]
         self._encoder, self._top = model.parts
         self._residual, self._layers = stack.residual, cast(list[Layer], list(stack.layers))

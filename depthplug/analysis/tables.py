@@ -4,6 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from depthplug.analysis.selection import cell_name, cell_of
 from depthplug.analysis.significance import METRICS, SIGNIFICANCE_LEVEL, Comparison, format_p
 from depthplug.search.policy import POLICIES
 
@@ -26,7 +27,7 @@ def grid_table(report: dict[str, Any]) -> str:
 
     rows = [
         [
-            name := f"{cell['encoder_depth']}+{cell['decoder_depth']}",
+            name := cell_name(cell_of(cell)),
             *quality(cell),
             *speed(cell),
             "yes" if cell["pareto"] else "",
@@ -44,6 +45,7 @@ def grid_table(report: dict[str, Any]) -> str:
             _title(report),
             _table(rows, headers),
             *(f"policy {number}: {one['exit_policy']}, {one['file']}" for number, one in policies),
+            *["tK: with K thoughts after each token"] * ("decode_thoughts" in full),
             "oracle: each sentence at its best cell by chrF; picked: how often that is this cell",
             *_footnotes("full depth", report["signatures"]),
         ]

@@ -24,23 +24,37 @@ _MASKING = (
 
 
 class Forced(NamedTuple):
-    """fairseq's `net_input`, and the (batch, time) target, which is padding where none is asked."""
+    """fairseq's `net_input`, and the (batch, time) target, which is padding where none is asked.
+
+    The `text_bytes` of all batches add up to the `known_bytes` of their targets' lines.
+    """
 
     inputs: dict[str, Tensor]
     target: Tensor
+    text_bytes: int = 0
+
+
+def known_bytes(line: str, symbols: list[str], text: TextProcessor, dictionary: Dictionary) -> int:
+    """A raw line's UTF-8 bytes, with single spaces, and without those of unknown `symbols`."""
+    unknown = [one for one in symbols if dictionary.index(one) < dictionary.nspecial]
+    missing = sum(len(text.decode([one]).encode()) for one in unknown)
+    return max(len(" ".join(line.split()).encode()) - missing, 0)
 
 
 def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) -> Iterator[Forced]:
     """Without the pairs that are blank or longer than the model's limits."""
     limit, stream = translator.model.max_decoder_positions(), iter(pairs)
+    text = TextProcessor(translator.vocabulary, translator.vocabulary.target_lang)
+    dictionary = translator.model.decoder.dictionary
     while window := list(islice(stream, _WINDOW)):
-        rows = [(translator.source_tokens(a), translator.target_tokens(b)) for a, b in window]
-        kept = [(a[0], b) for a, b in rows if len(a) == 1 and 1 < len(b) <= limit]
-        for places in batches([max(map(len, one)) for one in kept], _BATCH):
-            sources, targets = zip(*(kept[place] for place in places), strict=True)
+        rows = [(translator.source_tokens(a), translator.target_tokens(b), b) for a, b in window]
+        kept = [(a[0], b, line) for a, b, line in rows if len(a) == 1 and 1 < len(b) <= limit]
+        for places in batches([max(map(len, one[:2])) for one in kept], _BATCH):
+            sources, targets, lines = zip(*(kept[place] for place in places), strict=True)
             previous = translator.pad([[one[-1], *one[:-1]] for one in targets], left=False)
             inputs = {"src_tokens": translator.pad(sources), "prev_output_tokens": previous}
-            yield Forced(inputs, translator.pad(targets, left=False))
+            size = sum(known_bytes(one, text.encode(one), text, dictionary) for one in lines)
+            yield Forced(inputs, translator.pad(targets, left=False), size)
 
 
 def text_batches(
@@ -60,7 +74,14 @@ def _causal_batches(
     """A sample starts from the token before it."""
     dictionary, device = model.decoder.dictionary, model.decoder.embed_tokens.weight.device
     size = min(task["tokens_per_sample"], model.max_positions())
-    samples = _samples(dictionary, vocabulary, lines, size, str(task["sample_break_mode"]))
+    text, unclaimed = TextProcessor(vocabulary, vocabulary.source_lang), []
+
+    def encoded(line: str) -> list[str]:
+        symbols = text.encode(line)
+        unclaimed.append(known_bytes(line, symbols, text, dictionary))
+        return symbols
+
+    samples = _samples(dictionary, map(encoded, lines), size, str(task["sample_break_mode"]))
     last = dictionary.eos()
     while window := list(islice(samples, _WINDOW)):
         rows = []
@@ -72,7 +93,8 @@ def _causal_batches(
                 collate_tokens([rows[place][part] for place in places], dictionary.pad()).to(device)
                 for part in (slice(-1), slice(1, None))
             )
-            yield Forced({"src_tokens": tokens}, target)
+            yield Forced({"src_tokens": tokens}, target, sum(unclaimed))
+            unclaimed.clear()
 
 
 def masked_batches(
@@ -82,9 +104,10 @@ def masked_batches(
     dictionary, device = model.encoder.dictionary, model.encoder.embed_tokens.weight.device
     settings = {key: task[key] for key in _MASKING if key in task}
     mode = "eos" if str(task["sample_break_mode"]) == "eos" else "complete"
+    encoded = map(TextProcessor(vocabulary, vocabulary.source_lang).encode, lines)
     samples = (
         torch.tensor([dictionary.bos(), *one], device="cpu")
-        for one in _samples(dictionary, vocabulary, lines, model.max_positions() - 1, mode)
+        for one in _samples(dictionary, encoded, model.max_positions() - 1, mode)
     )
     for seed, window in enumerate(iter(lambda: list(islice(samples, _WINDOW)), [])):
         sides = MaskTokensDataset.apply_mask(
@@ -99,13 +122,12 @@ def masked_batches(
 
 
 def _samples(
-    dictionary: Dictionary, vocabulary: Vocabulary, lines: Iterable[str], size: int, mode: str
+    dictionary: Dictionary, lines: Iterable[list[str]], size: int, mode: str
 ) -> Iterator[list[int]]:
     """Of at most `size` tokens, by fairseq's --sample-break-mode. A longer line is cut up.
 
     With "none" they are all full. Else a blank line is no token, and only ends a sample.
     """
-    text = TextProcessor(vocabulary, vocabulary.source_lang)
     waiting: list[int] = []
 
     def taken(least: int) -> Iterator[list[int]]:
@@ -114,9 +136,7 @@ def _samples(
             del waiting[:size]
 
     for line in lines:
-        tokens = [
-            dictionary.unk() if one == MASK else dictionary.index(one) for one in text.encode(line)
-        ]
+        tokens = [dictionary.unk() if one == MASK else dictionary.index(one) for one in line]
         if mode == "none":
             yield from taken(size)
         elif mode == "eos" or not tokens or len(waiting) + len(tokens) >= size:

@@ -22,6 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"only these {stack} depths, beside full depth (default: all)",
         )
     parser.add_argument(
+        "--decode-thoughts",
+        dest="thoughts",
+        type=shared.number_list,
+        metavar="K,...",
+        help="only so many thoughts, beside the most (default: all that the model allows)",
+    )
+    parser.add_argument(
         "--policy-file",
         dest="policy_files",
         action="append",
@@ -43,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     from depthplug.analysis.selection import cell_name
 
     scoring = shared.scoring(args, translator)
-    cells = grid.choose_cells(translator, args.encoder_depths, args.decoder_depths)
+    cells = grid.choose_cells(translator, args.encoder_depths, args.decoder_depths, args.thoughts)
     for policy in policies:
         translator.plan(policy_file=policy)
     args.out.mkdir(parents=True, exist_ok=True)

@@ -34,6 +34,8 @@ def _on_text(
     from depthplug.analysis import probes
     from depthplug.analysis.layer_probes import LayerProbes
 
+    for stack in model.stacks.values():
+        stack.config.check_not_recurrent("`depthplug probe`")
     if args.stack and args.stack not in model.stacks:
         raise DepthplugError(f"--stack {args.stack}: {args.checkpoint} has none")
     wanted = set(args.probes) - {"gradients"}

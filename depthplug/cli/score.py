@@ -1,4 +1,4 @@
-"""Give a model's perplexity on raw text, at a chosen depth."""
+"""Give a model's perplexity and bits per byte on raw text, at a chosen depth."""
 
 import argparse
 import json
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     parser.add_argument("--encoder-depth", type=int, metavar="N", help=shared.ALL_LAYERS)
     parser.add_argument("--decoder-depth", type=int, metavar="M", help=shared.ALL_LAYERS)
+    shared.add_thoughts_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,14 +31,22 @@ def run(args: argparse.Namespace) -> None:
         if depths[name] is not None:
             raise DepthplugError(f"--{name}-depth: {args.checkpoint} has no {name}")
     model = whole.at_depth(*(depths[name] for name in whole.stacks))
+    work = {}
+    if model.kind != MASKED_LM:
+        model = model.with_thoughts(args.decode_thoughts)
+        work = {key: getattr(model.decoder, key) for key in ("thoughts", "blocks_per_token")}
+    elif args.decode_thoughts is not None:
+        raise DepthplugError(f"--decode-thoughts: {args.checkpoint} has no decoder")
     found = probes.perplexity(model, batches, args.source)
     reached = {f"{name}_depth": stack.depth for name, stack in model.stacks.items()}
     if args.out is not None:
         head = decoding.report_head(model, args.source.name)
-        report = {**head, **whole.size()._asdict(), **reached, **found}
+        report = {**head, **whole.size()._asdict(), **reached, **work, **found}
         write_text(args.out, json.dumps(report, indent=2) + "\n")
+    bits = f" ({found['bits_per_byte']:.4f} bits per byte)" if "bytes" in found else ""
+    thoughts = f" and {work['thoughts']} thought tokens" if work.get("thoughts") else ""
     print(
         f"perplexity {found['perplexity']:.2f} on {found['tokens']} "
-        f"{'masked ' * (model.kind == MASKED_LM)}tokens, "
-        f"with {'+'.join(map(str, reached.values()))} layers"
+        f"{'masked ' * (model.kind == MASKED_LM)}tokens{bits}, "
+        f"with {'+'.join(map(str, reached.values()))} layers{thoughts}"
     )

@@ -90,12 +90,19 @@ def check_report_folder(args: argparse.Namespace) -> None:
         raise DepthplugError(f"--out {args.out} is a file, but a folder is needed")
 
 
+def add_thoughts_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--decode-thoughts", type=int, metavar="K", help="after each token (default: as trained)"
+    )
+
+
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     depth = parser.add_argument_group("depth")
     depth.add_argument("--encoder-depth", type=int, metavar="N", help=ALL_LAYERS)
     depth.add_argument(
         "--decoder-depth", type=int, metavar="M", help=f"or a policy's ceiling ({ALL_LAYERS})"
     )
+    add_thoughts_argument(depth)
     depth.add_argument("--exit-policy", choices=POLICIES, help="who chooses (default: fixed)")
     depth.add_argument(
         "--exit-thresholds",

@@ -33,6 +33,7 @@ def export(
         options: those of the whole model.
         kind: "fairseq" or "ctranslate2".
     """
+    cell.decoder.config.check_not_recurrent(f"--format {kind}")
     if not cell.decoder.residual.is_stock:
         raise DepthplugError(
             f"--format {kind} cannot hold a model with --residual {cell.decoder.config.residual}: "

@@ -12,6 +12,7 @@ from torch import nn
 from depthplug.errors import DepthplugError
 from depthplug.losses.exits import Batch
 from depthplug.losses.top import decoder_inputs
+from depthplug.nn.config import StackConfig
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -31,6 +32,10 @@ class DepthCriterion(FairseqCriterion):
         self.sentence_avg = sentence_avg
         self.smoothing = label_smoothing
 
+    def check_decoder(self, config: StackConfig) -> None:
+        """Refuse one that this criterion cannot train."""
+        config.check_not_recurrent(f"--criterion {self.name}")
+
     def evaluate(
         self,
         model: nn.Module,
@@ -44,6 +49,7 @@ class DepthCriterion(FairseqCriterion):
         def checked(encoder: Encoder | None, top: nn.Module) -> ResultT:
             if not isinstance(top, Decoder):
                 raise DepthplugError(f"--criterion {self.name} needs a model with a decoder")
+            self.check_decoder(top.config)
             return objective(batch, encoder, top)
 
         return self.enter(model, sample, checked)

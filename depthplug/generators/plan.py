@@ -55,9 +55,10 @@ class Plan:
         self.model = model.at_depth(
             model.encoder.depth if policy.encoder_depth is None else policy.encoder_depth,
             model.decoder.depth if policy.decoder_depth is None else policy.decoder_depth,
-        )
+        ).with_thoughts(policy.decode_thoughts)
         decoder, name = self.model.decoder, policy.exit_policy
         if draft is not None:
+            decoder.config.check_not_recurrent("--draft-depth")
             _check_draft(draft, name, decoder.depth)
         if name != "fixed":
             check_has_exits(model, f"--exit-policy {name}")
@@ -81,6 +82,9 @@ class Plan:
             types=len(decoder.dictionary),
             layers=decoder.depth,
             method="fixed" if name == "selector" else self._method,
+            slots=decoder.thoughts + 1,
+            loops=decoder.config.loops,
+            feedback=bool(decoder.feedback) and decoder.config.kv_feedback,
         )
 
     def _checked_thresholds(self) -> tuple[float, ...]:
@@ -140,6 +144,7 @@ class Plan:
 
 
 def check_has_exits(model: DepthTransformerModel, what: str) -> None:
+    model.decoder.config.check_not_recurrent(what)
     if any(one.config.gated for one in model.stacks.values()):
         raise DepthplugError(
             f"{what} cannot be combined with a model of --latent-layers, which has one exit"

@@ -9,6 +9,7 @@ from typing import Any
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 
 from depthplug.errors import DepthplugError, check_at_least, check_choice, flag
+from depthplug.models import recurrence
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.nn.config import StackConfig
 from depthplug.nn.halting import HALTING
@@ -20,15 +21,26 @@ Options = dict[str, Any]
 STACKS = {"encoder": "max_source_positions", "decoder": "max_target_positions"}
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 LAYERDROPS = tuple(f"{stack}_layerdrop" for stack in STACKS)
-TRAINING_OPTIONS = (*DROPOUTS, *LAYERDROPS, "checkpoint_activations")
+TRAINING_OPTIONS = (*DROPOUTS, *LAYERDROPS, "checkpoint_activations", "refinement_passes")
 """Those that leave no trace in the network."""
-ADDITIONS = {
+ADDITIONS: dict[str, tuple[str, ...]] = {
     "halting": ("decoder.halting.",),
     "exit_untied": ("decoder.exit_projections.",),
     "latent_layers": ("encoder.gates.", "decoder.gates."),
+    **dict.fromkeys(("recurrence", "no_kv_feedback"), ("decoder.feedback.",)),
+    **dict.fromkeys(("thought_tokens", "sample_thought_tokens", "no_cross_token_recurrence"), ()),
+    "loops": (),
 }
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
-OWN_OPTIONS = ("residual", "residual_block", "shared_layers", "gate_speed", *ADDITIONS)
+_DEPENDENTS = {
+    "latent_layers": ("gate_speed",),
+    "recurrence": tuple(recurrence.DEFAULTS),
+}
+"""The options that start anew when fine-tuning changes one of those."""
+OWN_OPTIONS = (
+    *("residual", "residual_block", "shared_layers", "gate_speed", "refinement_passes"),
+    *ADDITIONS,
+)
 """Those that stock fairseq lacks."""
 TRANSLATION, LM, MASKED_LM = "depth_transformer", "depth_transformer_lm", "depth_masked_lm"
 KINDS = {
@@ -81,6 +93,7 @@ PRESETS: dict[str, Options] = {
 
 # Stock fairseq's Transformer base. They also serve a checkpoint that predates an option.
 _DEFAULTS: Options = {
+    **recurrence.DEFAULTS,
     "residual_block": 0,
     "halting": "none",
     "exit_untied": False,
@@ -180,6 +193,8 @@ def resolve(name: str, given: Options) -> Options:
         for key in "shared_layers", "latent_layers":
             check_choice(key, options[key], [_ONLY_STACK[name], "none"])
     _check(options)
+    recurrence.check(options)
+    _check_plain_stream(name, options)
     _check_gates(options)
     return options
 
@@ -212,6 +227,18 @@ def _check(options: Options) -> None:
             f"--share-all-embeddings needs --encoder-embed-dim {widths[0]} "
             f"to equal --decoder-embed-dim {widths[1]}"
         )
+
+
+def _check_plain_stream(name: str, options: Options) -> None:
+    """Recurrence and loops need all layers, and a causal stream of one vector."""
+    decoder = stack_config(options, "decoder")
+    if name == MASKED_LM:
+        decoder.check_not_recurrent(f"--arch {name}")
+    if decoder.residual not in ("pre", "post"):
+        decoder.check_not_recurrent(f"--residual {decoder.residual}")
+    for key in "halting", "exit_untied", "latent_layers", "decoder_layerdrop":
+        if options[key] != _DEFAULTS[key]:
+            decoder.check_not_recurrent(flag(key))
 
 
 def _check_gates(options: Options) -> None:
@@ -248,8 +275,9 @@ def inherit(given: Options, trained: Options, origin: object, *, resumed: bool =
                 f"{flag(key)} cannot change in a run that resumes {origin}: "
                 "use --finetune-from-model with a new --save-dir"
             )
-    if "latent_layers" in free and given["latent_layers"] != trained["latent_layers"]:
-        free.add("gate_speed")  # The gates start anew.
+    for key, dependents in _DEPENDENTS.items():
+        if key in free and given[key] != trained[key]:
+            free.update(dependents)
     network = {key: value for key, value in trained.items() if key not in free}
     designs = {stack_config(trained, stack).residual for stack in STACKS}
     actual = {"residual": " and ".join(sorted(designs)), **network}
@@ -289,4 +317,5 @@ def stack_config(options: Options, stack: str, pairs: tuple[str, ...] = ()) -> S
         halting=options["halting"] if decoder and options["halting"] != "none" else None,
         untied_exits=decoder and options["exit_untied"],
         **{key: options[key] for key in DROPOUTS},
+        **(recurrence.stack_fields(options) if decoder else {}),
     )

@@ -48,6 +48,17 @@ class DepthTransformerConfig(FairseqDataclass):
         "learn which layers to use in: encoder, decoder, both or none"
     )
     gate_speed: Optional[float] = option("multiplies the learning rate of those layers' gates")
+    recurrence: Optional[str] = option(
+        "what the decoder does with its top state: lrt, ponder or none"
+    )
+    thought_tokens: Optional[int] = option("further walks over the decoder after each token")
+    sample_thought_tokens: Optional[bool] = option(
+        "train each batch with 0 to --thought-tokens, so that decoding may choose"
+    )
+    refinement_passes: Optional[int] = option("training passes of a recurrent decoder; default 4")
+    no_cross_token_recurrence: Optional[bool] = option("only an LRT's thoughts get a memory")
+    no_kv_feedback: Optional[bool] = option("an LRT's memory stays out of the keys and values")
+    loops: Optional[int] = option("run the decoder's layers so many times")
     checkpoint_activations: Optional[bool] = option(
         "keep only each layer's input for the backward pass, and compute the rest again"
     )
@@ -109,6 +120,7 @@ class DepthTransformerConfig(FairseqDataclass):
 
 _STACK_OPTIONS = (
     *("residual", "shared_layers", "latent_layers", "gate_speed", "checkpoint_activations"),
+    *("recurrence", "thought_tokens", "loops"),
     *("activation_", "dropout", "attention_dropout"),
     *("no_token_positional_embeddings", "no_scale_embedding", "layernorm_embedding", "base_layers"),
 )
@@ -130,5 +142,6 @@ DepthMaskedLMConfig = _one_stack("DepthMaskedLMConfig", "encoder_", "max_source_
 DepthLMConfig = _one_stack(
     "DepthLMConfig",
     *("decoder_", "max_target_positions", "share_decoder_", "exit_untied"),
+    *("sample_thought_tokens", "refinement_passes", "no_cross_token_recurrence", "no_kv_feedback"),
     *("adaptive_", "tie_adaptive_", "no_decoder_final_norm", "quant_noise_"),
 )

@@ -87,6 +87,10 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
             checked_view(self.decoder, decoder_depth, "decoder"),
         )
 
+    def with_thoughts(self, count: int | None) -> "DepthTransformerModel":
+        """A view with so many thoughts after each token. None means as many as this one has."""
+        return self._with_stacks(self.encoder, self.decoder.with_thoughts(count))
+
     def for_pair(self, pair: str) -> "DepthTransformerModel":
         """The view of a multilingual model for a pair such as "en-de"."""
         if pair not in (pairs := self.decoder.config.pairs):

@@ -19,13 +19,14 @@ class DepthLM(DepthModel, FairseqLanguageModel):
     """A causal language model that can stop after any layer.
 
     Attributes:
-        inference_depth: for fairseq's commands, which cannot be handed a view.
+        inference_depth, inference_thoughts: for fairseq's commands, which cannot be handed a view.
     """
 
     flags = DepthLMConfig
     kind = architecture.LM
     decoder: DepthDecoder
     inference_depth: int | None = None
+    inference_thoughts: int | None = None
 
     @classmethod
     def from_options(
@@ -57,8 +58,13 @@ class DepthLM(DepthModel, FairseqLanguageModel):
         """As `DepthTransformerModel.at_depth`."""
         return self._as_view(DepthLM(checked_view(self.decoder, decoder_depth, "decoder")))
 
+    def with_thoughts(self, count: int | None) -> "DepthLM":
+        """As `DepthTransformerModel.with_thoughts`."""
+        return self._as_view(DepthLM(self.decoder.with_thoughts(count)))
+
     def prepare_for_inference_(self, cfg: Any = None) -> None:
         """Only now are the gates loaded, which choose the layers."""
         if self.inference_depth is not None:
             self.decoder = self.at_depth(self.inference_depth).decoder
+        self.decoder = self.decoder.with_thoughts(self.inference_thoughts)
         super().prepare_for_inference_(cfg)

@@ -182,4 +182,6 @@ def checked_view(stack: StackT, depth: int | None, name: str) -> StackT:
         raise DepthplugError(
             f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
         )
+    if depth not in (None, layers):
+        stack.config.check_not_recurrent(f"--{name}-depth {depth}")
     return stack.view(depth)

@@ -1,7 +1,7 @@
 """Multi-head self-attention and cross-attention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,9 @@ from depthplug.nn.projection import Projection
 from depthplug.nn.rows import Rows
 
 _VECTOR_LANES = 16
+
+Feed = Callable[[Tensor, Tensor], Tensor]
+"""From a self-attention's input, and its own keys and values, to those that it uses."""
 
 
 def _cpu_softmax(scores: Tensor) -> Tensor:
@@ -93,6 +96,7 @@ class SelfAttention(Attention):
         mask: Tensor,
         cache: LayerCache | None = None,
         rows: Rows | None = None,
+        feed: Feed | None = None,
     ) -> Tensor:
         """(batch, time, width) to the same. With a cache, its earlier slots are keys too.
 
@@ -103,8 +107,10 @@ class SelfAttention(Attention):
             return self.attend(states, cache.filled(), mask, rows)
         parts = self.split_heads(self.project_all(states))
         queries, keys, values = parts.unbind(1)
-        if cache is not None:
-            keys, values = cache.append(parts.narrow(1, 1, 2)).unbind(1)
+        if feed is not None or cache is not None:
+            pairs = parts.narrow(1, 1, 2)
+            pairs = pairs if feed is None else feed(states, pairs)
+            keys, values = (pairs if cache is None else cache.append(pairs)).unbind(1)
         return self.project_output(self.mix(queries, keys, values, mask))
 
     def with_slots(

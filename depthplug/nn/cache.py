@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -69,19 +70,26 @@ class DecoderCache:
     each one's history. So they share the source keys, and reordering a beam moves no key.
 
     Attributes:
-        layers: by layer index. A layer that never runs has no entry.
+        layers: by layer index, counted on through any loops. A layer that never runs has no entry.
         position: how many tokens each hypothesis has.
+        memory: (sentences, hypotheses, width), the newest state of a recurrent decoder.
     """
 
     def __init__(self, capacity: int) -> None:
         """`capacity` slots are reserved per sentence. It doubles whenever it runs out."""
         self.layers: dict[int, LayerCache] = defaultdict(lambda: LayerCache(capacity))
         self.position = 0
+        self.memory: Tensor | None = None
         self._history: Tensor | None = None  # (sentences, 1, hypotheses, slots), additive
         self._own_slots: Tensor | None = None  # the mask of a step's new slots
 
     def advance(self, sentences: int, hypotheses: int, like: Tensor) -> Tensor:
-        """Give each hypothesis a new slot, and return the self-attention mask of this step."""
+        """Give each hypothesis a new token, and return the self-attention mask of this step."""
+        self.position += 1
+        return self.new_slot(sentences, hypotheses, like)
+
+    def new_slot(self, sentences: int, hypotheses: int, like: Tensor) -> Tensor:
+        """As `advance`, for a slot that is no token."""
         mask = self._own_slots
         if mask is None or mask.shape != (sentences, 1, hypotheses, hypotheses):
             others = ~torch.eye(hypotheses, dtype=torch.bool, device=like.device)
@@ -89,7 +97,6 @@ class DecoderCache:
         if self._history is not None:
             mask = torch.cat([self._history, mask], dim=3)
         self._history = mask
-        self.position += 1
         return mask
 
     def advance_from(self, lengths: Tensor, count: int, like: Tensor) -> Tensor:
@@ -129,3 +136,44 @@ class DecoderCache:
         if parents is not None:
             places = parents[:, None, :, None].expand(-1, -1, -1, self._history.size(3))
             self._history = self._history.gather(2, places)
+        if self.memory is not None:
+            kept = self.memory if sentences is None else self.memory[sentences]
+            self.memory = kept if parents is None else kept.take_along_dim(parents[:, :, None], 1)
+
+
+class _PassLayer(LayerCache):
+    """Changes no tensor, as autograd needs them all, and a checkpointed layer runs twice."""
+
+    def __init__(self, keep: bool) -> None:
+        super().__init__(0)
+        self._keep = keep
+        self.earlier: tuple[Tensor, Tensor] | None = None  # pairs, and the places to overwrite
+
+    def append(self, new: Tensor) -> Tensor:
+        if self.earlier is not None:
+            new = self.earlier[0].index_copy(3, self.earlier[1], new)
+        if self._keep and self.target is None:
+            self.target = new
+        return new
+
+
+class PassCache(DecoderCache):
+    """For training passes over whole targets. They share each layer's `sources` keys and values.
+
+    With `keep`, a pass's own are kept too, for a later one to overwrite in part.
+    """
+
+    def __init__(self, sources: Sequence[Tensor] | None, *, keep: bool) -> None:
+        super().__init__(0)
+        self._sources = sources
+        self.layers = defaultdict(lambda: _PassLayer(keep))
+        for index, pairs in enumerate(sources or ()):
+            self.layers[index].source = pairs
+
+    def overwriting(self, places: Tensor) -> "PassCache":
+        """That of a pass over some (places,) alone, which sees this one's keys at the others."""
+        cache = PassCache(self._sources, keep=True)
+        for index, layer in self.layers.items():
+            assert layer.target is not None
+            cast(_PassLayer, cache.layers[index]).earlier = layer.target, places
+        return cache

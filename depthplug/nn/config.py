@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from depthplug.errors import DepthplugError
+
 
 @dataclass(frozen=True, kw_only=True)
 class StackConfig:
@@ -33,3 +35,22 @@ class StackConfig:
     # Of a decoder alone:
     halting: str | None = None  # or a key of HALTING
     untied_exits: bool = False
+    recurrence: str | None = None  # or "lrt", or "ponder"
+    thought_tokens: int = 0
+    sampled_thoughts: bool = False
+    loops: int = 1
+    cross_token: bool = True
+    kv_feedback: bool = True
+    refinement_passes: int = 4
+
+    @property
+    def recurrent_flag(self) -> str | None:
+        """The flag that makes a token depend on the top layer's output, if any."""
+        if self.recurrence is not None:
+            return f"--recurrence {self.recurrence}"
+        return f"--loops {self.loops}" if self.loops > 1 else None
+
+    def check_not_recurrent(self, what: str) -> None:
+        """Refuse `what`, which needs a single walk over the layers."""
+        if self.recurrent_flag:
+            raise DepthplugError(f"{what} cannot be combined with {self.recurrent_flag}")

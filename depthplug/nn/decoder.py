@@ -1,21 +1,29 @@
 """The decoder, over whole targets or step by step."""
 
+import copy
+import random
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from itertools import chain
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from depthplug.errors import DepthplugError, check_at_least
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.embeddings import position_numbers
+from depthplug.nn.feedback import Feedback
 from depthplug.nn.halting import HALTING, Halting
 from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import causal_mask
 from depthplug.nn.projection import Projection
+from depthplug.nn.recurrence import Recurrence
 from depthplug.nn.residuals import Stream
 from depthplug.nn.stack import Stack
+
+DecoderT = TypeVar("DecoderT", bound="Decoder")
 
 
 def _where(runs: Tensor, new: Tensor, old: Tensor) -> Tensor:
@@ -35,6 +43,9 @@ class Decoder(Stack):
     """A causal stack. Its exits share the top one's classifier, unless they are untied.
 
     A language model's has no `source_width`, and takes None for a source.
+
+    Attributes:
+        thoughts: how many follow each token, outside training.
     """
 
     def __init__(
@@ -61,6 +72,45 @@ class Decoder(Stack):
         if config.halting is not None:
             assert source_width is not None
             self.halting = HALTING[config.halting](config.width, source_width, config.layers)
+        remembering = config.layers if config.recurrence == "lrt" else 0
+        self.feedback = nn.ModuleList(Feedback(config) for _ in range(remembering))
+        self.thoughts = config.thought_tokens
+        self._update = 0
+
+    def with_thoughts(self: DecoderT, count: int | None) -> DecoderT:
+        """A view that shares the weights. None means as many as this one has."""
+        if count is None:
+            return self
+        check_at_least("decode_thoughts", count, 0)
+        most = self.config.thought_tokens
+        if count > most:
+            raise DepthplugError(
+                f"--decode-thoughts {count}: this model was trained with --thought-tokens {most}"
+            )
+        if count < most and not self.config.sampled_thoughts:
+            raise DepthplugError(
+                f"--decode-thoughts {count}: this model needs its {most}, "
+                "as it was trained without --sample-thought-tokens"
+            )
+        view = copy.copy(self)
+        view.thoughts = count
+        return view
+
+    def set_num_updates(self, update: int) -> None:
+        """Sampled thoughts follow this number, so ranks agree and a resumed run repeats."""
+        self._update = update
+
+    @property
+    def recurrence(self) -> Recurrence:
+        thoughts = self.thoughts
+        if self.training and self.config.sampled_thoughts:
+            thoughts = int(random.Random(self._update).random() * (self.config.thought_tokens + 1))
+        return Recurrence(self, self.feedback, thoughts)
+
+    @property
+    def blocks_per_token(self) -> int:
+        """How many layer calls decoding makes."""
+        return self.depth * self.config.loops * (self.thoughts + 1)
 
     def _own_classifier(self, depth: int) -> ExitClassifier | None:
         if self.config.untied_exits and depth < self.config.layers:
@@ -91,7 +141,14 @@ class Decoder(Stack):
     def decode_top(
         self, tokens: Tensor, source: Source | None, gates: Tensor | None = None
     ) -> Tensor:
-        """The exit of its route, or of all layers under (batch, layers) `gates`."""
+        """The exit of its route, or of all layers under (batch, layers) `gates`.
+
+        A recurrent decoder gives its last pass in training, and else runs step by step.
+        """
+        if self.config.recurrent_flag:
+            if self.training:
+                return self.recurrence.trained_passes(tokens, source)[-1]
+            return self.recurrence.step_by_step(tokens, source)
         stream, context = self.start(tokens, source)
         return self.read_top(stream, replace(context, gates=gates))
 
@@ -127,4 +184,12 @@ class Decoder(Stack):
         self, tokens: Tensor, source: Source | None, cache: DecoderCache, depth: int
     ) -> Tensor:
         """The (sentences, hypotheses, width) exit at `depth` of the walk of `start_step`."""
-        return self.read_exit(self.run(*self.start_step(tokens, source, cache), depth), depth)
+        stream, context = self.start_step(tokens, source, cache)
+        if not self.config.recurrent_flag:
+            return self.read_exit(self.run(stream, context, depth), depth)
+        positions, like = tokens.new_full((1, 1), self.pad + cache.position), context.mask
+        masks = (cache.new_slot(len(tokens), tokens.size(1), like) for _ in range(self.thoughts))
+        contexts = chain([context], (Context(mask, source, cache) for mask in masks))
+        state = self.recurrence.step(stream, positions, contexts, cache.memory)
+        cache.memory = state if self.feedback else None
+        return state

@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from depthplug.nn.attention import Attention, CrossAttention, SelfAttention
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.cache import DecoderCache, LayerCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
+from depthplug.nn.feedback import Memory
 from depthplug.nn.projection import Projection
 from depthplug.nn.replay import Replay
 from depthplug.nn.residuals import Residual, Site, Stream
@@ -67,6 +68,7 @@ class Context:
 
     With `rows`, the stream holds only those hypotheses, and all else is of the whole batch.
     With (batch, layers) `gates`, every layer runs, and they scale what it writes.
+    A later loop's keys and values are `offset` places further on in the cache.
     """
 
     mask: Tensor
@@ -74,6 +76,14 @@ class Context:
     cache: DecoderCache | None = None
     rows: Rows | None = None
     gates: Tensor | None = None
+    memory: Memory | None = None
+    offset: int = 0
+
+    def caches(self, index: int) -> tuple[LayerCache, LayerCache] | tuple[None, None]:
+        """Where a layer keeps its own keys and values, and where the source's."""
+        if self.cache is None:
+            return None, None
+        return self.cache.layers[index + self.offset], self.cache.layers[index]
 
 
 class Layer(nn.Module):
@@ -137,13 +147,14 @@ class Layer(nn.Module):
             and (done := self.replay.forward(self, stream, residual, context)) is not None
         ):
             return done
-        cache = None if context.cache is None else context.cache.layers[self.index]
-        rows = context.rows
-        stream = residual.around_self_attention(
-            stream, sites[0], self.self_attn, context.mask, cache, rows
-        )
+        (own, shared), rows = context.caches(self.index), context.rows
+        arguments: tuple[Any, ...] = context.mask, own, rows
+        if (memory := context.memory) is not None:
+            stream = memory.inject(self.index, stream)
+            arguments = *arguments, memory.feed(self.index)
+        stream = residual.around_self_attention(stream, sites[0], self.self_attn, *arguments)
         if (source := context.source) is not None:
-            rest = source.states, source.mask, cache, rows
+            rest = source.states, source.mask, shared, rows
             stream = residual.around(stream, sites[1], lambda one: self.encoder_attn(one, *rest))
         return residual.around(stream, sites[-1], self.feed_forward)
 

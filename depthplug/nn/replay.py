@@ -6,15 +6,17 @@ recorded, such as another activation or residual design, simply runs in PyTorch.
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
 
 from depthplug.nn import native
 from depthplug.nn.attention import Attention, SelfAttention
-from depthplug.nn.cache import DecoderCache, LayerCache
+from depthplug.nn.cache import DecoderCache, LayerCache, PassCache
+from depthplug.nn.feedback import Memory
 from depthplug.nn.native.program import Program, Symbol, UnrecordableError
 from depthplug.nn.projection import Projection
 from depthplug.nn.residuals import Residual, Stream
@@ -39,7 +41,9 @@ class Replay:
         """As `Layer.forward`, or None with nothing done."""
         if not _takes(layer, stream):
             return None
-        rows, source, cache = context.rows, context.source, context.cache
+        rows, source, remembered = context.rows, context.source, context.memory
+        if isinstance(context.cache, PassCache) or not _takes_memory(remembered, stream):
+            return None
         sentences, time, _ = stream.shape
         count = sentences * time
         if rows is not None:
@@ -49,15 +53,17 @@ class Replay:
         if mask is None or hidden is None:
             return None
         program = self._program(
-            (residual, rows is None, source is None),
+            (residual, rows is None, source is None, remembered and remembered.roles),
             layer,
-            lambda stand_in, states: stand_in.forward(states, residual, context),
+            lambda stand_in, states, memory: stand_in.forward(
+                states, residual, _with_symbol(context, memory)
+            ),
         )
         if program is None:
             return None
 
-        own = LayerCache(time) if cache is None else cache.layers[layer.index]
-        attention = layer.self_attn
+        cache, shared = context.caches(layer.index)
+        own, attention = cache or LayerCache(time), layer.self_attn
         if rows is None:
             own.reserve(stream, (sentences, 2, attention.heads, time, attention.head_width))
         elif len(rows.flat) != count or cache is None:
@@ -65,12 +71,14 @@ class Replay:
         memory = _memory(attention, own.target, own.used, context.mask, sentences)
         other: tuple[int, ...] = _NO_MEMORY
         if source is not None:
-            pairs = layer.encoder_attn.source_pairs(source.states, own)
+            pairs = layer.encoder_attn.source_pairs(source.states, shared or own)
             other = *_memory(attention, pairs, pairs.size(3), source.mask, sentences), *hidden
         stream = stream.contiguous()
         result = torch.empty_like(stream)
         places = 0 if rows is None else rows.flat.data_ptr()
-        program(stream.data_ptr(), result.data_ptr(), count, time, places, *memory, *mask, *other)
+        before = stream if remembered is None else remembered.states.contiguous()
+        states = stream.data_ptr(), result.data_ptr(), before.data_ptr()
+        program(*states, count, time, places, *memory, *mask, *other)
         return result
 
     def remember(
@@ -78,7 +86,7 @@ class Replay:
     ) -> bool:
         """As `Layer.remember`, or False with nothing done."""
         program = _takes(layer, stream) and self._program(
-            residual, layer, lambda stand_in, states: stand_in.remember(states, residual, cache)
+            residual, layer, lambda stand_in, states, _: stand_in.remember(states, residual, cache)
         )
         if not program:
             return False
@@ -86,11 +94,11 @@ class Replay:
         sentences, time, _ = stream.shape
         own.reserve(stream, (sentences, 2, attention.heads, time, attention.head_width))
         memory = _memory(attention, own.target, own.used, None, sentences)
-        program(stream.data_ptr(), 0, sentences * time, time, 0, *memory, *_NO_MASK, *_NO_MEMORY)
+        program(stream.data_ptr(), 0, 0, sentences * time, time, 0, *memory, *_NO_MASK, *_NO_MEMORY)
         return True
 
     def _program(
-        self, key: object, layer: "Layer", function: Callable[["Layer", Symbol], Any]
+        self, key: object, layer: "Layer", function: Callable[["Layer", Symbol, Symbol], Any]
     ) -> Program | None:
         if key not in self._programs:
             sizes = layer.self_attn.heads, layer.self_attn.head_width
@@ -111,6 +119,18 @@ def _takes(layer: "Layer", stream: Stream) -> bool:
     )
 
 
+def _takes_memory(memory: Memory | None, stream: Tensor) -> bool:
+    if memory is None:
+        return True
+    states = memory.states
+    same = (states.shape, states.dtype, states.device) == (
+        stream.shape,
+        stream.dtype,
+        stream.device,
+    )
+    return same and isinstance(memory.roles, int)
+
+
 def _memory(
     attention: Attention, pairs: Tensor | None, used: int, mask: Tensor | None, sentences: int
 ) -> tuple[int, int, int]:
@@ -129,23 +149,60 @@ def _times(projection: Projection, states: Symbol) -> Symbol:
     return states.times(projection.kernel)
 
 
+_Fed = tuple[Symbol, Tensor]  # keys and values, and the gates' weights
+
+
+class _RecordedMemory:
+    """A `Memory` whose slots have one role."""
+
+    def __init__(self, memory: Memory, states: Symbol) -> None:
+        self._memory, self._states = memory, states
+
+    def inject(self, layer: int, stream: Any) -> Any:
+        gain = self._memory.part(layer).gain[self._memory.roles].item()
+        return torch.add(stream, cast(Tensor, self._states), alpha=gain)
+
+    def feed(self, layer: int) -> _Fed | None:
+        if not (part := self._memory.part(layer)).feeds:
+            return None
+        return _times(part.project, self._states), part.gates[self._memory.roles]
+
+
+def _with_symbol(context: "Context", states: Symbol) -> "Context":
+    if context.memory is None:
+        return context
+    return replace(context, memory=cast(Memory, _RecordedMemory(context.memory, states)))
+
+
 class _RecordedAttention:
     """C reads heads and slots in place, where `Attention` makes views of them."""
 
     def __init__(self, attention: Attention) -> None:
         self._attention = attention
 
-    def __call__(self, states: Symbol, *rest: object) -> Symbol:
-        attention, rows = self._attention, rest[-1]
+    def __call__(self, states: Symbol, *rest: Any) -> Symbol:
+        attention = self._attention
         if attention.head_width not in native.HEAD_WIDTHS:
             raise UnrecordableError
-        if isinstance(attention, SelfAttention) and rows is None:
-            queries = _times(attention.project_all, states)
+        if isinstance(attention, SelfAttention):
+            mixed = self._own_queries(attention, states, *rest[2:]).attend(_OWN, states.width)
+        else:
+            mixed = _times(attention.project_queries, states).attend(_SOURCE, states.width)
+        return _times(attention.project_output, mixed)
+
+    @staticmethod
+    def _own_queries(
+        attention: SelfAttention, states: Symbol, rows: object, fed: _Fed | None = None
+    ) -> Symbol:
+        """Without `rows`, it also stores the keys and values."""
+        if rows is not None:
+            return _times(attention.project_queries, states)
+        queries = _times(attention.project_all, states)
+        if fed is None:
             queries.store(column=states.width)
         else:
-            queries = _times(attention.project_queries, states)
-        memory = _OWN if isinstance(attention, SelfAttention) else _SOURCE
-        return _times(attention.project_output, queries.attend(memory, states.width))
+            queries.store_mixed(states.width, fed[0], states, fed[1])
+        return queries
 
     def remember(self, states: Symbol, cache: LayerCache) -> None:
         _times(self._attention.project_pairs, states).store(column=0)

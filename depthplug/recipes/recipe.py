@@ -22,8 +22,8 @@ BILINGUAL, MULTILINGUAL = "depth_translation", "depth_multilingual_translation"
 MONOLINGUAL = "depth_language_modeling", "depth_masked_language_modeling"
 TASKS = BILINGUAL, MULTILINGUAL, *MONOLINGUAL
 
-_FIGURES = "bleu", "exit", "seconds", "picked", "perplexity", "loss", "width", "parameters"
-_VALIDATION_FIGURES = {"loss", "width", "parameters"}
+_VALIDATION_FIGURES = "loss", "bits", "share", "blocks", "width", "parameters"
+_FIGURES = "bleu", "exit", "seconds", "picked", "perplexity", *_VALIDATION_FIGURES
 _SIZES = {"batch": 1, "gpu_tokens": 1, "average": 0, "lines": 0}  # settings, and their least values
 
 
@@ -75,7 +75,7 @@ class Recipe:
     @property
     def validates(self) -> bool:
         """Whether a table needs `depthplug score` on the validation set."""
-        return any(_VALIDATION_FIGURES.intersection(table["show"]) for table in self.tables)
+        return any(one in _VALIDATION_FIGURES for table in self.tables for one in table["show"])
 
     def select(self, patterns: Sequence[str]) -> list[str]:
         """The runs that match, and those that they need. No pattern means all."""
@@ -252,6 +252,7 @@ def _table(entry: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]
                     "system": row["system"].format_map(values),
                     "against": row.get("against", "").format_map(values) or None,
                     "paper": next(figures, None),
+                    **({"deeper": row["deeper"].format_map(values)} if "deeper" in row else {}),
                 }
                 for values in _each(columns, known)
             ]

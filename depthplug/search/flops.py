@@ -12,6 +12,8 @@ class DecoderCost:
         layers: how many a token may use.
         method: how exits are chosen: a halting classifier's name, "confidence" or "random".
             With "fixed" the decoder ends at the exit, and no layer counts as skipped.
+        slots: of each token, with its thoughts.
+        feedback: whether each layer also makes keys and values of an LRT's memory.
     """
 
     width: int
@@ -20,12 +22,19 @@ class DecoderCost:
     types: int
     layers: int
     method: str = "fixed"
+    slots: int = 1
+    loops: int = 1
+    feedback: bool = False
 
     def flops(self, exits: Sequence[int], source_length: int) -> int:
         """Of all the tokens of one output."""
         d, layers_run, tokens = self.width, sum(exits), len(exits)
-        per_layer = 12 * d * d + 4 * self.ffn_width * d + 4 * source_length * d
-        self_attention = 4 * d * sum(step * depth for step, depth in enumerate(exits, 1))
+        per_layer = (
+            (12 + 4 * self.feedback) * d * d + 4 * self.ffn_width * d + 4 * source_length * d
+        )
+        slots = [depth for depth in exits for _ in range(self.slots)]
+        self_attention = 4 * d * sum(step * depth for step, depth in enumerate(slots, 1))
+        walks = self.loops * (per_layer * sum(slots) + self_attention)
         source_keys = 4 * source_length * d * self.source_width * max(exits, default=0)
         skipped = 0 if self.method == "fixed" else 4 * d * d * (self.layers * tokens - layers_run)
         halting = {
@@ -34,7 +43,7 @@ class DecoderCost:
             "geometric": 2 * d * layers_run,
         }.get(self.method, 0)
         output = 2 * self.types * d * (layers_run if self.method == "confidence" else tokens)
-        return per_layer * layers_run + self_attention + source_keys + skipped + halting + output
+        return walks + source_keys + skipped + halting + output
 
 
 @dataclass

@@ -67,6 +67,7 @@ class DecodeOptions(SearchOptions):
 
     encoder_depth: int | None = None
     decoder_depth: int | None = None
+    decode_thoughts: int | None = None
     max_len_a: float | None = None
     max_len_b: int | None = None
     batch_size: int = 64

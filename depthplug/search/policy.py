@@ -14,6 +14,7 @@ from depthplug.outputs import write_text
 FORMAT_VERSION = 1
 POLICIES = "fixed", "confidence", "learned", "selector", "random"
 _MAX_FILE_BYTES = 2**28
+_SETTINGS = "exit_policy", "exit_thresholds", "encoder_depth", "decoder_depth", "decode_thoughts"
 
 Thresholds = str | float | Sequence[float]
 
@@ -32,6 +33,7 @@ class Policy:
     exit_thresholds: tuple[float, ...] | None = None
     encoder_depth: int | None = None
     decoder_depth: int | None = None
+    decode_thoughts: int | None = None
     seed: int = 1
     model: dict[str, Any] | None = None
     selector: list[list[float]] | None = None
@@ -58,7 +60,7 @@ class Policy:
     @classmethod
     def from_flags(cls, flags: object) -> "Policy":
         """From attributes named as the flags are. Those that are set overrule a `policy_file`."""
-        names = "exit_policy", "exit_thresholds", "encoder_depth", "decoder_depth", "seed"
+        names = *_SETTINGS, "seed"
         given = {name: value for name in names if (value := getattr(flags, name, None)) is not None}
         stored = getattr(flags, "policy_file", None)
         if stored is None:
@@ -100,12 +102,13 @@ class Policy:
 
     def settings(self) -> dict[str, Any]:
         """What a report says of the policy."""
-        names = "exit_policy", "exit_thresholds", "encoder_depth", "decoder_depth"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in _SETTINGS}
 
     def write(self, path: Path, origin: dict[str, Any]) -> None:
         """`origin` tells a reader how the policy was found. Decoding ignores it."""
         record = {"format_version": FORMAT_VERSION, "origin": origin, **asdict(self)}
+        if self.decode_thoughts is None:  # Releases without this key refuse it.
+            del record["decode_thoughts"]
         write_text(path, json.dumps(record, indent=2) + "\n")
 
 

@@ -51,7 +51,7 @@ class FixedDepth:
         self._classifier = classifier
         self._source = source
         self._depth = depth
-        self._cache = cache_for(source, beam)
+        self._cache = cache_for(source, beam * (classifier.decoder.thoughts + 1))
         self.exits: Tensor | int = depth
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:

@@ -44,6 +44,9 @@ class DepthTranslationConfig(DepthTaskConfig, TranslationConfig):
         default=None,
         metadata={"help": "decode with M decoder layers; default all, or those selected"},
     )
+    decode_thoughts: Optional[int] = field(
+        default=None, metadata={"help": "thoughts after each token; default --thought-tokens"}
+    )
     exit_policy: Optional[str] = field(
         default=None, metadata={"help": f"who chooses the depth: {', '.join(POLICIES)}"}
     )
@@ -89,4 +92,7 @@ class DepthMaskedLMTaskConfig(DepthTaskConfig, MaskedLMConfig):
 class DepthLMTaskConfig(DepthTaskConfig, LanguageModelingConfig):
     decoder_depth: Optional[int] = field(
         default=None, metadata={"help": "evaluate with M layers; default all, or those selected"}
+    )
+    decode_thoughts: Optional[int] = field(
+        default=None, metadata={"help": "thoughts after each token; default --thought-tokens"}
     )

@@ -40,7 +40,10 @@ class DepthLMTask(DepthTask, LanguageModelingTask):
         model: DepthLM = super().build_model(cfg, from_checkpoint)
         if self.cfg.decoder_depth is not None and not from_checkpoint:
             raise DepthplugError("--decoder-depth is for evaluation: train with --decoder-layers")
+        if self.cfg.decode_thoughts is not None and not from_checkpoint:
+            raise DepthplugError("--decode-thoughts is for evaluation: train with --thought-tokens")
         model.inference_depth = self.cfg.decoder_depth
+        model.inference_thoughts = self.cfg.decode_thoughts
         return model
 
     def eval_lm_dataloader(self, dataset: Any, max_positions: int, **rest: Any) -> Any:

@@ -21,8 +21,10 @@ def add_size_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--length", type=int, default=24, help="tokens in each source and output")
 
 
-def random_model(args: argparse.Namespace) -> tuple[DepthTransformerModel, Options, Vocabulary]:
-    """On the CPU."""
+def random_model(
+    args: argparse.Namespace, **changes: object
+) -> tuple[DepthTransformerModel, Options, Vocabulary]:
+    """On the CPU, with any `changes` to its options."""
     dictionary = "".join(f"{index} 1\n" for index in range(SPECIAL_TYPES, args.types))
     vocabulary = Vocabulary(
         source_lang="de",
@@ -33,7 +35,7 @@ def random_model(args: argparse.Namespace) -> tuple[DepthTransformerModel, Optio
     )
     sizes = {"encoder_embed_dim": args.width, "encoder_ffn_embed_dim": 4 * args.width}
     options = resolve(
-        "depth_transformer", {**sizes, "residual": "pre", "share_all_embeddings": True}
+        "depth_transformer", {**sizes, "residual": "pre", "share_all_embeddings": True, **changes}
     )
     model = DepthTransformerModel.from_options(options, *build_dictionaries(vocabulary))
     return model, options, vocabulary

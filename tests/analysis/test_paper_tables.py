@@ -116,3 +116,25 @@ def test_mistakes(folder, cli_error):
     assert "version" in cli_error("table", folder)
     (folder / "experiment.json").write_text("{")
     assert "is damaged" in cli_error("table", folder)
+
+
+@pytest.mark.parametrize(("deeper", "share"), [((0.7, 0.7), "75"), ((0.6, 0.8), "")])
+def test_the_share_of_the_deeper_models_gain(deeper, share, folder, cli):
+    """The gain is 0.1, which is within the second pair's spread."""
+    for run, values in ("lrt", (0.79, 0.81)), ("thought", (0.72, 0.73)), ("deep", deeper):
+        for seed, bits in enumerate(values, 1):
+            (test := folder / run / f"seed-{seed}/test").mkdir(parents=True)
+            score = {"format_version": 1, "machine": "a CPU", "perplexity": 9, "decoder_depth": 2}
+            score.update(nll=2, layers=2, width=8, parameters=1234)
+            for path in test / "score.json", test.with_name("valid.json"):
+                path.write_text(json.dumps({**score, "bits_per_byte": bits, "blocks_per_token": 4}))
+    cell = {"system": "thought/default", "against": "lrt/default", "deeper": "deep/default"}
+    rows = [{"label": "K = 1", "cells": [{**cell, "paper": 0.825}]}]
+    shown = ["bits", "blocks", "parameters", "share"]
+    record = json.loads((folder / "experiment.json").read_text())
+    record.update(
+        bleu="none", tables=[{"title": "T", "show": shown, "columns": [""], "rows": rows}]
+    )
+    (folder / "experiment.json").write_text(json.dumps(record))
+    found = [one.strip() for one in cli("table", folder).splitlines()[-1].split("|")[2:-1]]
+    assert found == ["0.725 ± 0.007 (2)", "0.825", "-0.100", "4", "1,234", *filter(None, [share])]

@@ -8,8 +8,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from depthplug.criterions.exit_oracle import ExitOracleCriterion
 from depthplug.criterions.nxm import NxMCriterion
+from depthplug.criterions.refinement import RefinementCriterion
+from depthplug.nn.residuals import RESIDUALS
 from tests.helpers import (
+    RECURRENT,
     as_sample,
+    design_model,
     exit_model,
     gated_model,
     gradients,
@@ -35,6 +39,9 @@ SETTINGS = [
     (NxMCriterion, {"nxm_mode": "sampled"}, {"encoder_layerdrop": 0.7, "decoder_layerdrop": 0.7}),
     (None, {"gate_prior": "aggregated"}, {"logits": [[0.0, 9, -9], [1, 0, -1]]}),
     (None, {"gate_decoder_target": 1}, {"logits": [[0.0] * 3] * 2, "checkpoint_activations": True}),
+    *((NxMCriterion, {"nxm_mode": "sampled"}, {"residual": one}) for one in RESIDUALS),
+    *((RefinementCriterion, {}, {"residual": "pre", **one}) for one in RECURRENT.values()),
+    (RefinementCriterion, {"interleaved_subsets": 2}, {"residual": "post", **RECURRENT["lrt"]}),
 ]
 
 
@@ -49,12 +56,13 @@ if __name__ == "__main__":
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     for kind, settings, options in SETTINGS:
         criterion = kind(stub_task(), **settings) if kind else latent_criterion(**settings)
-        alone, shared = (
-            (exit_model if kind else gated_model)(**options).double().train() for _ in range(2)
-        )
+        build = design_model if "residual" in options else exit_model if kind else gated_model
+        alone, shared = (build(**options).double().train() for _ in range(2))
         wrapped = DistributedDataParallel(shared)
-        for step in range(4):
+        for step in range(2 if build is design_model else 4):
             shared.zero_grad()
+            for model in alone, shared:
+                model.set_num_updates(step)
             loss_of(criterion, wrapped, rank, step).backward()
             mean = sum(loss_of(criterion, alone, one, step) for one in range(2)) / 2
             found = {name: parameter.grad for name, parameter in shared.named_parameters()}

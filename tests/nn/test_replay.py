@@ -13,7 +13,15 @@ from depthplug.nn.native import build
 from depthplug.nn.residuals.pre import PreNorm
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.policy import Policy
-from tests.helpers import PAD, design_model, exit_model, logits, random_batch, small_model
+from tests.helpers import (
+    PAD,
+    RECURRENT,
+    design_model,
+    exit_model,
+    logits,
+    random_batch,
+    small_model,
+)
 
 pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
 WIDE = {"encoder_embed_dim": 32}  # C takes heads of width 16 or more.
@@ -43,8 +51,8 @@ def packed(model, precision="fp32"):
     return model
 
 
-def outputs(model, tokens, beam, **plan):
-    found = search([Plan(model, **plan)], tokens, SearchOptions(beam=beam), [30] * len(tokens))
+def outputs(model, tokens, beam, limit=30, **plan):
+    found = search([Plan(model, **plan)], tokens, SearchOptions(beam=beam), [limit] * len(tokens))
     return [one for best in found for one in best]
 
 
@@ -157,3 +165,21 @@ def test_a_cache_of_another_batch_never_reaches_c():
     cache.layers[0].target = cache.layers[0].target[:2]
     with pytest.raises(RuntimeError, match="do not fit"):
         model.decoder.step(tokens[:, -1:], source, cache, 1)
+
+
+@pytest.mark.parametrize("kind", RECURRENT)
+@pytest.mark.parametrize(("residual", "width"), [("pre", 128), ("post", 32)])
+def test_a_recurrent_decoder(kind, residual, width, in_pytorch):
+    model = design_model(residual, routed=width == 32, encoder_embed_dim=width, **RECURRENT[kind])
+    for parameter in model.decoder.feedback.parameters():
+        parameter.data.add_(0.1 * torch.randn_like(parameter))
+    batch, fast = random_batch(left_pad_target=True), packed(model)
+    expected = [outputs(model, batch.src_tokens, beam, limit=5) for beam in (1, 3)]
+    with torch.no_grad():
+        torch.testing.assert_close(logits(fast, batch), logits(model, batch), atol=1e-3, rtol=0)
+        rounded = logits(packed(model, "int8"), batch) - logits(model, batch)
+        assert 0 < rounded.std() < 0.1 * logits(model, batch).std()
+    in_pytorch.clear()
+    for beam, one in zip((1, 3), expected, strict=True):
+        assert_same(outputs(fast, batch.src_tokens, beam, limit=5), one)
+    assert not in_pytorch

@@ -24,6 +24,8 @@ RUNS = {
     "residuals/language_model": 2 * 77,
     "residuals/paper_400m": 2 * 70,
     "residuals/translation": 2 * 33,
+    "recurrent_depth/language_model": 2 * 15,
+    "recurrent_depth/translation": 2,
     **{
         f"latent_depth/{data}_{direction}": 4 * pairs
         for data, pairs in (("ted8_related", 8), ("ted8_diverse", 8), ("multi30k", 3))

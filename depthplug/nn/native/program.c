@@ -3,10 +3,11 @@
 
 enum { NORM, PRODUCT, STORE, ATTEND, SCALE };
 // Other registers are offsets into the scratch, in floats for each row.
-enum { NONE = -1, STATES = -2, RESULT = -3 };
+enum { NONE = -1, STATES = -2, RESULT = -3, REMEMBERED = -4 };
 
 typedef struct {
   int64_t kind, in, width, out, addend;  // `width` is that of `in`
+  int64_t gating, gate_inputs;  // of a store with an addend: where its gates look, and at how much
   int64_t option;  // whether a product has ReLU, a store's first column, or an attention's memory
   const void *weights;
   const float *bias;
@@ -25,7 +26,7 @@ typedef struct {
 } Memory;
 
 typedef struct {
-  float *states, *result;
+  float *states, *result, *remembered;
   int64_t rows, time;
   const int64_t *places;
   Memory memories[2];  // the layer's own, and the source's
@@ -64,15 +65,36 @@ static void team_scale(const Step *step, const float *in, int64_t rows, Output o
   }
 }
 
+static float gate(const float *weights, const float *inputs, int64_t count) {
+  Floats sums = all(0);
+  for (int64_t at = 0; at < count; at += LANES)
+    sums += load_first(count - at, weights + at) * load_first(count - at, inputs + at);
+  return 2 / (1 + expf(-sum_of(sums)));
+}
+
 // Each sentence's `time` rows of keys and values become the last filled slots of its own memory.
-static void team_store(const Program *program, const Call *call, const float *in, int64_t stride) {
+// With `fed` ones, they are first mixed as in feedback.py.
+static void team_store(const Program *program, const Call *call, const Step *step, const float *in,
+                       const float *fed, const float *gating) {
   const Memory *own = call->memories;
-  const int64_t parts = 2 * program->heads, width = program->head_width, time = call->time;
+  const int64_t heads = program->heads, width = program->head_width, time = call->time;
+  const int64_t inputs = step->gate_inputs;
 #pragma omp for schedule(static) collapse(2) nowait
   for (int64_t row = 0; row < call->rows; row++)
-    for (int64_t part = 0; part < parts; part++) {
-      const int64_t slot = (row / time * parts + part) * own->capacity + own->slots - time + row % time;
-      memcpy(own->pairs + slot * width, in + row * stride + part * width, width * sizeof(float));
+    for (int64_t head = 0; head < heads; head++) {
+      float gates[2];
+      for (int side = 0; fed && side < 2; side++)
+        gates[side] = gate((const float *)step->weights + (side * heads + head) * inputs,
+                           gating + row * heads * width, inputs);
+      for (int64_t part = head; part < 2 * heads; part += heads) {
+        const int64_t first = (row / time * 2 * heads + part) * own->capacity + own->slots - time;
+        const float *from = in + row * step->width + step->option + part * width;
+        float *to = own->pairs + (first + row % time) * width;
+        if (!fed) memcpy(to, from, width * sizeof(float));
+        for (int64_t at = 0; fed && at < width; at += LANES)
+          store(to + at, load(from + at) * gates[0] +
+                             load(fed + (row * 2 * heads + part) * width + at) * gates[1]);
+      }
     }
 }
 
@@ -89,6 +111,7 @@ static Problem attention(const Program *program, const Call *call, const Step *s
 
 static float *at(int64_t place, const Call *call, float *scratch) {
   if (place >= 0) return scratch + place * call->rows;
+  if (place == REMEMBERED) return call->remembered;
   return place == STATES ? call->states : place == RESULT ? call->result : NULL;
 }
 
@@ -112,7 +135,7 @@ int run(const Program *program, const Call *call) {
     } else if (step->kind == SCALE) {
       team_scale(step, in, call->rows, output);
     } else if (step->kind == STORE) {
-      team_store(program, call, in + step->option, step->width);
+      team_store(program, call, step, in, output.addend, at(step->gating, call, scratch));
     } else {
       const Problem problem = attention(program, call, step, in, out);
       team_attend(&problem);

@@ -14,8 +14,8 @@ from torch import Tensor
 from depthplug.nn.native import Product, build
 
 _NORM, _PRODUCT, _STORE, _ATTEND, _SCALE = range(5)
-_NONE, _STATES, _RESULT = -1, -2, -3
-_HEAD, _STEP, _CALL = struct.Struct("5q"), struct.Struct("8qd"), struct.Struct("19q")
+_NONE, _STATES, _RESULT, _REMEMBERED = -1, -2, -3, -4
+_HEAD, _STEP, _CALL = struct.Struct("5q"), struct.Struct("10qd"), struct.Struct("20q")
 
 
 class UnrecordableError(TypeError):
@@ -31,6 +31,11 @@ class _Step:
     option: int = 0
     operands: tuple[Any, ...] = ()
     number: float = 0.0
+    gating: "Symbol | None" = None
+
+    @property
+    def inputs(self) -> set["Symbol | None"]:
+        return {self.source, self.addend, self.gating}
 
 
 class Symbol:
@@ -48,6 +53,13 @@ class Symbol:
     def store(self, column: int) -> None:
         """Put the keys and values that start at `column` into the layer's own memory."""
         self._steps.append(_Step(_STORE, self, None, option=column))
+
+    def store_mixed(self, column: int, fed: "Symbol", gating: "Symbol", gates: Tensor) -> None:
+        """As `store`, after `mix_pairs` with `fed` and the logits of `gates` times `gating`."""
+        gates = gates.detach()
+        if not _is_vector(gates.flatten(), gates.numel()) or not gates.is_contiguous():
+            raise UnrecordableError
+        self._steps.append(_Step(_STORE, self, None, fed, column, (gates,), gating=gating))
 
     def attend(self, memory: int, width: int) -> "Symbol":
         """With the first `width` columns as queries."""
@@ -123,19 +135,23 @@ def _is_vector(tensor: Tensor | None, width: int) -> bool:
 
 
 class Program:
-    """A function of (rows, `heads` × `head_width`) states, which returns the like or nothing."""
+    """A function of (rows, `heads` × `head_width`) states and of a recurrent decoder's memory.
 
-    def __init__(self, function: Callable[[Any], Any], heads: int, head_width: int) -> None:
+    Both have one shape, and it returns the like or nothing.
+    """
+
+    def __init__(self, function: Callable[[Any, Any], Any], heads: int, head_width: int) -> None:
         steps: list[_Step] = []
-        states = Symbol(steps, heads * head_width)
+        states, remembered = (Symbol(steps, heads * head_width) for _ in range(2))
         try:
-            result = function(states)
+            result = function(states, remembered)
         except (AttributeError, TypeError) as error:  # A symbol lacks most of a tensor's methods.
             raise UnrecordableError from error
         last = steps[-1].result if steps else states
         if not steps or result is not last or (last is not None and last.width != states.width):
             raise UnrecordableError
-        places, floats = _registers(steps, {result: _RESULT, None: _NONE, states: _STATES})
+        given = {result: _RESULT, None: _NONE, states: _STATES, remembered: _REMEMBERED}
+        places, floats = _registers(steps, given)
         # C reads their memory for as long as this object lives.
         self._operands = [one for step in steps for one in step.operands]
         words = max((one.words for one in self._operands if isinstance(one, Product)), default=0)
@@ -143,7 +159,8 @@ class Program:
         for step in steps:
             weights, bias, *_ = *(one.data_ptr() for one in step.operands), 0, 0
             where = places[step.source], step.source.width, places[step.result], places[step.addend]
-            code += _STEP.pack(step.kind, *where, step.option, weights, bias, step.number)
+            gating = places[step.gating], step.operands[0].size(1) if step.gating else 0
+            code += _STEP.pack(step.kind, *where, *gating, step.option, weights, bias, step.number)
         library = build.library()
         assert library is not None
         self._code, self._run = ctypes.create_string_buffer(code), library.run
@@ -159,18 +176,18 @@ class Program:
 
 def _registers(steps: list[_Step], places: _Places) -> tuple[_Places, int]:
     """Each symbol's place, and the floats of scratch a row. A place is free after its last use."""
-    last_use = {one: step for step in steps for one in (step.source, step.addend)}
+    last_use = {one: step for step in steps for one in step.inputs}
     free: dict[int, list[int]] = defaultdict(list)
     floats = 0
     for step in steps:
-        if step.source not in places or step.addend not in places:
+        if not step.inputs <= places.keys():
             raise UnrecordableError
         if (result := step.result) is not None and result not in places:
             if not free[result.width]:
                 free[result.width].append(floats)
                 floats += result.width
             places[result] = free[result.width].pop()
-        for one in {step.source, step.addend}:
+        for one in step.inputs:
             if one is not None and last_use[one] is step and places[one] >= 0:
                 free[one.width].append(places[one])
     return places, floats

@@ -1,0 +1,83 @@
+"""How a layer uses the state of the slot before: Huang et al. 2026 (LRT, arXiv 2605.26797)."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from depthplug.nn.attention import Feed
+from depthplug.nn.config import StackConfig
+from depthplug.nn.projection import Projection
+
+TOKEN, THOUGHT = range(2)
+"""A slot's role, which chooses its γ and G."""
+_GATE_INPUTS = 32
+
+
+def mix_pairs(own: Tensor, fed: Tensor, logits: Tensor) -> Tensor:
+    """g_loc · own + g_fb · fed, where the gates are 2 sigmoid(logits).
+
+    Args:
+        own, fed: keys and values, (batch, 2, heads, time, head width).
+        logits: (batch, time, 2 × heads), the local gates' first.
+    """
+    gates = 2 * logits.sigmoid().unflatten(2, (2, -1)).movedim(1, 3)[..., None]
+    return gates[:, :1] * own + gates[:, 1:] * fed
+
+
+class Feedback(nn.Module):
+    """One layer's parameters. Both roles share a tensor, so no rank finds a parameter unused.
+
+    Attributes:
+        gain: γ, (roles,).
+        gates: G, (roles, 2 × heads, the first features of the self-attention's input).
+        pairs: W_k above W_v.
+    """
+
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.heads = config.heads
+        self.gain = nn.Parameter(torch.full((2,), 0.1))
+        self.feeds = config.kv_feedback
+        if self.feeds:
+            self.gates = nn.Parameter(torch.zeros(2, 2 * self.heads, min(_GATE_INPUTS, width)))
+            self.pairs = nn.Linear(width, 2 * width, bias=False)
+            for half in self.pairs.weight.data.chunk(2):
+                nn.init.xavier_uniform_(half, gain=math.sqrt(0.5))
+            self.project = Projection(self.pairs)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the slots of one walk remember.
+
+    Attributes:
+        parts: each layer's `Feedback`.
+        states: m, (batch, time, width).
+        roles: of all slots, or (time,).
+    """
+
+    parts: nn.ModuleList
+    states: Tensor
+    roles: int | Tensor = TOKEN
+
+    def part(self, layer: int) -> Feedback:
+        return cast(Feedback, self.parts[layer])
+
+    def inject(self, layer: int, stream: Tensor) -> Tensor:
+        """x + γ m, before the layer with this index."""
+        return torch.addcmul(stream, self.part(layer).gain[self.roles][..., None], self.states)
+
+    def feed(self, layer: int) -> Feed | None:
+        """For that layer's self-attention."""
+        return partial(self._mix, part) if (part := self.part(layer)).feeds else None
+
+    def _mix(self, part: Feedback, inputs: Tensor, own: Tensor) -> Tensor:
+        fed = part.project(self.states).unflatten(2, (2, part.heads, -1)).movedim(1, 3)
+        gates = part.gates[self.roles]
+        logits = torch.einsum("...i,...gi->...g", inputs[:, :, : gates.size(-1)], gates)
+        return mix_pairs(own, fed, logits)

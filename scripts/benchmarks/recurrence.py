@@ -1,0 +1,96 @@
+"""What thoughts and loops cost in decoding, beside the plain decoder, with random weights.
+
+Every system writes the same number of tokens. They take turns, and each ratio is the median over
+the rounds. The encoder, whose work is the same for all, is not timed. Use an idle machine.
+"""
+
+import argparse
+import time
+
+import torch
+from synthetic import add_size_arguments, random_model, random_sources
+from timing import add_common_arguments, median_ratio, report, synchronize
+
+import depthplug
+from depthplug.generators.plan import Plan
+from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.nn.cache import DecoderCache
+from depthplug.search.beam import BeamSearch, Symbols
+from depthplug.search.options import SearchOptions
+
+SETTINGS = (1, 1), (1, 4), (32, 1), (32, 4)  # batch size and beam
+LRT = {"recurrence": "lrt", "thought_tokens": 2, "sample_thought_tokens": True}
+OTHERS: dict[str, dict[str, object]] = {
+    "PonderLM-2, 1 thought": {"recurrence": "ponder", "thought_tokens": 1},
+    "2 loops": {"loops": 2},
+}
+
+
+def systems(args: argparse.Namespace) -> dict[str, DepthTransformerModel]:
+    def built(options: dict[str, object]) -> DepthTransformerModel:
+        model = random_model(args, **options)[0]
+        model.set_precision(args.precision)
+        model.to(args.device).prepare_for_inference_()
+        return model
+
+    lrt = built(LRT)
+    return {
+        "plain": built({}),
+        **{f"LRT, k = {count}": lrt.with_thoughts(count) for count in range(3)},
+        **{name: built(options) for name, options in OTHERS.items()},
+    }
+
+
+@torch.inference_mode()
+def seconds(model: DepthTransformerModel, batch: int, beam: int, args: argparse.Namespace) -> float:
+    words = model.decoder.dictionary
+    symbols = Symbols(words.pad(), words.eos(), words.unk())
+    tokens = random_sources(model, batch, args).to(args.device)
+    scorer, _ = Plan(model).scorer(tokens, beam)
+    options = SearchOptions(beam=beam, min_len=args.length)
+    synchronize(args.device)
+    started = time.perf_counter()
+    BeamSearch(scorer, symbols, options, [args.length] * batch, None).run(tokens[:, -1])
+    synchronize(args.device)
+    return time.perf_counter() - started
+
+
+@torch.inference_mode()
+def cache_bytes(model: DepthTransformerModel, args: argparse.Namespace) -> int:
+    """Of the keys and values that one token leaves."""
+    tokens, cache = random_sources(model, 1, args).to(args.device), DecoderCache(1)
+    model.decoder.step(tokens[:, -1:], model.encoder(tokens), cache, model.decoder.depth)
+    return sum(layer.filled().nbytes for layer in cache.layers.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_arguments(parser)
+    add_size_arguments(parser)
+    parser.add_argument("--precision", default="fp32")
+    args = parser.parse_args()
+    depthplug.register()
+
+    models = systems(args)
+    rows = {
+        name: {
+            "system": name,
+            "blocks": model.decoder.blocks_per_token,
+            "cache bytes a token": cache_bytes(model, args),
+        }
+        for name, model in models.items()
+    }
+    for batch, beam in SETTINGS:
+        rounds = [
+            {name: seconds(model, batch, beam, args) for name, model in models.items()}
+            for _ in range(args.rounds + 1)
+        ][1:]  # The first warms up.
+        for name, row in rows.items():
+            row[f"batch {batch}, beam {beam}"] = median_ratio(
+                [one[name] for one in rounds], [one["plain"] for one in rounds]
+            )
+    report(list(rows.values()), args)
+
+
+if __name__ == "__main__":
+    main()
