@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -25,6 +26,7 @@ SMALLER = {
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
+    "grid lrt/": "--decoder-depth 6",
     "fairseq-eval-lm": "2>&1",
     "fairseq-generate": "--max-len-b 3",
     "depthplug translate": "--max-len-b 3",
@@ -42,6 +44,10 @@ SMALLER = {
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
     "nxm_vs_fixed.sh": "exact 6+6",
     "residuals/language_model.yaml": "--runs hc-1",
+    "residual_designs.py": "--scale smoke --designs pre --rates 0.0025",
+    "recurrent_depth/language_model.yaml": "--seeds 1 --runs lrt-1-L1",
+    "recurrent_depth/translation.yaml": "--runs lrt",
+    "benchmarks/recurrence.py": "--types 300 --width 16 --length 2 --rounds 1",
     "latent_depth/": "--runs latent",
     "benchmarks/latent.py": "--max-len-b 3",
     "deep_stacks.sh": "latent",
@@ -120,7 +126,7 @@ def follow(shell, pages):
 
 def test_these_are_all_pages_with_commands():
     pages = {page.stem for page in (ROOT / "docs").glob("*.md") if list(commands(page))}
-    assert pages == {*GUIDE, "latent", "residuals", "new-design"}
+    assert pages == {*GUIDE, "latent", "residuals", "new-design", "recurrence"}
 
 
 def test_the_manual(shell, real_data, corpus):
@@ -170,11 +176,33 @@ def test_the_pages_on_residual_designs(shell, corpus, data):
     output_of = follow(shell, ["residuals", "new-design"])
     assert "late pairs" in output_of("depthplug probe")
     assert output_of("depthplug score").endswith("with 2 layers\n")
+    runs = re.findall(r"`pre` +\| (\S+) +\| (\d)", output_of("residual_designs.py"))
+    assert runs == [("1+1", "1"), ("1+1", "2"), ("2+2", "1")]
     assert "Perplexity" in output_of("fairseq-eval-lm")
     assert re.search(r"hc-70 +\| +70 \| +640 \|", output_of("--sizes"))
     assert (shell.folder / "sweep.png").is_file()
     assert re.search(r"\| mhc +\| +\d+", output_of("benchmarks/residuals.py"))
     assert "decoder.residual.parts.17.weight" in output_of("class ReZero")
+
+
+def test_the_page_on_recurrent_depth(shell, corpus, data, text):
+    for name, folder in ("raw", corpus), ("data", data), ("english", text):
+        (shell.folder / name).symlink_to(folder)
+    output_of = follow(shell, ["recurrence"])
+    assert "6+6t0" in output_of("depthplug grid")
+    assert "bits per byte" in output_of("depthplug score")
+    assert re.search(r"LRT, 1 thought +\| \d.*\| 0.786", output_of("table runs/depth"))
+    assert re.search(r"LRT, k = 1 +\| \d", output_of("table runs/thoughts"))
+    assert re.search(r"k = 2 +\| +18 \| +2304 \|", output_of("benchmarks/recurrence.py"))
+
+
+def test_the_trials_find_the_best_rate_and_try_both_of_its_neighbours():
+    best_rate = runpy.run_path(ROOT / "scripts/experiments/residual_designs.py")["best_rate"]
+    for best in range(7):
+        tried = set()
+        assert best_rate(range(7), lambda one: tried.add(one) or abs(one - best)) == best  # noqa: B023
+        assert {best - 1, best + 1} & set(range(7)) <= tried
+        assert len(tried) <= 5
 
 
 def test_the_readme_offline(shell):

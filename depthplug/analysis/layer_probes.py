@@ -31,9 +31,14 @@ def angular_distances(states: Tensor) -> Tensor:
     return (unit @ unit.mT).clamp(-1, 1).acos() / math.pi
 
 
+def late_scores(scores: list[list[float | None]]) -> list[float]:
+    """Those of the pairs of layers above L / 4."""
+    return [scores[i][j] or 0 for i, j in combinations(range(len(scores) // 4, len(scores)), 2)]
+
+
 def late_share(scores: list[list[float | None]], limit: float) -> float | None:
-    """Of the pairs of layers above L / 4, the share whose score exceeds `limit`."""
-    late = [scores[i][j] or 0 for i, j in combinations(range(len(scores) // 4, len(scores)), 2)]
+    """The share of them that exceed `limit`."""
+    late = late_scores(scores)
     return sum(one > limit for one in late) / len(late) if late else None
 
 

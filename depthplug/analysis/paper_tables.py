@@ -82,6 +82,8 @@ def render(results: Results, kind: str) -> str:
 
 
 def _metric(results: Results) -> str:
+    if results.record["bleu"] == "none" and results.shows("bits"):
+        return "bits per byte"
     masked = results.record.get("task") == "depth_masked_language_modeling"
     return "masked " * masked + _METRICS[results.record["bleu"]]
 
@@ -96,9 +98,9 @@ def _caption(results: Results) -> str:
             f" ({results.signature}). Several seeds are given as mean ± standard deviation "
             "(seeds), and p is from the paired bootstrap of the first"
         )
-    if any("loss" in table["show"] for table in results.record["tables"]):
+    if results.shows("loss"):
         method = f"{method}. Validation loss is in nats a token, without label smoothing"
-    if any("share" in table["show"] for table in results.record["tables"]):
+    if results.shows("share"):
         method = f"{method}. A share is left out if the gain is within the seeds' spread"
     return (
         f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "

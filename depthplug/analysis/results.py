@@ -65,6 +65,9 @@ class Results:
     def signature(self) -> str:
         return "; ".join(dict.fromkeys(one.signature for one in self._sets.values()))
 
+    def shows(self, name: str) -> bool:
+        return _shows(self.record, name)
+
     def figures(
         self, system: str, against: str | None, paper: float | None, deeper: str | None = None
     ) -> dict[str, Any]:
@@ -137,8 +140,8 @@ class TestSet:
             )
             found.update({} if share is None else {"share": 100 * share})
         if not (scores := self._scores(outcomes)):
-            shown = (name for table in self._record["tables"] for name in table["show"])
-            if paper is not None and (name := "bits" if "bits" in shown else "loss") in found:
+            name = "bits" if _shows(self._record, "bits") else "loss"
+            if paper is not None and name in found:
                 found["difference"] = found[name] - paper
             return found
         found["bleu"] = fmean(scores)
@@ -226,6 +229,10 @@ class TestSet:
                 for cell in outputs
             },
         }
+
+
+def _shows(record: dict[str, Any], name: str) -> bool:
+    return any(name in table["show"] for table in record["tables"])
 
 
 def _read_json(path: Path) -> dict[str, Any]:

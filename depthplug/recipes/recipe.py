@@ -157,7 +157,10 @@ def _each(ranges: Mapping[str, list[Any] | str] | None, known: Mapping[str, Any]
         own = {name: value for name, where, value in special if where in map(str, values)}
         combination = {**known, **own, **dict(zip(ranges, values, strict=True))}
         if "depth" in ranges:
-            combination["half_depth"] = -(-int(combination["depth"]) // 2)
+            depth = int(combination["depth"])
+            combination.update(
+                half_depth=-(-depth // 2), double_depth=2 * depth, triple_depth=3 * depth
+            )
         yield combination
 
 

@@ -12,10 +12,12 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tabulate import tabulate
 
+from depthplug.analysis.layer_probes import late_scores
 from depthplug.corpus.lines import read_lines
 from depthplug.outputs import write_text
 from depthplug.recipes.experiment import Experiment, Step, languages
@@ -96,12 +98,15 @@ class Study:
         command = sys.executable, "-m", "depthplug", "probe", *map(str, flags), "--probes", *SHARES
         run_steps([Step(list(command), report)])
         found = json.loads(report.read_bytes())
-        shares = {
-            f"{stack} {kind}": found["stacks"][stack].get(f"{kind}_share")
+        probes = {
+            f"{stack} {kind}": {
+                "share": found["stacks"][stack][f"{kind}_share"],
+                "mean": fmean(late_scores(found["stacks"][stack][f"{kind}_score"]) or [0]),
+            }
             for stack in STACKS
             for kind in SHARES
         }
-        return {"shares": shares, "machine": found["machine"]}
+        return {"probes": probes, "machine": found["machine"]}
 
     def _measure(self, design: str, depth: int, seed: int) -> dict[str, Any]:
         name, rate, half = f"{design}-{depth}", self._rate(design), -(-depth // 2)
@@ -138,7 +143,10 @@ class Study:
 
 def rows(runs: dict[str, dict[str, Any]]) -> Iterator[list[str]]:
     for run in runs.values():
-        shares = {key: "" if one is None else f"{one:.0%}" for key, one in run["shares"].items()}
+        shares = {
+            key: "" if one["share"] is None else f"{one['share']:.0%} ({one['mean']:.2f})"
+            for key, one in run["probes"].items()
+        }
         yield [
             f"`{run['design']}`",
             f"{run['depth']}+{run['depth']}",

@@ -24,7 +24,7 @@ RUNS = {
     "residuals/language_model": 2 * 77,
     "residuals/paper_400m": 2 * 70,
     "residuals/translation": 2 * 33,
-    "recurrent_depth/language_model": 2 * 15,
+    "recurrent_depth/language_model": 2 * 30,
     "recurrent_depth/translation": 2,
     **{
         f"latent_depth/{data}_{direction}": 4 * pairs
