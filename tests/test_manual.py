@@ -8,12 +8,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, run
+from tests.startup.warm import VARIABLE
 
 pytestmark = pytest.mark.script
 
@@ -66,8 +68,20 @@ def commands(page):
             yield from block.replace("\\\n", "").splitlines()
 
 
+@pytest.fixture(scope="module")
+def warm():
+    """The variable that has commands start from `startup/warm.py`."""
+    with tempfile.TemporaryDirectory() as folder:  # pytest's are too long for a socket's name.
+        command = sys.executable, ROOT / "tests/startup/warm.py", f"{folder}/socket"
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=environment(), **streams) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield {VARIABLE: command[2]}
+            server.kill()
+
+
 @pytest.fixture
-def shell(tmp_path):
+def shell(tmp_path, warm):
     """Runs a command beside the scripts, offline, with a fairseq-train that stops at once."""
     folder = tmp_path / "a user's folder"
     (folder / "shims").mkdir(parents=True)
@@ -85,6 +99,7 @@ def shell(tmp_path):
         DEPTHPLUG_MULTI30K_URL=f"http://127.0.0.1:{free_port()}",
         no_proxy="127.0.0.1",
         VOCAB_SIZE="200",
+        **warm,
     )
     variables["PATH"] = f"{shim.parent}:{BIN}:{variables['PATH']}"
 
@@ -122,6 +137,12 @@ def follow(shell, pages):
         return output
 
     return output_of
+
+
+def test_a_warm_start_passes_on_streams_and_failures(shell):
+    script = "import sys; print(input(), sys.argv[1], 'torch' in sys.modules); sys.exit(7)"
+    (shell.folder / "a.py").write_text(script)
+    assert shell("echo in | python a.py argument || echo $?") == "in argument True\n7\n"
 
 
 def test_these_are_all_pages_with_commands():
@@ -189,7 +210,7 @@ def test_the_page_on_recurrent_depth(shell, corpus, data, text):
     for name, folder in ("raw", corpus), ("data", data), ("english", text):
         (shell.folder / name).symlink_to(folder)
     output_of = follow(shell, ["recurrence"])
-    assert "6+6t0" in output_of("depthplug grid")
+    assert "1+6t0" in output_of("depthplug grid")
     assert "bits per byte" in output_of("depthplug score")
     assert re.search(r"LRT, 1 thought +\| \d.*\| 0.786", output_of("table runs/depth"))
     assert re.search(r"LRT, k = 1 +\| \d", output_of("table runs/thoughts"))

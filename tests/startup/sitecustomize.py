@@ -6,5 +6,8 @@ Collecting garbage among PyTorch's and fairseq's modules would take a quarter of
 import atexit
 import gc
 
+import warm
+
+warm.hand_over()
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
