@@ -31,6 +31,7 @@ from tests.helpers import (
     gradients,
     logits,
     random_batch,
+    random_shortlist,
     record_rows,
     stub_task,
 )
@@ -404,3 +405,12 @@ def test_other_refusals():
     }.items():
         with pytest.raises(DepthplugError, match=message):
             attempt()
+
+
+@torch.no_grad()
+def test_with_a_shortlist_a_sentence_does_not_depend_on_its_batch():
+    plan = Plan(model_of(**RECURRENT["thoughts"]), shortlist=random_shortlist())
+    together = search([plan], BATCH.src_tokens, SearchOptions(beam=2), [4] * 5)
+    for source, (found, _) in zip(BATCH.src_tokens, together, strict=True):
+        (alone, _), *_ = search([plan], source[None], SearchOptions(beam=2), [4])
+        assert (found.tokens, found.score) == (alone.tokens, pytest.approx(alone.score))

@@ -11,6 +11,7 @@ import depthplug
 from depthplug import DepthplugError
 from depthplug.search.policy import Policy
 from tests.helpers import (
+    MULTILINGUAL,
     OURS,
     fairseq_generate,
     fairseq_train,
@@ -120,3 +121,18 @@ def test_validation_fairseq_and_score_agree(text, cli, tmp_path, caplog):
             blocks,
         )
     assert validated == pytest.approx(found[0], 1e-3) != found[1]
+
+
+def test_several_pairs_with_bleu_in_validation(multilingual_data, sources, tmp_path, caplog):
+    flags = MULTILINGUAL, SAMPLED, '--eval-bleu --eval-bleu-args {"max_len_b":3,"beam":2}'
+    with caplog.at_level(logging.INFO):
+        translator = depthplug.load(fairseq_train(multilingual_data, tmp_path, *flags))
+    assert "valid_bleu" in logged(caplog, "valid")[-1]
+    scores = {
+        next(
+            translator.stream(sources[:1], target_lang=lang, decode_thoughts=k, max_len_b=3)
+        ).log_probs
+        for lang in ("en", "ne")
+        for k in (0, 1)
+    }
+    assert len(scores) == 4
