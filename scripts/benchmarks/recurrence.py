@@ -6,10 +6,11 @@ the rounds. The encoder, whose work is the same for all, is not timed. Use an id
 
 import argparse
 import time
+from functools import partial
 
 import torch
 from synthetic import add_size_arguments, random_model, random_sources
-from timing import add_common_arguments, median_ratio, report, synchronize
+from timing import add_common_arguments, ratios_in_turns, report, synchronize
 
 import depthplug
 from depthplug.generators.plan import Plan
@@ -81,14 +82,9 @@ def main() -> None:
         for name, model in models.items()
     }
     for batch, beam in SETTINGS:
-        rounds = [
-            {name: seconds(model, batch, beam, args) for name, model in models.items()}
-            for _ in range(args.rounds + 1)
-        ][1:]  # The first warms up.
-        for name, row in rows.items():
-            row[f"batch {batch}, beam {beam}"] = median_ratio(
-                [one[name] for one in rounds], [one["plain"] for one in rounds]
-            )
+        timers = {name: partial(seconds, one, batch, beam, args) for name, one in models.items()}
+        for name, ratio in ratios_in_turns(timers, args.rounds).items():
+            rows[name][f"batch {batch}, beam {beam}"] = ratio
     report(list(rows.values()), args)
 
 

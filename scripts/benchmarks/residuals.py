@@ -7,12 +7,13 @@ tokens. The designs take turns, and each ratio is the median over the rounds. Us
 import argparse
 import logging
 import time
+from functools import partial
 from typing import Any
 
 import torch
 from fairseq import utils
 from fairseq.trainer import Trainer
-from timing import median_ratio, report, synchronize
+from timing import median_ratio, ratios_in_turns, report, synchronize
 from training import ORDINARY, OURS, add_training_arguments, build_trainer, training_rates
 
 import depthplug
@@ -77,14 +78,12 @@ def main() -> None:
         }
         trainer.model.prepare_for_inference_()
     for batch, beam in SETTINGS:
-        rounds = [
-            {name: decoding_seconds(one.model, batch, beam, args) for name, one in trainers.items()}
-            for _ in range(args.rounds + 1)
-        ][1:]  # The first warms up.
-        for name, row in rows.items():
-            row[f"decoding cost, batch {batch}, beam {beam}"] = median_ratio(
-                [one[name] for one in rounds], [one["pre"] for one in rounds]
-            )
+        timers = {
+            name: partial(decoding_seconds, one.model, batch, beam, args)
+            for name, one in trainers.items()
+        }
+        for name, ratio in ratios_in_turns(timers, args.rounds).items():
+            rows[name][f"decoding cost, batch {batch}, beam {beam}"] = ratio
     report(list(rows.values()), args)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -35,6 +36,13 @@ def synchronize(device: str) -> None:
 def median_ratio(above: list[float], below: list[float]) -> float:
     """Over rounds, each of which timed both, so that a slow spell of the machine cancels."""
     return round(median(a / b for a, b in zip(above, below, strict=True)), 2)
+
+
+def ratios_in_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each system's seconds over the first one's, after a round that warms up."""
+    found = [[timer() for timer in timers.values()] for _ in range(rounds + 1)][1:]
+    columns = list(map(list, zip(*found, strict=True)))
+    return {name: median_ratio(one, columns[0]) for name, one in zip(timers, columns, strict=True)}
 
 
 def report(rows: list[dict[str, Any]], args: argparse.Namespace) -> None:
