@@ -1,9 +1,10 @@
 """Which residual design translates best? Runs `residuals/translation.yaml` at a small scale.
 
-Each design gets its learning rate from short trials, and is then trained at the first depth.
-`pre` and the two others with the lowest validation loss follow with a second seed, and at the
-second depth. Every figure goes into OUT/results.json as it comes, and what that file holds is
-not measured again.
+Each design gets its learning rate from short trials, and is then trained at the first depth. A
+short trial can mislead, so a design whose rate is not `pre`'s is trained at both, and keeps the one
+with the lower validation loss. `pre` and the two best others follow with a second seed, and at the
+second depth. Every figure goes into OUT/results.json as it comes, and what that file holds is not
+measured again.
 """
 
 import argparse
@@ -11,6 +12,8 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -108,9 +111,9 @@ class Study:
         }
         return {"probes": probes, "machine": found["machine"]}
 
-    def _measure(self, design: str, depth: int, seed: int) -> dict[str, Any]:
-        name, rate, half = f"{design}-{depth}", self._rate(design), -(-depth // 2)
-        experiment, steps = self._begin("runs", name, seed, {f"rate@{design}": rate})
+    def _measure(self, design: str, depth: int, seed: int, rate: float) -> dict[str, Any]:
+        name, half = f"{design}-{depth}", -(-depth // 2)
+        experiment, steps = self._begin(f"runs/{rate}", name, seed, {"rate": rate})
         run_steps(steps)
         folder = experiment.folder(name, seed)
         valid, grid = (json.loads(step.makes.read_bytes()) for step in steps[-2:])
@@ -126,19 +129,20 @@ class Study:
             **self._probe(experiment, folder / "model.pt"),
         }
 
-    def run(self, design: str, depth: int, seed: int) -> dict[str, Any]:
-        key = f"{design}-{depth}/seed-{seed}"
-        return dict(
-            self._keep(self.record["runs"], key, lambda: self._measure(design, depth, seed))
-        )
+    def run(self, design: str, depth: int, seed: int, rate: float) -> dict[str, Any]:
+        key = f"{rate}/{design}-{depth}/seed-{seed}"
+        measure = partial(self._measure, design, depth, seed, rate)
+        return dict(self._keep(self.record["runs"], key, measure))
 
     def run_all(self, designs: Sequence[str]) -> None:
-        shallow, deep = self.depths
-        losses = {design: self.run(design, shallow, 1)["nll"] for design in designs}
-        best = sorted((one for one in designs if one != "pre"), key=losses.__getitem__)[:2]
+        (shallow, deep), loss, chosen = self.depths, itemgetter("nll"), {}
+        for design in dict.fromkeys(["pre", *designs]):
+            rates = dict.fromkeys([self._rate(design), self._rate("pre")])
+            chosen[design] = min((self.run(design, shallow, 1, one) for one in rates), key=loss)
+        finalists = chosen.pop("pre"), *sorted(chosen.values(), key=loss)[:2]
         for depth, seed in (shallow, 2), (deep, 1):
-            for design in "pre", *best:
-                self.run(design, depth, seed)
+            for run in finalists:
+                self.run(run["design"], depth, seed, run["rate"])
 
 
 def rows(runs: dict[str, dict[str, Any]]) -> Iterator[list[str]]:
