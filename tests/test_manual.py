@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from depthplug.recipes.recipe import read_recipe
 from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, run
 from tests.startup.warm import VARIABLE
@@ -224,6 +225,16 @@ def test_the_trials_find_the_best_rate_and_try_both_of_its_neighbours():
         assert best_rate(range(7), lambda one: tried.add(one) or abs(one - best)) == best  # noqa: B023
         assert {best - 1, best + 1} & set(range(7)) <= tried
         assert len(tried) <= 5
+
+
+def test_the_manual_has_every_published_run_of_the_designs():
+    rows = runpy.run_path(ROOT / "scripts/experiments/residual_designs.py")["rows"]
+    published = json.loads((ROOT / "docs/results/residual-designs/results.json").read_text())
+    manual = (ROOT / "docs/residuals.md").read_text("utf-8")
+    shown = re.findall(r"^\| (`.*` \| \d+\+\d+ .*) \|$", manual, re.M)
+    assert shown == [" | ".join(row) for row in rows(published["runs"])]
+    recipe = read_recipe(ROOT / "scripts/residuals/translation.yaml", "small")
+    assert published["settings"] == recipe.settings  # so that the study can go on from the file
 
 
 def test_the_readme_offline(shell):
