@@ -25,12 +25,13 @@ VARIANTS = [
 
 
 def ctranslate2_output(folder, sources, beam, limit):
+    """Each text, and whether it reached the limit."""
     ctranslate2 = pytest.importorskip("ctranslate2")
     text = TextProcessor(Vocabulary.read(folder, "de", "en"), "de")
     results = ctranslate2.Translator(str(folder), intra_threads=1).translate_batch(
         list(map(text.encode, sources)), beam_size=beam, max_decoding_length=limit
     )
-    return [text.decode(one.hypotheses[0]) for one in results]
+    return [(text.decode(one.hypotheses[0]), len(one.hypotheses[0]) == limit) for one in results]
 
 
 def test_stock_fairseq_translates_a_cell_with_no_plugin(
@@ -51,8 +52,13 @@ def test_stock_fairseq_translates_a_cell_with_no_plugin(
 def test_ctranslate2_translates_a_cell(checkpoint, translator, sources, cli, tmp_path, beam):
     pytest.importorskip("ctranslate2")
     cli("export --format ctranslate2 --decoder-depth 2", checkpoint, "--out", tmp_path / "cell")
-    expected = translator.translate(sources, decoder_depth=2, beam=beam, max_len_b=40)
-    assert ctranslate2_output(tmp_path / "cell", sources, beam, 40) == expected
+    ours = translator.stream(sources, decoder_depth=2, beam=beam, max_len_b=40)
+    theirs = ctranslate2_output(tmp_path / "cell", sources, beam, 40)
+    # At the length limit fairseq scores an end of sentence. CTranslate2 does not, and so prefers
+    # an output that loops until then.
+    ended = [(one, other) for one, other in zip(ours, theirs, strict=True) if not other[1]]
+    assert len(ended) > len(sources) / 2
+    assert [one.text for one, _ in ended] == [text for _, (text, _) in ended]
     assert not list(tmp_path.glob("cell/*.pt"))
 
 
@@ -73,7 +79,7 @@ def test_every_network_exports(flags, data, sources, cli, tmp_path):
     flags = "export --format ctranslate2 --encoder-depth 2 --decoder-depth 2"
     cli(flags, path, "--out", tmp_path / "ct2")
     expected = ours.translate(sources, **depths, beam=1, max_len_b=4, warn=False)
-    assert ctranslate2_output(tmp_path / "ct2", sources, 1, 4) == expected
+    assert [text for text, _ in ctranslate2_output(tmp_path / "ct2", sources, 1, 4)] == expected
 
 
 def test_a_stock_checkpoint_exports_too(stock_checkpoint, data, sources, cli, tmp_path):

@@ -77,7 +77,10 @@ def test_an_ensemble_of_a_stock_and_a_plugin_checkpoint(data, stock_checkpoint, 
 def test_half_precision(data, checkpoint, flag):
     found, expected = (fairseq_generate(data, checkpoint, TASK, one) for one in (flag, ""))
     assert found != expected
-    assert [row[2] for row in found] == pytest.approx([row[2] for row in expected], abs=0.1)
+    # Rounding may turn a close choice, after which the two scores are of different texts.
+    same = [(one, other) for one, other in zip(found, expected, strict=True) if one[1] == other[1]]
+    assert len(same) > len(found) / 2
+    assert [one[2] for one, _ in same] == pytest.approx([other[2] for _, other in same], abs=0.05)
 
 
 def test_a_language_model_is_fused_at_the_chosen_depth(
