@@ -1,10 +1,10 @@
 """Which residual design translates best? Runs `residuals/translation.yaml` at a small scale.
 
 Each design gets its learning rate from short trials, and is then trained at the first depth. A
-short trial can mislead, so a design whose rate is not `pre`'s is trained at both, and keeps the one
-with the lower validation loss. `pre` and the two best others follow with a second seed, and at the
-second depth. Every figure goes into OUT/results.json as it comes, and what that file holds is not
-measured again.
+short trial can mislead, so a design that ends behind `pre` is trained at `pre`'s rate too, and
+keeps the one with the lower validation loss. `pre` and the two best others follow with a second
+seed, and at the second depth. Every figure goes into OUT/results.json as it comes, and what that
+file holds is not measured again.
 """
 
 import argparse
@@ -137,8 +137,9 @@ class Study:
     def run_all(self, designs: Sequence[str]) -> None:
         (shallow, deep), loss, chosen = self.depths, itemgetter("nll"), {}
         for design in dict.fromkeys(["pre", *designs]):
-            rates = dict.fromkeys([self._rate(design), self._rate("pre")])
-            chosen[design] = min((self.run(design, shallow, 1, one) for one in rates), key=loss)
+            chosen[design] = own = self.run(design, shallow, 1, self._rate(design))
+            if loss(own) > loss(chosen["pre"]):
+                chosen[design] = min(own, self.run(design, shallow, 1, self._rate("pre")), key=loss)
         finalists = chosen.pop("pre"), *sorted(chosen.values(), key=loss)[:2]
         for depth, seed in (shallow, 2), (deep, 1):
             for run in finalists:
