@@ -30,7 +30,7 @@ def choose_cells(
     full: Cell = model.encoder.depth, model.decoder.depth
     axes = [
         encoder_depths or range(1, translator.encoder_layers + 1),
-        decoder_depths or range(config.layers if config.recurrent_flag else 1, config.layers + 1),
+        decoder_depths or range(config.layers if config.is_recurrent else 1, config.layers + 1),
     ]
     for count in thoughts or ():  # Refuse a bad choice before the work starts.
         model.with_thoughts(count)

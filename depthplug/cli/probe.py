@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import depthplug
+from depthplug import combinations
 from depthplug.cli import forcing, shared
 from depthplug.errors import DepthplugError
 from depthplug.outputs import write_text
@@ -34,8 +35,7 @@ def _on_text(
     from depthplug.analysis import probes
     from depthplug.analysis.layer_probes import LayerProbes
 
-    for stack in model.stacks.values():
-        stack.config.check_not_recurrent("`depthplug probe`")
+    model.check_combines({combinations.PROBE: True})
     if args.stack and args.stack not in model.stacks:
         raise DepthplugError(f"--stack {args.stack}: {args.checkpoint} has none")
     wanted = set(args.probes) - {"gradients"}

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from depthplug import combinations
 from depthplug.cli import shared
 from depthplug.errors import DepthplugError
 
@@ -21,9 +22,8 @@ def run(args: argparse.Namespace) -> None:
         raise DepthplugError(f"--out {args.out} is a folder, but a file name is needed")
     translator = shared.load_model(args)
     from depthplug.analysis import decoding, selector_training, tables
-    from depthplug.generators.plan import check_has_exits
 
-    check_has_exits(translator.model, "a selector")
+    translator.model.check_combines({combinations.SELECTOR: True})
     usable = [place for place, line in enumerate(lines) if len(translator.source_tokens(line)) == 1]
     if len(usable) < selector_training.FOLDS:
         raise DepthplugError(

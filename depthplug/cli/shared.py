@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import depthplug
+from depthplug import combinations
 from depthplug.corpus.lines import read_columns
 from depthplug.errors import DepthplugError, flag
 from depthplug.search.options import DecodeOptions, Draft
@@ -174,8 +175,7 @@ def decode_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_model(args: argparse.Namespace) -> "Translator":
-    if args.fp16 and args.precision not in (None, "fp16"):
-        raise DepthplugError(f"--precision {args.precision} cannot be combined with --fp16")
+    combinations.check({"precision": args.precision, "fp16": args.fp16})
     translator = depthplug.load(
         args.checkpoint,
         **stock_options(args),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from depthplug import combinations
 from depthplug.analysis.goals import GOALS, Goal
 from depthplug.cli import shared
 from depthplug.errors import DepthplugError, check_choice, flag
@@ -65,9 +66,9 @@ def run(args: argparse.Namespace) -> None:
     shared.check_report_folder(args)
     translator = shared.load_model(args)
     from depthplug.analysis import decoding, exit_plots, tables, tuning
-    from depthplug.generators.plan import check_has_exits, model_sizes
+    from depthplug.generators.plan import model_sizes
 
-    check_has_exits(translator.model, "an exit policy")
+    translator.model.check_combines({combinations.TUNE: True})
     names = _policy_names(args.policy_names, translator, selector)
     translator.plan(encoder_depth=args.only_encoder_depth, policy_file=selector)
     scoring = shared.scoring(args, translator)

@@ -11,6 +11,7 @@ from fairseq.models.transformer import base_architecture
 from omegaconf import OmegaConf
 from torch import Tensor
 
+from depthplug import combinations
 from depthplug.errors import DepthplugError
 from depthplug.models.architecture import ADDITIONS, LAYERDROPS, OWN_OPTIONS, Options
 from depthplug.models.checkpoint import write_state
@@ -33,12 +34,7 @@ def export(
         options: those of the whole model.
         kind: "fairseq" or "ctranslate2".
     """
-    cell.decoder.config.check_not_recurrent(f"--format {kind}")
-    if not cell.decoder.residual.is_stock:
-        raise DepthplugError(
-            f"--format {kind} cannot hold a model with --residual {cell.decoder.config.residual}: "
-            "it has only pre and post"
-        )
+    cell.check_combines({combinations.EXPORT: True})
     if vocabulary.source_lang == UNKNOWN_LANGUAGE:
         raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
     if cell.pair is not None:

@@ -76,14 +76,17 @@ class ExitOracleCriterion(DepthCriterion):
         exit_alpha: float | None = None,
         exit_chunk_size: int | None = None,
     ) -> None:
-        super().__init__(task, sentence_avg, label_smoothing)
-        for name, value, mode in (
-            ("exit_paths", exit_paths, "mixed"),
-            ("exit_weights", exit_weights, "aligned"),
-            ("exit_gradient_scale", exit_gradient_scale, "aligned"),
-        ):
-            if value is not None and str(exit_mode) != mode:
-                raise DepthplugError(f"{flag(name)} needs --exit-mode {mode}")
+        super().__init__(
+            task,
+            sentence_avg,
+            label_smoothing,
+            exit_mode=str(exit_mode),
+            exit_paths=exit_paths,
+            exit_weights=exit_weights,
+            exit_gradient_scale=exit_gradient_scale,
+            exit_alpha=exit_alpha,
+            exit_sigma=exit_sigma,
+        )
         for name, count in ("exit_paths", exit_paths), ("exit_chunk_size", exit_chunk_size):
             if count is not None:
                 check_at_least(name, count, 1)
@@ -95,7 +98,6 @@ class ExitOracleCriterion(DepthCriterion):
             raise DepthplugError(f"--exit-gradient-scale {exit_gradient_scale}: must be above 0")
         self.paths = (exit_paths or _DEFAULT_PATHS) if str(exit_mode) == "mixed" else None
         self.weight_rule = exit_weights
-        self.alpha, self.sigma = exit_alpha, exit_sigma
         self._loss = partial(
             AdaptiveLoss,
             smoothing=label_smoothing,
@@ -130,10 +132,6 @@ class ExitOracleCriterion(DepthCriterion):
         self, batch: Batch, encoder: Encoder | None, decoder: Decoder
     ) -> tuple[AdaptiveResult, int]:
         """The loss, and the encoder's depth."""
-        if self.alpha and decoder.halting is None:
-            raise DepthplugError(f"--exit-alpha {self.alpha} needs --halting")
-        if self.sigma and decoder.config.halting in (None, "sequence"):
-            raise DepthplugError("--exit-sigma needs --halting multinomial or geometric")
         depth, exits = 0 if encoder is None else encoder.config.layers, decoder.config.layers
         loss = self._loss(weights=parse_exit_weights(self.weight_rule, exits))
         source = full_source(encoder, batch)

@@ -52,7 +52,13 @@ class LatentDepthCriterion(DepthCriterion):
     name = "latent_depth_loss"
 
     def __init__(self, cfg: LatentDepthConfig, task: Any) -> None:
-        super().__init__(task, cfg.sentence_avg, cfg.label_smoothing)
+        super().__init__(
+            task,
+            cfg.sentence_avg,
+            cfg.label_smoothing,
+            gate_encoder_target=cfg.gate_encoder_target,
+            gate_decoder_target=cfg.gate_decoder_target,
+        )
         for name in "gate_soft_updates", "gate_anneal_updates":
             check_at_least(name, getattr(cfg, name), 0)
         for name in "gate_kl_weight", "gate_depth_weight":
@@ -120,14 +126,9 @@ class LatentDepthCriterion(DepthCriterion):
             "decoder": top.gates if isinstance(top, Decoder) else None,
         }
         gated = {name: one for name, one in stacks.items() if one is not None}
-        if not gated:
-            raise DepthplugError(f"--criterion {self.name} needs --latent-layers")
-        for name, target in self.targets.items():
-            if target is None:
-                continue
-            if name not in gated:
-                raise DepthplugError(f"--gate-{name}-target needs --latent-layers {name} or both")
-            if not 1 <= target <= (layers := gated[name].weight.size(1)):
+        for name, gates in gated.items():
+            target, layers = self.targets[name], gates.weight.size(1)
+            if target is not None and not 1 <= target <= layers:
                 raise DepthplugError(f"--gate-{name}-target {target:g}: must be from 1 to {layers}")
         return gated
 

@@ -70,16 +70,19 @@ class NxMCriterion(DepthCriterion):
         nxm_passes: int = 1,
         nxm_distill: float = 0.0,
     ) -> None:
-        super().__init__(task, sentence_avg, label_smoothing)
+        super().__init__(
+            task,
+            sentence_avg,
+            label_smoothing,
+            nxm_mode=str(nxm_mode),
+            nxm_exits_per_token=nxm_exits_per_token,
+            nxm_passes=nxm_passes,
+        )
         if nxm_chunk_size is not None:
             check_at_least("nxm_chunk_size", nxm_chunk_size, 1)
         if nxm_exits_per_token is not None:
             check_at_least("nxm_exits_per_token", nxm_exits_per_token, 1)
-            if str(nxm_mode) != "sampled":
-                raise DepthplugError("--nxm-exits-per-token needs --nxm-mode sampled")
         check_at_least("nxm_passes", nxm_passes, 1)
-        if nxm_passes > 1 and str(nxm_mode) != "sampled":
-            raise DepthplugError("--nxm-passes needs --nxm-mode sampled")
         if not 0 <= nxm_distill <= 1:
             raise DepthplugError(f"--nxm-distill {nxm_distill}: must be from 0 to 1")
         self.distillation = nxm_distill

@@ -9,12 +9,11 @@ from omegaconf import II
 from torch import Tensor, nn
 
 from depthplug.criterions.shared import DepthCriterion
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.errors import check_at_least
 from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.exits import Batch
 from depthplug.losses.refinement import refinement_loss
 from depthplug.models.config import option
-from depthplug.nn.config import StackConfig
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -41,20 +40,11 @@ class RefinementCriterion(DepthCriterion):
         label_smoothing: float = 0.0,
         interleaved_subsets: int = 0,
     ) -> None:
-        super().__init__(task, sentence_avg, label_smoothing)
+        super().__init__(
+            task, sentence_avg, label_smoothing, interleaved_subsets=interleaved_subsets
+        )
         check_at_least("interleaved_subsets", interleaved_subsets, 0)
         self.subsets = interleaved_subsets
-
-    def check_decoder(self, config: StackConfig) -> None:
-        own = f"--interleaved-subsets {self.subsets}"
-        if self.subsets and config.recurrence != "lrt":
-            raise DepthplugError(f"{own} needs --recurrence lrt")
-        if self.subsets and config.thought_tokens:
-            raise DepthplugError(
-                f"{own} cannot be combined with --thought-tokens {config.thought_tokens}"
-            )
-        if config.untied_exits:
-            raise DepthplugError(f"--criterion {self.name} cannot be combined with --exit-untied")
 
     def forward(
         self, model: nn.Module, sample: dict[str, Any], reduce: bool = True

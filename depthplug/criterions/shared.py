@@ -9,32 +9,37 @@ from fairseq.criterions import FairseqCriterion
 from fairseq.logging import metrics
 from torch import nn
 
+from depthplug import combinations
 from depthplug.errors import DepthplugError
 from depthplug.losses.exits import Batch
 from depthplug.losses.top import decoder_inputs
-from depthplug.nn.config import StackConfig
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
+from depthplug.nn.stack import Stack
 
 ResultT = TypeVar("ResultT")
 Logs = list[dict[str, Any]]
 
 
 class DepthCriterion(FairseqCriterion):
-    """A label-smoothed loss that needs more than the logits of the last exit."""
+    """A label-smoothed loss that needs more than the logits of the last exit.
+
+    Attributes:
+        options: its name, and those of its flags that do not combine with everything.
+    """
 
     name: str
 
-    def __init__(self, task: Any, sentence_avg: bool, label_smoothing: float) -> None:
+    def __init__(
+        self, task: Any, sentence_avg: bool, label_smoothing: float, **options: Any
+    ) -> None:
         super().__init__(task)
         if not 0 <= label_smoothing < 1:
             raise DepthplugError(f"--label-smoothing {label_smoothing}: must be from 0 to below 1")
         self.sentence_avg = sentence_avg
         self.smoothing = label_smoothing
-
-    def check_decoder(self, config: StackConfig) -> None:
-        """Refuse one that this criterion cannot train."""
-        config.check_not_recurrent(f"--criterion {self.name}")
+        self.options = {"criterion": self.name, **options}
+        combinations.check(self.options)
 
     def evaluate(
         self,
@@ -49,7 +54,6 @@ class DepthCriterion(FairseqCriterion):
         def checked(encoder: Encoder | None, top: nn.Module) -> ResultT:
             if not isinstance(top, Decoder):
                 raise DepthplugError(f"--criterion {self.name} needs a model with a decoder")
-            self.check_decoder(top.config)
             return objective(batch, encoder, top)
 
         return self.enter(model, sample, checked)
@@ -58,8 +62,15 @@ class DepthCriterion(FairseqCriterion):
         self, model: nn.Module, sample: dict[str, Any], objective: Callable[..., ResultT]
     ) -> ResultT:
         """As `evaluate`, for an objective of the model's two parts alone."""
+
+        def checked(encoder: Encoder | None, top: nn.Module) -> ResultT:
+            parts = {"encoder": encoder, "decoder": top}
+            stacks = {name: one.config for name, one in parts.items() if isinstance(one, Stack)}
+            combinations.check_stacks(stacks, self.options)
+            return objective(encoder, top)
+
         try:
-            return model(**sample["net_input"], objective=objective)
+            return model(**sample["net_input"], objective=checked)
         except TypeError as error:
             if "'objective'" not in str(error):
                 raise

@@ -57,11 +57,12 @@ class Plan:
             model.decoder.depth if policy.decoder_depth is None else policy.decoder_depth,
         ).with_thoughts(policy.decode_thoughts)
         decoder, name = self.model.decoder, policy.exit_policy
-        if draft is not None:
-            decoder.config.check_not_recurrent("--draft-depth")
-            _check_draft(draft, name, decoder.depth)
-        if name != "fixed":
-            check_has_exits(model, f"--exit-policy {name}")
+        model.check_combines({"exit_policy": name, "draft_depth": draft and draft.depth})
+        if draft is not None and draft.depth >= decoder.depth:
+            raise DepthplugError(
+                f"--draft-depth {draft.depth} must be below the decoder's depth, "
+                f"which is {decoder.depth}"
+            )
         self._method = name
         if name == "learned":
             if decoder.config.halting is None:
@@ -141,23 +142,6 @@ class Plan:
         limit, shape = self.model.decoder.depth + 1, (len(states),)
         exits = torch.randint(1, limit, shape, generator=self._generator, device="cpu")
         return exits.to(states.device)
-
-
-def check_has_exits(model: DepthTransformerModel, what: str) -> None:
-    model.decoder.config.check_not_recurrent(what)
-    if any(one.config.gated for one in model.stacks.values()):
-        raise DepthplugError(
-            f"{what} cannot be combined with a model of --latent-layers, which has one exit"
-        )
-
-
-def _check_draft(draft: Draft, policy: str, depth: int) -> None:
-    if policy != "fixed":
-        raise DepthplugError(f"--draft-depth cannot be combined with --exit-policy {policy}")
-    if draft.depth >= depth:
-        raise DepthplugError(
-            f"--draft-depth {draft.depth} must be below the decoder's depth, which is {depth}"
-        )
 
 
 def _check_made_for(model: DepthTransformerModel, policy: Policy) -> None:

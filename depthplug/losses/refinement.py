@@ -24,7 +24,7 @@ def refinement_loss(
     Args:
         subsets: S of interleaved training, or 0 for multi-refinement.
     """
-    if not (decoder.training and decoder.config.recurrent_flag):
+    if not (decoder.training and decoder.config.is_recurrent):
         passes, weights = [decoder.decode_top(tokens, source)], [1.0]
     elif subsets:
         passes = decoder.recurrence.interleaved(tokens, source, subsets)

@@ -8,6 +8,7 @@ from typing import Any
 
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 
+from depthplug import combinations
 from depthplug.errors import DepthplugError, check_at_least, check_choice, flag
 from depthplug.models import recurrence
 from depthplug.models.config import DepthTransformerConfig
@@ -193,16 +194,16 @@ def resolve(name: str, given: Options) -> Options:
         for key in "shared_layers", "latent_layers":
             check_choice(key, options[key], [_ONLY_STACK[name], "none"])
     _check(options)
-    recurrence.check(options)
-    _check_plain_stream(name, options)
-    _check_gates(options)
+    stacks = {stack: stack_config(options, stack) for stack in STACKS}
+    combinations.check_stacks(stacks, {**options, "arch": name})
     return options
 
 
 def _check(options: Options) -> None:
     check_at_least("residual_block", options["residual_block"], 0)
-    if options["residual_block"] and options.get("residual") != "block-attnres":
-        raise DepthplugError("--residual-block needs --residual block-attnres")
+    recurrence.check(options)
+    if not 0 < options["gate_speed"] < math.inf:
+        raise DepthplugError(f"--gate-speed {options['gate_speed']}: must be above 0")
     check_choice("activation_fn", options["activation_fn"], ACTIVATIONS)
     check_choice("halting", options["halting"], [*HALTING, "none"])
     for key in "shared_layers", "latent_layers":
@@ -227,35 +228,6 @@ def _check(options: Options) -> None:
             f"--share-all-embeddings needs --encoder-embed-dim {widths[0]} "
             f"to equal --decoder-embed-dim {widths[1]}"
         )
-
-
-def _check_plain_stream(name: str, options: Options) -> None:
-    """Recurrence and loops need all layers, and a causal stream of one vector."""
-    decoder = stack_config(options, "decoder")
-    if name == MASKED_LM:
-        decoder.check_not_recurrent(f"--arch {name}")
-    if decoder.residual not in ("pre", "post"):
-        decoder.check_not_recurrent(f"--residual {decoder.residual}")
-    for key in "halting", "exit_untied", "latent_layers", "decoder_layerdrop":
-        if options[key] != _DEFAULTS[key]:
-            decoder.check_not_recurrent(flag(key))
-
-
-def _check_gates(options: Options) -> None:
-    if not 0 < options["gate_speed"] < math.inf:
-        raise DepthplugError(f"--gate-speed {options['gate_speed']}: must be above 0")
-    for stack in STACKS:
-        if not (config := stack_config(options, stack)).gated:
-            continue
-        own = f"--latent-layers {options['latent_layers']}"
-        if not RESIDUALS[config.residual].takes_gates:
-            raise DepthplugError(
-                f"{own} cannot be combined with --residual {config.residual}, "
-                "as a closed layer would still change the stream: use --residual pre"
-            )
-        for key in "halting", "exit_untied", f"{stack}_layerdrop":
-            if options[key] != _DEFAULTS[key]:
-                raise DepthplugError(f"{own} cannot be combined with {flag(key)}")
 
 
 def inherit(given: Options, trained: Options, origin: object, *, resumed: bool = True) -> Options:

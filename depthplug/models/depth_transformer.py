@@ -109,8 +109,8 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
 
     def freeze_all_but_halting(self) -> None:
         """The frozen stacks also run without dropout, as they will when decoding."""
-        if self.decoder.halting is None:
-            raise DepthplugError("--exit-freeze-model needs --halting")
+        self.check_combines({"exit_freeze_model": True})
+        assert self.decoder.halting is not None
         self.requires_grad_(False)
         self.decoder.halting.requires_grad_(True)
         self._frozen = True

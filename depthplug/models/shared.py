@@ -9,6 +9,7 @@ from fairseq.models import BaseFairseqModel
 from omegaconf import DictConfig, open_dict
 from torch import Tensor, nn
 
+from depthplug import combinations
 from depthplug.errors import DepthplugError
 from depthplug.models import architecture
 from depthplug.models.checkpoint import Checkpoint
@@ -112,6 +113,10 @@ class DepthModel(BaseFairseqModel):
         """What a criterion's objective gets."""
         raise NotImplementedError
 
+    def check_combines(self, options: Mapping[str, Any]) -> None:
+        """Refuse `options` that do not go with this model, or with each other."""
+        combinations.check_stacks({name: one.config for name, one in self.stacks.items()}, options)
+
     def size(self) -> Size:
         *_, top = self.stacks.values()
         tables = {
@@ -183,5 +188,5 @@ def checked_view(stack: StackT, depth: int | None, name: str) -> StackT:
             f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
         )
     if depth not in (None, layers):
-        stack.config.check_not_recurrent(f"--{name}-depth {depth}")
+        combinations.check_stacks({name: stack.config}, {f"{name}_depth": depth})
     return stack.view(depth)

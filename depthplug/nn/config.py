@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from depthplug.errors import DepthplugError
-
 
 @dataclass(frozen=True, kw_only=True)
 class StackConfig:
@@ -44,13 +42,6 @@ class StackConfig:
     refinement_passes: int = 4
 
     @property
-    def recurrent_flag(self) -> str | None:
-        """The flag that makes a token depend on the top layer's output, if any."""
-        if self.recurrence is not None:
-            return f"--recurrence {self.recurrence}"
-        return f"--loops {self.loops}" if self.loops > 1 else None
-
-    def check_not_recurrent(self, what: str) -> None:
-        """Refuse `what`, which needs a single walk over the layers."""
-        if self.recurrent_flag:
-            raise DepthplugError(f"{what} cannot be combined with {self.recurrent_flag}")
+    def is_recurrent(self) -> bool:
+        """Whether a token depends on the top layer's output."""
+        return self.recurrence is not None or self.loops > 1

@@ -145,7 +145,7 @@ class Decoder(Stack):
 
         A recurrent decoder gives its last pass in training, and else runs step by step.
         """
-        if self.config.recurrent_flag:
+        if self.config.is_recurrent:
             if self.training:
                 return self.recurrence.trained_passes(tokens, source)[-1]
             return self.recurrence.step_by_step(tokens, source)
@@ -185,7 +185,7 @@ class Decoder(Stack):
     ) -> Tensor:
         """The (sentences, hypotheses, width) exit at `depth` of the walk of `start_step`."""
         stream, context = self.start_step(tokens, source, cache)
-        if not self.config.recurrent_flag:
+        if not self.config.is_recurrent:
             return self.read_exit(self.run(stream, context, depth), depth)
         positions, like = tokens.new_full((1, 1), self.pad + cache.position), context.mask
         masks = (cache.new_slot(len(tokens), tokens.size(1), like) for _ in range(self.thoughts))

@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass
 
+from depthplug import combinations
 from depthplug.errors import DepthplugError, check_at_least
 from depthplug.search.policy import Policy, Thresholds
 
@@ -45,8 +46,7 @@ class Draft:
 
     @classmethod
     def from_flags(cls, depth: int | None, tokens: int | None) -> "Draft | None":
-        if depth is None and tokens is not None:
-            raise DepthplugError("--draft-tokens needs --draft-depth")
+        combinations.check({"draft_depth": depth is not None, "draft_tokens": tokens is not None})
         return None if depth is None else cls(depth, cls.tokens if tokens is None else tokens)
 
     def check_beam(self, beam: int) -> None:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from depthplug import combinations
 from depthplug.errors import DepthplugError, check_at_least, check_choice, check_format_version
 from depthplug.outputs import write_text
 
@@ -43,10 +44,7 @@ class Policy:
         check_at_least("seed", self.seed, 0)
         if self.exit_thresholds is not None:
             object.__setattr__(self, "exit_thresholds", parse_thresholds(self.exit_thresholds))
-            if self.exit_policy in ("fixed", "random"):
-                raise DepthplugError(
-                    "--exit-thresholds needs --exit-policy confidence, learned or selector"
-                )
+            combinations.check({"exit_thresholds": True, "exit_policy": self.exit_policy})
         elif self.exit_policy == "confidence":
             raise DepthplugError(
                 "--exit-policy confidence needs --exit-thresholds, such as 0.7, "

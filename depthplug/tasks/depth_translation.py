@@ -9,18 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from fairseq.data import data_utils, encoders
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationTask
 
-from depthplug.errors import DepthplugError
+from depthplug import combinations
+from depthplug.errors import DepthplugError, check_choice
 from depthplug.generators.choice import own_generator
 from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
-from depthplug.models.precision import precision_dtype
+from depthplug.models.precision import PRECISIONS
 from depthplug.search.flops import Tally
 from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
@@ -49,8 +49,8 @@ class DepthTranslationTask(DepthTask, TranslationTask):
     @classmethod
     def setup_task(cls, cfg: DepthTranslationConfig, **kwargs: Any) -> "DepthTranslationTask":
         check_number_formats(cfg)
-        if cfg.precision and precision_dtype(cfg.precision) != torch.float16 and cfg.fp16:
-            raise DepthplugError(f"--precision {cfg.precision} cannot be combined with --fp16")
+        if cfg.precision is not None:
+            check_choice("precision", cfg.precision, PRECISIONS)
         return cls(cfg, cls._read_vocabulary(cfg, data_folder(cfg)))
 
     @classmethod
@@ -113,16 +113,15 @@ class DepthTranslationTask(DepthTask, TranslationTask):
             views = [plan.model for plan in plans]
             generator = super().build_generator(views, args, **kwargs)
         ours = isinstance(generator, DepthSequenceGenerator)
-        if self.policy.exit_policy != "fixed" and not (ours and len(models) == 1):
-            raise DepthplugError(
-                f"--exit-policy {self.policy.exit_policy} needs one model and plain beam search: "
-                "no ensemble, sampling, diverse beams, constraints or --score-reference"
-            )
-        if not ours and (self.cfg.shortlist or self._draft):
-            raise DepthplugError(
-                f"{'--shortlist' if self.cfg.shortlist else '--draft-depth'} needs plain beam "
-                "search: no sampling, diverse beams, constraints or --score-reference"
-            )
+        combinations.check(
+            {
+                "exit_policy": self.policy.exit_policy,
+                "shortlist": self.cfg.shortlist,
+                "draft_depth": self.cfg.draft_depth,
+                combinations.ENSEMBLE: len(models) > 1,
+                combinations.STOCK_SEARCH: not ours,
+            }
+        )
         if ours and len(models) == 1 and not self.cfg.eval_bleu:
             # fairseq's commands have no hook at their end, but they let go of the generator.
             weakref.finalize(generator, _log_tally, generator.tally)

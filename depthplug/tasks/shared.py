@@ -11,8 +11,7 @@ import torch
 from fairseq import utils
 from fairseq.tasks import FairseqTask
 
-from depthplug.criterions.exit_oracle import ExitOracleCriterion
-from depthplug.criterions.latent_depth import LatentDepthCriterion
+from depthplug import combinations
 from depthplug.criterions.shared import DepthCriterion
 from depthplug.errors import DepthplugError
 from depthplug.models.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
@@ -30,7 +29,7 @@ class DepthTask(FairseqTask):
 
     model_class: ClassVar[type[DepthModel]]
     vocabulary: Vocabulary
-    _stacks_to_train: tuple[StackConfig, ...] = ()
+    _stacks_to_train: dict[str, StackConfig] | None = None
 
     @property
     def pairs(self) -> tuple[str, ...]:
@@ -42,7 +41,7 @@ class DepthTask(FairseqTask):
             return self.model_class.build_model(cfg, self, trained=True)
         start, resumed = self._start()
         model = self.model_class.build_model(cfg, self, start=start, resumed=resumed)
-        self._stacks_to_train = tuple(one.config for one in model.stacks.values())
+        self._stacks_to_train = {name: one.config for name, one in model.stacks.items()}
         return model
 
     def _start_path(self) -> tuple[Path | None, bool]:
@@ -81,19 +80,11 @@ class DepthTask(FairseqTask):
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         """Refuse a criterion that would leave a part of the model untrained."""
         criterion = super().build_criterion(cfg, *args, **kwargs)
-        for stack in self._stacks_to_train:
-            if stack.halting and not isinstance(criterion, ExitOracleCriterion):
-                raise DepthplugError(
-                    f"--halting {stack.halting} needs --criterion exit_oracle_loss "
-                    "(--halting none drops a checkpoint's halting classifier)"
-                )
-            if stack.untied_exits and not isinstance(criterion, DepthCriterion):
-                raise DepthplugError("--exit-untied needs --criterion nxm_loss or exit_oracle_loss")
-            if stack.gated and not isinstance(criterion, LatentDepthCriterion):
-                raise DepthplugError(
-                    "--latent-layers needs --criterion latent_depth_loss "
-                    "(--latent-layers none drops a checkpoint's gates)"
-                )
+        if self._stacks_to_train:
+            name = getattr(cfg, "_name", None) or cfg.criterion
+            ours = isinstance(criterion, DepthCriterion)
+            options = criterion.options if ours else {"criterion": name}
+            combinations.check_stacks(self._stacks_to_train, options)
         return criterion
 
     def train_step(
@@ -145,6 +136,5 @@ def check_number_formats(cfg: DepthTaskConfig) -> None:
             "--bf16 switches fairseq to TPU mode: "
             "train with --autocast bf16, or decode with --precision bf16"
         )
-    if str(cfg.autocast) == "bf16" and (cfg.fp16 or cfg.amp):
-        other = "--fp16" if cfg.fp16 else "--amp"
-        raise DepthplugError(f"--autocast bf16 cannot be combined with {other}")
+    formats = {"autocast": str(cfg.autocast), "precision": getattr(cfg, "precision", None)}
+    combinations.check({**formats, "fp16": cfg.fp16, "amp": cfg.amp})

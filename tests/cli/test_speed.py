@@ -108,7 +108,7 @@ def test_bad_flags(cli_error, data, checkpoint, corpus, flags, message):
 
 @pytest.mark.parametrize("flags", ["--sampling --beam 1", "--score-reference"])
 def test_fairseqs_searches_refuse_a_shortlist(data, checkpoint, shortlist, flags):
-    with pytest.raises(DepthplugError, match="--shortlist needs plain beam search"):
+    with pytest.raises(DepthplugError, match=r"--shortlist .* with fairseq's search"):
         fairseq_generate(data, checkpoint, TASK, flags, "--shortlist", shortlist)
 
 

@@ -52,13 +52,13 @@ def test_a_frozen_model_has_no_dropout_and_no_gradient():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"exit_paths": 3}, "--exit-paths needs --exit-mode mixed"),
+        ({"exit_paths": 3}, "--exit-paths 3 needs --exit-mode mixed"),
         ({"exit_mode": "mixed", "exit_paths": 0}, "--exit-paths 0: must be a whole number"),
-        ({"exit_mode": "mixed", "exit_weights": "n"}, "--exit-weights needs --exit-mode aligned"),
+        ({"exit_mode": "mixed", "exit_weights": "n"}, "--exit-weights n needs --exit-mode aligned"),
         ({"exit_gradient_scale": 0}, "--exit-gradient-scale 0: must be above 0"),
         ({"exit_lambda": -1}, "--exit-lambda -1: must be 0 or more"),
         ({"exit_alpha": 1}, "--exit-alpha 1 needs --halting"),
-        ({"exit_sigma": 1}, "--exit-sigma needs --halting multinomial or geometric"),
+        ({"exit_sigma": 1}, "--exit-sigma 1 needs --halting multinomial or geometric"),
     ],
 )
 def test_mistakes_are_refused(options, message):

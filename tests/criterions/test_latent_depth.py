@@ -109,7 +109,7 @@ def test_it_takes_device_and_dtype_from_its_inputs(dtype):
         ({"gate_kl_weight": -1}, "--gate-kl-weight -1: must be 0 or more"),
         ({"gate_soft_updates": -1}, "--gate-soft-updates -1"),
         ({"gate_decoder_target": 4}, "--gate-decoder-target 4: must be from 1 to 3"),
-        ({"gate_encoder_target": 2}, "--gate-encoder-target needs --latent-layers encoder or both"),
+        ({"gate_encoder_target": 2}, "encoder-target 2 needs --latent-layers encoder or both"),
     ],
 )
 def test_bad_flags(flags, message):
@@ -135,5 +135,7 @@ def test_it_needs_gates_and_the_number_of_the_update():
 )
 def test_what_gates_cannot_be_combined_with(option, value):
     config = stock_config(arch="depth_transformer", latent_layers="decoder", **{option: value})
-    with pytest.raises(DepthplugError, match=f"--latent-layers .* --{option.replace('_', '-')}"):
+    with pytest.raises(
+        DepthplugError, match=f"(?=.*--latent-layers)(?=.*--{option.replace('_', '-')})"
+    ):
         resolve(*given_options(config, trained=False))

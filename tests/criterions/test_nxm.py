@@ -63,9 +63,9 @@ def test_two_ranks_under_pytorchs_ddp_equal_one(tmp_path):
 
 
 def test_mistakes_are_refused():
-    with pytest.raises(DepthplugError, match="--nxm-exits-per-token needs --nxm-mode sampled"):
+    with pytest.raises(DepthplugError, match="--nxm-exits-per-token 2 needs --nxm-mode sampled"):
         NxMCriterion(stub_task(), nxm_exits_per_token=2)
-    with pytest.raises(DepthplugError, match="--nxm-passes needs --nxm-mode sampled"):
+    with pytest.raises(DepthplugError, match="--nxm-passes 2 needs --nxm-mode sampled"):
         NxMCriterion(stub_task(), nxm_passes=2)
     with pytest.raises(DepthplugError, match="--nxm-distill 2: must be from 0 to 1"):
         NxMCriterion(stub_task(), nxm_distill=2)

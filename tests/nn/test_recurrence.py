@@ -387,7 +387,7 @@ def test_refusals_name_both_flags(options, own):
         "--exit-policy random": lambda: Plan(model, Policy(exit_policy="random")),
         "--draft-depth": lambda: Plan(model, draft=Draft(1)),
     }.items():
-        with pytest.raises(DepthplugError, match=f"^{other} cannot be combined with {own}$"):
+        with pytest.raises(DepthplugError, match=f"(?=.*{other})(?=.*{own}).* cannot be combined"):
             attempt()
 
 

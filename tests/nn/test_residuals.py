@@ -182,7 +182,7 @@ def test_blocks():
     assert_same_logits(like(full, "block-attnres", residual_block=1), full, CELLS)
     deep = design_model("block-attnres", encoder_layers=8, decoder_layers=9)
     assert (deep.encoder.residual.block, deep.decoder.residual.block) == (2, 6)
-    with pytest.raises(DepthplugError, match="--residual-block needs --residual block-attnres"):
+    with pytest.raises(DepthplugError, match=r"residual-block . needs --residual block-attnres"):
         design_model("attnres", residual_block=2)
 
 

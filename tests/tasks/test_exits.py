@@ -136,5 +136,5 @@ def test_print_step_shows_the_exits(data, checkpoint, translator, sources, tmp_p
 @pytest.mark.parametrize("flags", ["--sampling --beam 1", "--score-reference", "ENSEMBLE"])
 def test_a_policy_is_refused_where_it_would_be_ignored(data, checkpoint, flags):
     path = f"{checkpoint}:{checkpoint}" if flags == "ENSEMBLE" else checkpoint
-    with pytest.raises(DepthplugError, match="random needs one model and plain beam search"):
+    with pytest.raises(DepthplugError, match=r"random cannot .* (fairseq's search|an ensemble)"):
         fairseq_generate(data, path, TASK, "--exit-policy random", flags.removesuffix("ENSEMBLE"))
