@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depthplug.compat import reading_checkpoint
 from depthplug.errors import DepthplugError, flag
-from depthplug.models.architecture import TRAINING_OPTIONS, flatten
+from depthplug.models.architecture import TRAINING_OPTIONS, Options, designs, flatten
 from depthplug.models.checkpoint import Checkpoint, read_state, write_state
 
 # Those that fairseq-train writes, and so no earlier average such as checkpoint_avg.pt.
@@ -83,13 +83,17 @@ def _mean(tensors: list[Tensor]) -> Tensor:
     return (total / len(tensors)).to(tensors[-1].dtype)
 
 
+def _network(checkpoint: Checkpoint) -> Options:
+    options = {**checkpoint.options, "residual": designs(checkpoint.options)}
+    return {key: options[key] for key in sorted(options) if key not in TRAINING_OPTIONS}
+
+
 def _check_same_network(one: Checkpoint, other: Checkpoint) -> None:
-    # --residual is also recorded in the flags that it overrides.
-    for key in sorted(one.options.keys() - {*TRAINING_OPTIONS, "residual"}):
-        if one.options[key] != other.options[key]:
+    first, second = _network(one), _network(other)
+    for key in first:
+        if first[key] != second[key]:
             raise DepthplugError(
-                f"{one.path} has {flag(key)} {one.options[key]}, "
-                f"but {other.path} has {other.options[key]}"
+                f"{one.path} has {flag(key)} {first[key]}, but {other.path} has {second[key]}"
             )
     if one.vocabulary is not None and other.vocabulary is not None:
         one.vocabulary.check_same_symbols(other.vocabulary, one.path, other.path)

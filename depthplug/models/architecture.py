@@ -251,8 +251,7 @@ def inherit(given: Options, trained: Options, origin: object, *, resumed: bool =
         if key in free and given[key] != trained[key]:
             free.update(dependents)
     network = {key: value for key, value in trained.items() if key not in free}
-    designs = {stack_config(trained, stack).residual for stack in STACKS}
-    actual = {"residual": " and ".join(sorted(designs)), **network}
+    actual = {"residual": designs(trained), **network}
     for key, value in given.items():
         if actual.get(key, value) != value:
             raise DepthplugError(
@@ -260,6 +259,11 @@ def inherit(given: Options, trained: Options, origin: object, *, resumed: bool =
                 "leave the flag out"
             )
     return {**given, **network}
+
+
+def designs(options: Options) -> str:
+    """The residual design of resolved options, whichever flags chose it."""
+    return " and ".join(sorted({stack_config(options, stack).residual for stack in STACKS}))
 
 
 def stack_config(options: Options, stack: str, pairs: tuple[str, ...] = ()) -> StackConfig:

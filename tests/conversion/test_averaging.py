@@ -58,3 +58,12 @@ def test_mistakes(folder, cli_error, tmp_path):
     other.write_bytes(last.read_bytes()[:5000])
     assert "cut off" in cli_error("average", other, last, "--out", out)
     assert not out.exists()
+
+
+def test_designs_with_the_same_parameters_are_not_mixed(checkpoint, cli_error, tmp_path):
+    state = read_checkpoint(checkpoint)
+    for name in "lns", "post":
+        state["cfg"]["model"]["residual"] = name
+        torch.save(state, tmp_path / name)
+    error = cli_error("average", tmp_path / "lns", tmp_path / "post", "--out", tmp_path / "mean")
+    assert "has --residual lns, but" in error
