@@ -30,6 +30,7 @@ from fairseq.optim.fp16_optimizer import FP16Optimizer
 from omegaconf import DictConfig, OmegaConf
 
 from depthplug.errors import DepthplugError
+from depthplug.outputs import needing_room
 
 
 @functools.cache
@@ -39,6 +40,7 @@ def apply() -> None:
     _lend_numpy_compat()
     _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
     _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
+    _wrap(checkpoint_utils, "torch_persistent_save", _save_checkpoint)
     _wrap(data_utils, "batch_by_size", _keep_the_last_batch)
     _wrap(distributed_utils, "broadcast_object", _broadcast_object)
     _wrap(distributed_utils, "_infer_torch_distributed_launch_init", _torchrun_without_gpus)
@@ -189,14 +191,35 @@ def _metrics_state(original: Callable[[], Any]) -> Any:
     return plain(original())
 
 
+@contextmanager
+def _through_scratch(path: str) -> Iterator[str]:
+    """fairseq's name for a checkpoint in the making, which must not keep a disk full."""
+    scratch = f"{path}.tmp"
+    try:
+        with needing_room(path):
+            yield scratch
+    finally:
+        if os.path.exists(scratch):
+            os.remove(scratch)
+
+
+def _save_checkpoint(
+    original: Callable[..., Any], obj: Any, filename: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """A full disk ends in "unexpected pos", and leaves the part that was written."""
+    with _through_scratch(filename):
+        return original(obj, filename, *args, **kwargs)
+
+
 def _copy_atomically(
     original: Callable[..., Any], src_path: str, dst_path: str, overwrite: bool = False
 ) -> Any:
     """checkpoint_last.pt and checkpoint_best.pt are plain copies, which a kill leaves cut off."""
     if not overwrite or not PathManager.supports_rename(dst_path):
         return original(src_path, dst_path, overwrite)
-    copied = original(src_path, f"{dst_path}.tmp", overwrite)
-    os.replace(f"{dst_path}.tmp", dst_path)
+    with _through_scratch(dst_path) as scratch:
+        copied = original(src_path, scratch, overwrite)
+        os.replace(scratch, dst_path)
     return copied
 
 

@@ -1,5 +1,6 @@
 """Outputs that appear under their final name only when complete."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -8,6 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from depthplug.errors import DepthplugError
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+
+
+@contextmanager
+def needing_room(path: object) -> Iterator[None]:
+    """Name `path` if the disk is full. PyTorch hides that behind an error of its own."""
+    try:
+        yield
+    except (OSError, RuntimeError, DepthplugError) as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
+                raise DepthplugError(f"cannot write {path}: {cause.strerror}") from error
+            cause = cause.__context__
+        raise
 
 
 def _beside(path: Path) -> Path:
@@ -23,13 +40,13 @@ def whole_file(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # /dev/stdout, or a named pipe
         yield path
         return
-    path = path.resolve()
-    scratch = _beside(path)
-    try:
-        yield scratch
-        os.replace(scratch, path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with needing_room(path):
+        scratch = _beside(target := path.resolve())
+        try:
+            yield scratch
+            os.replace(scratch, target)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -43,11 +60,33 @@ def whole_folder(path: Path) -> Iterator[Path]:
     """A scratch folder to fill. It becomes `path`, which must not hold anything yet."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise DepthplugError(f"{path} already exists: remove it, or choose another --out")
-    path = path.resolve()
+    with needing_room(path), _scratch_folder(target := path.resolve()) as scratch:
+        yield scratch
+        os.replace(scratch, target)
+
+
+@contextmanager
+def whole_report(index: Path) -> Iterator[Path]:
+    """A scratch folder, whose files join or replace those beside `index` once all are written.
+
+    `index` is one of them. It is away while the others move, so it never stands among a mixture.
+    """
+    with needing_room(index.parent), _scratch_folder(index) as scratch:
+        yield scratch
+        last = scratch / index.name
+        files = [one for one in scratch.rglob("*") if one.is_file() and one != last]
+        index.unlink(missing_ok=True)
+        for file in *files, last:
+            target = index.parent / file.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(file, target)
+
+
+@contextmanager
+def _scratch_folder(path: Path) -> Iterator[Path]:
     scratch = _beside(path)
     scratch.mkdir()
     try:
         yield scratch
-        os.replace(scratch, path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

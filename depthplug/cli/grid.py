@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from depthplug.cli import shared
-from depthplug.outputs import write_text
+from depthplug.outputs import whole_report, write_text
 from depthplug.search.policy import Policy
 
 
@@ -71,14 +71,15 @@ def run(args: argparse.Namespace) -> None:
 
     names = [*map(cell_name, cells), *(f"policy-{place + 1}" for place in range(len(policies)))]
     outputs = {name: one.lines for name, one in zip(names, decodings, strict=True)}
-    for name, lines in {**outputs, "oracle": oracle}.items():
-        write_text(args.out / "translations" / f"{name}.txt", "\n".join(lines) + "\n")
-    if translator.vocabulary.pipeline.tokenizer is not None:
-        for name, one in zip(names, decodings, strict=True):
-            text = "".join(f"{translator.tokenised(line)}\n" for line in one.translations)
-            write_text(args.out / "tokenised" / f"{name}.txt", text)
-    plots.plot_grid(report, args.out / "grid.png")
     table = tables.grid_table(report)
-    write_text(args.out / "grid.txt", table + "\n")
-    write_text(args.out / "grid.json", json.dumps(report, indent=2) + "\n")
+    with whole_report(args.out / "grid.json") as out:
+        for name, lines in {**outputs, "oracle": oracle}.items():
+            write_text(out / "translations" / f"{name}.txt", "\n".join(lines) + "\n")
+        if translator.vocabulary.pipeline.tokenizer is not None:
+            for name, one in zip(names, decodings, strict=True):
+                text = "".join(f"{translator.tokenised(line)}\n" for line in one.translations)
+                write_text(out / "tokenised" / f"{name}.txt", text)
+        plots.plot_grid(report, out / "grid.png")
+        write_text(out / "grid.txt", table + "\n")
+        write_text(out / "grid.json", json.dumps(report, indent=2) + "\n")
     print(table)

@@ -10,7 +10,7 @@ from depthplug import combinations
 from depthplug.analysis.goals import GOALS, Goal
 from depthplug.cli import shared
 from depthplug.errors import DepthplugError, check_choice, flag
-from depthplug.outputs import write_text
+from depthplug.outputs import whole_report, write_text
 from depthplug.search.policy import POLICIES, Policy
 
 if TYPE_CHECKING:
@@ -95,14 +95,17 @@ def run(args: argparse.Namespace) -> None:
         for one in trials
     ]
     report = {**head, "trials": rows}
-    exit_plots.plot_tuning(report, args.out / "tune.png")
     table = tables.tuning_table(report)
-    write_text(args.out / "tune.txt", table + "\n")
-    write_text(args.out / "tune.json", json.dumps(report, indent=2) + "\n")
+    with whole_report(args.out / "tune.json") as out:
+        exit_plots.plot_tuning(report, out / "tune.png")
+        write_text(out / "tune.txt", table + "\n")
+        write_text(out / "tune.json", json.dumps(report, indent=2) + "\n")
+        if best is not None:
+            policy = replace(best.policy, model=model_sizes(translator.model))
+            policy.write(out / "policy.json", {**head, **best.figures})
     print(table)
     path = args.out / "policy.json"
     if best is None:
         kept = f"; {path} is from an earlier run" if path.exists() else ""
         raise DepthplugError(f"no policy that was tried meets {goal}: see the table{kept}")
-    replace(best.policy, model=model_sizes(translator.model)).write(path, {**head, **best.figures})
     print(f"The chosen policy is in {path}, for --policy-file.")
