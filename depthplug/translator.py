@@ -78,16 +78,11 @@ class Translator:
 
         It shares the weights. Without any language, a translator that has its pair returns itself.
         """
-        vocabulary, own = (
-            self.vocabulary,
-            f"{self.vocabulary.source_lang}-{self.vocabulary.target_lang}",
-        )
+        vocabulary = self.vocabulary
         if not vocabulary.pairs:
-            if source_lang not in (None, vocabulary.source_lang) or target_lang not in (
-                None,
-                vocabulary.target_lang,
-            ):
-                raise DepthplugError(f"this model translates only {own}")
+            own = vocabulary.source_lang, vocabulary.target_lang
+            if (source_lang or own[0], target_lang or own[1]) != own:
+                raise DepthplugError(f"this model translates only {'-'.join(own)}")
             return self
         if self.model.pair and not (source_lang or target_lang):
             return self
@@ -149,9 +144,10 @@ class Translator:
         except OSError as error:
             raise DepthplugError(f"--shortlist {path}: {error.strerror}") from error
         key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-        if key not in self._shortlists:
-            self._shortlists = {key: Shortlist.read(path, self.vocabulary)}
-        return self._shortlists[key]
+        if (shortlist := self._shortlists.get(key)) is None:  # Another thread may replace them.
+            shortlist = Shortlist.read(path, self.vocabulary)
+            self._shortlists = {key: shortlist}
+        return shortlist
 
     def source_tokens(self, line: str) -> list[list[int]]:
         """The token indices of each piece of a line. A blank line has no piece."""

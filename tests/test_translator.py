@@ -7,7 +7,7 @@ import torch
 
 import depthplug
 from depthplug import DepthplugError
-from tests.helpers import read_checkpoint
+from tests.helpers import random_shortlist, read_checkpoint
 
 
 def test_a_translation_does_not_depend_on_its_batch(translator, sources):
@@ -58,14 +58,27 @@ def test_input_is_read_a_window_at_a_time(translator):
     assert next(lines) == "Der Hund 64."
 
 
-def test_calls_at_different_depths_do_not_disturb_each_other(translator, sources):
-    def at(depth):
-        return translator.translate(sources, encoder_depth=depth, decoder_depth=depth)
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_two_threads_share_a_translator(checkpoint, sources, tmp_path, precision):
+    """From its first call on, in which kernels are made."""
+    alone, shared = (depthplug.load(checkpoint, precision=precision) for _ in range(2))
+    for seed in 0, 1:
+        random_shortlist(400, seed).write(tmp_path / str(seed), alone.vocabulary)
+    calls = [
+        *({"encoder_depth": depth, "decoder_depth": depth} for depth in (1, 3)),
+        *({"shortlist": tmp_path / str(seed)} for seed in (0, 1)),
+        {"exit_policy": "random"},
+        {"exit_policy": "confidence", "exit_thresholds": 0.5},
+        {"beam": 1, "draft_depth": 1},
+    ]
 
-    expected = [at(depth) for depth in (1, 3, 1, 3)]
+    def by(translator):
+        return lambda call: list(translator.stream(sources, max_len_b=9, warn=False, **call))
+
+    expected = list(map(by(alone), calls))
     assert expected[0] != expected[1]
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(at, (1, 3, 1, 3))) == expected
+        assert list(pool.map(by(shared), calls * 2)) == expected * 2
 
 
 @pytest.mark.parametrize(
