@@ -42,6 +42,8 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         state = read_state(path)
         with reading_checkpoint(path):
+            # First, as a newer format may have options that are unknown here.
+            vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
             configs = state.get("cfg") or {"model": state["args"], "task": state["args"]}
             model, task, weights = configs["model"], flatten(configs["task"]), dict(state["model"])
             try:
@@ -49,7 +51,6 @@ class Checkpoint:
                 options = resolve(name, given)
             except DepthplugError as error:
                 raise DepthplugError(f"{path}: {error}") from error
-            vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
         languages = task.get("source_lang"), task.get("target_lang")
         if vocabulary is not None:
             languages = vocabulary.source_lang, vocabulary.target_lang

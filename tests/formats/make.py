@@ -1,0 +1,151 @@
+"""Writes the fixture of a new format version: `python -m tests.formats.make OUT.tar.xz`.
+
+The fixtures of earlier versions stay as they are. All text is from the generated corpus.
+"""
+
+import io
+import json
+import os
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import sentencepiece
+
+import depthplug
+from depthplug.cli.main import main
+from depthplug.corpus.generated import write_generated_corpus
+from depthplug.corpus.subwords import piece_dictionary
+from depthplug.search.policy import Policy
+from depthplug.vocabulary import Pipeline, Vocabulary
+from tests.helpers import OURS, arguments, fairseq_train
+
+ONE = "--{0}-layers 2 --{0}-embed-dim 8 --{0}-ffn-embed-dim 8 --{0}-attention-heads 2"
+ENCODER, DECODER = ONE.format("encoder"), ONE.format("decoder")
+SMALLEST = f"{OURS} {ENCODER} {DECODER}"
+TEXT = "--tokens-per-sample 32 --criterion latent_depth_loss"
+DESIGNS = "post sandwich lns deepnorm keel hc mhc attnres block-attnres moda"
+MODELS = {
+    "nxm": ("data", SMALLEST),
+    "halting": (
+        "data",
+        f"{SMALLEST} --criterion exit_oracle_loss --halting geometric --exit-untied",
+    ),
+    "pairs": (
+        "data",
+        f"{SMALLEST} --task depth_multilingual_translation --lang-pairs de-en,en-de "
+        "--criterion latent_depth_loss --latent-layers both",
+    ),
+    "thoughts": (
+        "data",
+        f"{SMALLEST} --criterion refinement_loss --recurrence lrt --thought-tokens 1 "
+        "--sample-thought-tokens",
+    ),
+    "loops": ("data", f"{SMALLEST} --criterion refinement_loss --loops 2 --shared-layers both"),
+    **{name: ("data", f"{SMALLEST} --residual {name}") for name in DESIGNS.split()},
+    "lm": (
+        "english",
+        f"--task depth_language_modeling --arch depth_transformer_lm {DECODER} {TEXT} "
+        "--latent-layers decoder",
+    ),
+    "masked-lm": (
+        "english",
+        f"--task depth_masked_language_modeling --arch depth_masked_lm {ENCODER} {TEXT} "
+        "--latent-layers encoder",
+    ),
+}
+GREEDY = "--beam 1 --max-len-b 4"
+PAIR = "--source raw/test.de --reference raw/test.en"
+
+
+def command(*parts):
+    assert main(arguments(*parts)) == 0
+
+
+def prepare():
+    """With a subword model that lacks the usual 240 KB of normalisation rules."""
+    write_generated_corpus(Path("raw"))
+    for path in Path("raw").iterdir():
+        lines = path.read_bytes().splitlines(keepends=True)
+        path.write_bytes(b"".join(lines[: 60 if path.stem == "train" else 6]))
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        input="raw/train.de,raw/train.en",
+        model_writer=model,
+        vocab_size=80,
+        normalization_rule_name="identity",
+    )
+    words = piece_dictionary(model.getvalue())
+    pipeline = Pipeline(subwords="sentencepiece", subword_model=model.getvalue())
+    dictionaries = {"source_dictionary": words, "target_dictionary": words}
+    Path("like").mkdir()
+    Vocabulary(source_lang="de", target_lang="en", pipeline=pipeline, **dictionaries).write(
+        Path("like")
+    )
+    splits = "--train raw/train --valid raw/valid"
+    command("prepare -s de -t en --like like --out data", splits)
+    return splits
+
+
+def readings():
+    """The commands whose results a later release must repeat."""
+    for name, (data, _) in MODELS.items():
+        own = f"{name}.pt" + " -t en" * (name == "pairs")
+        yield f"score {own} {PAIR if data == 'data' else '--input raw/test.en'}"
+    for flags in (
+        "nxm.pt --decoder-depth 1",
+        "nxm.pt --shortlist shortlist.json",
+        "nxm.pt --policy-file selector.json",
+        "halting.pt --policy-file policy.json",
+        "pairs.pt -t de",
+        "thoughts.pt --decode-thoughts 0",
+    ):
+        yield f"translate {flags} --input raw/test.de --json {GREEDY}"
+
+
+def read(line, scratch):
+    """What a command gives, as text that must be equal and numbers that must be close."""
+    is_score = line.startswith("score")
+    command(line, "--out" if is_score else "--output", scratch)
+    if is_score:
+        return [], [json.loads(scratch.read_bytes())["nll"]]
+    rows = [json.loads(one) for one in scratch.read_text("utf-8").splitlines()]
+    return [[one["symbols"], one["exits"]] for one in rows], [
+        p for one in rows for p in one["probabilities"]
+    ]
+
+
+def anonymous(entry):
+    entry.uid = entry.gid = entry.mtime = 0
+    entry.uname = entry.gname = ""
+    return entry
+
+
+def make(out):
+    depthplug.register()
+    splits = prepare()
+    for name, (data, flags) in MODELS.items():
+        if not Path(data).exists():
+            command("prepare -s en --only-source --like nxm.pt --out english", splits)
+        last = fairseq_train(data, Path("run", name), flags, "--max-update 20 --lr 0.03")
+        if name == "nxm":  # This one keeps its optimiser.
+            last.rename("nxm.pt")
+        else:
+            command("average", last, f"--out {name}.pt")
+    command("shortlist data --frequent 10 --per-token 2 --out shortlist.json")
+    command("selector nxm.pt --out selector.json", PAIR, GREEDY)
+    Policy(exit_policy="learned", exit_thresholds=(0.6,)).write(Path("policy.json"), {})
+    expected = {line: read(line, Path("scratch")) for line in readings()}
+    Path("expected.json").write_text(json.dumps({"resume": SMALLEST, "readings": expected}))
+    kept = "*.pt", "*.json", "data", "raw/test.*"
+    with tarfile.open(out, "w:xz") as archive:
+        for path in sorted(one for pattern in kept for one in Path().glob(pattern)):
+            archive.add(path, filter=anonymous)
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)  # Checkpoints record their paths.
+        make(target)
