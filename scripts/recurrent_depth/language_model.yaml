@@ -26,9 +26,9 @@ scales:
     precision: --num-workers 0 --disable-validation
     dropout: 0
     batch: 1024
-    updates: 1000
+    updates: 2000
     warmup: 100
-    save_every: 1000
+    save_every: 2000
     lines: 0
   smoke:
     depths: "1"

@@ -1,0 +1,76 @@
+"""What each language model of a recipe costs beside its first, with random weights.
+
+Training takes the same batches through fairseq's trainer, and decoding is greedy. The models take
+turns, and each ratio is the median over the rounds. Use an idle machine.
+"""
+
+import argparse
+import logging
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+from timing import median_ratio, ratios_in_turns, report, synchronize
+from training import add_training_arguments, build_trainer, training_rates
+
+import depthplug
+from depthplug.models.language_model import DepthLM
+from depthplug.nn.cache import DecoderCache
+from depthplug.recipes.recipe import read_recipe
+
+BATCHES = 1, 32
+
+
+@torch.inference_mode()
+def generate(model: DepthLM, batch: int, length: int, device: str) -> DecoderCache:
+    decoder = model.decoder
+    cache = DecoderCache(length * (decoder.thoughts + 1))
+    tokens = torch.full((batch, 1), decoder.start_symbol, device=device)
+    for _ in range(length):
+        tokens = decoder.output_layer(decoder.step(tokens, None, cache, decoder.depth)).argmax(2)
+    return cache
+
+
+def seconds(model: DepthLM, batch: int, device: str) -> float:
+    started = time.perf_counter()
+    generate(model, batch, model.decoder.max_positions(), device)
+    synchronize(device)
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe", type=Path)
+    add_training_arguments(parser)
+    parser.add_argument("--scale", default="small")
+    parser.add_argument("--runs", nargs="+", help="names or patterns (default: all)")
+    args = parser.parse_args()
+    depthplug.register()
+    logging.disable(logging.INFO)
+
+    recipe = read_recipe(args.recipe, args.scale)
+    trainers = {
+        name: build_trainer(" ".join(["--task", recipe.task, *recipe.runs[name].train]), args)
+        for name in recipe.select(args.runs)
+    }
+    rates, rows = training_rates(trainers, args), {}
+    for name, trainer in trainers.items():
+        trainer.model.prepare_for_inference_()
+        layers = generate(trainer.model, 1, 1, args.device).layers.values()
+        rows[name] = {
+            "run": name,
+            "training tokens/s": round(median(rates[name])),
+            "training cost": median_ratio(next(iter(rates.values())), rates[name]),
+            "cache bytes a token": sum(one.filled().nbytes for one in layers),
+        }
+    for batch in BATCHES:
+        timers = {k: partial(seconds, one.model, batch, args.device) for k, one in trainers.items()}
+        for name, ratio in ratios_in_turns(timers, args.rounds).items():
+            rows[name][f"decoding cost, batch {batch}"] = ratio
+    report(list(rows.values()), args)
+
+
+if __name__ == "__main__":
+    main()
