@@ -48,7 +48,8 @@ SMALLER = {
     "nxm_vs_fixed.sh": "exact 6+6",
     "residuals/language_model.yaml": "--runs hc-1",
     "residual_designs.py": "--scale smoke --designs pre --rates 0.0025",
-    "recurrent_depth/language_model.yaml": "--seeds 1 --runs lrt-1-L1",
+    "recipe scripts/recurrent_depth/language_model.yaml": "--seeds 1 --runs lrt-1-L1",
+    "language_models.py": "--scale smoke --runs plain-L1 lrt-1-L1 --steps 1 --rounds 1",
     "recurrent_depth/translation.yaml": "--runs lrt",
     "benchmarks/recurrence.py": "--types 300 --width 16 --length 2 --rounds 1",
     "latent_depth/": "--runs latent",
@@ -148,7 +149,15 @@ def test_a_warm_start_passes_on_streams_and_failures(shell):
 
 def test_these_are_all_pages_with_commands():
     pages = {page.stem for page in (ROOT / "docs").glob("*.md") if list(commands(page))}
-    assert pages == {*GUIDE, "latent", "residuals", "new-design", "recurrence"}
+    assert pages == {
+        *GUIDE,
+        "latent",
+        "residuals",
+        "new-design",
+        "recurrence",
+        "new-policy",
+        "development",
+    }
 
 
 def test_the_manual(shell, real_data, corpus):
@@ -216,6 +225,21 @@ def test_the_page_on_recurrent_depth(shell, corpus, data, text):
     assert re.search(r"LRT, 1 thought +\| \d.*\| 0.786", output_of("table runs/depth"))
     assert re.search(r"LRT, k = 1 +\| \d", output_of("table runs/thoughts"))
     assert re.search(r"k = 2 +\| +18 \| +2304 \|", output_of("benchmarks/recurrence.py"))
+    assert re.search(r"lrt-1-L1 .*\| +256 \|", output_of("benchmarks/language_models.py"))
+
+
+def test_the_page_on_a_new_policy(shell, checkpoint):
+    (shell.folder / "model").symlink_to(checkpoint.parent)
+    lowest, _, highest = follow(shell, ["new-policy"])("class Margin").splitlines()
+    assert (lowest, highest) == ("0 [1]", "1 [3]")
+
+
+def test_the_pages_from_the_code_are_current(shell):
+    follow(shell, ["development"])
+    for name in "flags", "combinations":
+        written = (shell.folder / f"docs/{name}.md").read_text("utf-8")
+        assert (ROOT / f"docs/{name}.md").read_text("utf-8") == written
+        assert name != "flags" or "|  |\n" not in written  # Each has its meaning.
 
 
 def test_the_trials_find_the_best_rate_and_try_both_of_its_neighbours():
@@ -287,8 +311,12 @@ def test_the_published_outputs_give_the_published_scores(real_data, tmp_path):
 
 def test_links_lead_somewhere():
     for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), (page, target)
+        for name, part in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            if part:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                assert part in {re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles}, page
 
 
 def test_the_installed_command_finds_the_plugin():

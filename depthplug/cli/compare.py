@@ -12,7 +12,7 @@ from depthplug.corpus.lines import read_columns
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("baseline", type=Path, help="the baseline's translations")
     parser.add_argument("systems", type=Path, nargs="+", help="other translations of the same text")
-    parser.add_argument("--reference", type=Path, required=True)
+    parser.add_argument("--reference", type=Path, required=True, help="the raw translation")
     parser.add_argument(
         "--test",
         choices=["bs", "ar"],

@@ -12,7 +12,7 @@ NAMES = "iwslt14", "wmt14_en_fr", "wmt16_en_de", "wmt18_en_de"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", choices=NAMES)
+    parser.add_argument("name", choices=NAMES, help="the corpus")
     parser.add_argument("out", type=Path, metavar="OUT", help="gets tok/ and bin/")
     parser.add_argument(
         "given",

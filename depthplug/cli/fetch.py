@@ -7,7 +7,9 @@ from depthplug.errors import DepthplugError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", choices=["multi30k", "ted", "generated"])
+    parser.add_argument(
+        "corpus", choices=["multi30k", "ted", "generated"], help="generated is a toy corpus"
+    )
     parser.add_argument("--out", type=Path, required=True, help="the folder for the text")
     parser.add_argument("--langs", default="de,en", help="of Multi30k or TED (default: de,en)")
     ted = parser.add_argument_group("TED")

@@ -20,13 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "or .xml, or one .tsv, .tmx or .xml file. Each may be compressed with gzip, xz or bzip2. "
         "With --lang-pairs, {pair}, {source} and {target} in a PREFIX stand for each pair's."
     )
-    parser.add_argument("-s", "--source-lang")
+    parser.add_argument("-s", "--source-lang", help="such as de")
     other = parser.add_mutually_exclusive_group(required=True)
-    other.add_argument("-t", "--target-lang")
+    other.add_argument("-t", "--target-lang", help="such as en")
     other.add_argument("--only-source", action="store_true", help="monolingual text, in -s")
     other.add_argument("--lang-pairs", metavar="S-T,...", help="several pairs, with one vocabulary")
-    parser.add_argument("--train", required=True, metavar="PREFIX")
-    parser.add_argument("--valid", required=True, metavar="PREFIX")
+    parser.add_argument("--train", required=True, metavar="PREFIX", help="the text to learn from")
+    parser.add_argument("--valid", required=True, metavar="PREFIX", help="the text to tune on")
     parser.add_argument("--test", metavar="PREFIX", help="no line of it is ever dropped")
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     vocabulary = parser.add_mutually_exclusive_group(required=True)

@@ -44,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_argument_group("hardware, of each run")
     where.add_argument("--gpus", type=int, metavar="N", help="on a node (default: all that it has)")
     where.add_argument("--cpu", action="store_true", help="use CPUs; --gpus then counts processes")
-    where.add_argument("--nodes", type=int, default=1, metavar="N")
+    where.add_argument(
+        "--nodes", type=int, default=1, metavar="N", help="for each run (default: 1)"
+    )
     where.add_argument("--node-rank", type=int, metavar="R", help="of this node, from 0")
     where.add_argument("--rendezvous", metavar="HOST:PORT", help="a free port of node 0")
     where.add_argument("--slurm", action="store_true", help="submit job arrays")

@@ -104,9 +104,8 @@ class Stack(nn.Module):
         if self.embed_positions is not None:
             states = states + self.embed_positions(positions)
         if self.training and (own := list(self.residual.parameters())):
-            states = states + zero_of(
-                own
-            )  # Which of them a walk leaves out is the design's affair.
+            # Which of them a walk leaves out is the design's affair.
+            states = states + zero_of(own)
         return self.residual.start(self.dropout(self.layernorm_embedding(states)))
 
     def walk(

@@ -43,9 +43,8 @@ class PairsDataset(SampledMultiDataset):
             [(part, {**one, "id": row}) for row, (part, one) in enumerate(samples)]
         )
         rows = [(one["id"], self._pairs[part], self._starts[part]) for part, one in samples]
-        batch["id"], batch["pairs"], starts = torch.tensor(rows, device="cpu")[batch["id"]].unbind(
-            1
-        )
+        table = torch.tensor(rows, device="cpu")[batch["id"]]
+        batch["id"], batch["pairs"], starts = table.unbind(dim=1)
         inputs = batch["net_input"]
         if (previous := inputs.get("prev_output_tokens")) is not None:
             inputs["prev_output_tokens"] = previous.where(previous.ne(self._eos), starts[:, None])

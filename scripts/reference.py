@@ -1,0 +1,146 @@
+"""Writes the manual's pages that come from the code: every flag, and which options combine."""
+
+import argparse
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import depthplug
+from depthplug import combinations
+from depthplug.cli.main import build_parser
+from depthplug.errors import flag
+from depthplug.outputs import write_text
+
+ORIGIN = "`scripts/reference.py` writes this page from the code."
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = head, ["---"] * len(head), *rows
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def prose(text: str) -> str:
+    """Plain help text as Markdown, with its flags as code."""
+    parts = re.split(r"(`.*?`|(?<![\w-])--[\w*-]+(?: none| pre| 1)?)", text)
+    return "".join(
+        f"`{part.strip('`')}`" if place % 2 else re.sub(r"[*|<]", r"\\\g<0>", part)
+        for place, part in enumerate(parts)
+    )
+
+
+def combinations_page() -> str:
+    def names(patterns: Sequence[str]) -> str:
+        return ", ".join(f"`{x}`" if x.startswith(("-", "depthplug")) else x for x in patterns)
+
+    def rows(needs: bool) -> Iterator[list[str]]:
+        for rule in combinations.RULES:
+            if rule.needs == needs:
+                yield [names(rule.subjects), names(rule.patterns), prose(rule.reason)]
+
+    return f"""# Which options combine
+
+Options combine unless this page says otherwise. The rest are refused before any work starts, in a
+line that names both. A flag without a value stands for any use of it, so `--exit-policy` is any but
+`fixed`, and `--decoder-depth` any below the top. {ORIGIN}
+
+{table(["Each of", "Excludes", "Reason"], rows(False))}
+{table(["Each of", "Needs one of", "Note"], rows(True))}
+`tests/test_combinations.py` tries every pair of the main options. It trains, saves and reloads each
+pair that is allowed, and compares its cached decoding with one pass over the whole output.
+"""
+
+
+def command_rows(actions: Iterable[argparse.Action]) -> Iterator[list[str]]:
+    for action in actions:
+        name = ", ".join(action.option_strings) or str(action.metavar or action.dest.upper())
+        choices = f" {{{','.join(action.choices)}}}" if action.choices else ""
+        required = " (required)" * bool(action.required and action.option_strings)
+        yield [f"`{name}{choices}`", prose((action.help or "") % vars(action) + required)]
+
+
+def commands() -> Iterator[str]:
+    """Flags of which several commands have all are listed once."""
+    from depthplug.cli import shared
+
+    def described(parser: argparse.ArgumentParser) -> list[list[str]]:
+        return list(command_rows(one for one in parser._actions if one.dest != "help"))
+
+    groups = {}
+    for title, add in (
+        ("Model and search", shared.add_model_arguments),
+        ("Checkpoint", shared.add_checkpoint_arguments),
+        ("Depth", shared.add_policy_arguments),
+    ):
+        add(parser := argparse.ArgumentParser())
+        groups[title] = described(parser)
+    (choice,) = (one for one in build_parser()._actions if one.dest == "command")
+    for name, parser in dict(choice.choices or ()).items():
+        rows, links = described(parser), []
+        for title, group in groups.items():
+            if all(row in rows for row in group):
+                rows = [row for row in rows if row not in group]
+                links.append(f"[{title.lower()}](#{title.lower().replace(' ', '-')})")
+        more = f" It also has the flags for {' and for '.join(links)}." if links else ""
+        yield f"### `depthplug {name}`\n\n{prose(parser.description or '')}{more}\n"
+        if rows:
+            yield table(["Flag", "Meaning"], rows)
+    for title, group in groups.items():
+        yield f"### {title}\n\n{table(['Flag', 'Meaning'], group)}"
+
+
+def own_fields(config: Any) -> dict[str, Any]:
+    """Those that are flags, and that no stock class gave it."""
+    stock = (one for one in config.__mro__ if one.__module__.startswith("fairseq."))
+    inherited = {field.name for one in stock for field in fields(one)}
+    return {
+        one.name: one
+        for one in fields(config)
+        if one.name not in inherited and "help" in one.metadata and not one.metadata.get("refused")
+    }
+
+
+def registered(kind: str, configs: dict[str, Any]) -> Iterator[str]:
+    """A row for each flag, with the classes that have it."""
+    ours = {k: one for k, one in configs.items() if one and one.__module__.startswith("depthplug.")}
+    owners: dict[tuple[str, str, str], list[str]] = {}
+    for name, config in ours.items():
+        for key, one in own_fields(config).items():
+            default = "" if one.default in (None, False) else f"`{one.default}`"
+            row = f"`{flag(key)}`", default, prose(one.metadata["help"])
+            owners.setdefault(row, []).append(f"`{name}`")
+    groups: dict[str, list[Sequence[str]]] = {}
+    for row, names in owners.items():
+        groups.setdefault(", ".join(names), []).append(row)
+    for title, rows in groups.items():
+        yield f"### {kind} {title}\n\n{table(['Flag', 'Default', 'Meaning'], rows)}"
+
+
+def flags_page() -> str:
+    depthplug.register()
+    from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
+    from fairseq.models import MODEL_DATACLASS_REGISTRY
+    from fairseq.tasks import TASK_DATACLASS_REGISTRY
+
+    return "\n".join(
+        [
+            f"# All flags\n\n{ORIGIN} See also [which options combine](combinations.md).\n",
+            "## In fairseq's commands\n",
+            "fairseq's own flags keep their meaning. "
+            "A model's defaults follow its [preset](training.md#architectures).\n",
+            *registered("Task", TASK_DATACLASS_REGISTRY),
+            *registered("Model", MODEL_DATACLASS_REGISTRY),
+            *registered("Criterion", CRITERION_DATACLASS_REGISTRY),
+            "## Our commands\n",
+            *commands(),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("out", type=Path, help="the manual's folder")
+    out = arguments.parse_args().out
+    write_text(out / "combinations.md", combinations_page())
+    write_text(out / "flags.md", flags_page())
