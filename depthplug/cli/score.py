@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     depthplug.register()
     from depthplug.analysis import decoding, probes
-    from depthplug.models.architecture import MASKED_LM
+    from depthplug.models.presets import MASKED_LM
 
     whole, _, batches = forcing.load(args, args.source)
     assert batches is not None

@@ -1,6 +1,6 @@
 """The `nxm_loss` criterion."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Optional
 
 from fairseq.criterions import register_criterion
@@ -13,6 +13,7 @@ from depthplug.errors import DepthplugError, check_at_least
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.exits import Batch
 from depthplug.losses.nxm import NxMLoss, NxMResult
+from depthplug.models.config import option
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -21,33 +22,24 @@ _MODES = ChoiceEnum(["exact", "sampled"])
 
 @dataclass
 class NxMCriterionConfig(FairseqDataclass):
-    label_smoothing: float = field(default=0.0, metadata={"help": "epsilon of label smoothing"})
-    nxm_mode: _MODES = field(  # type: ignore[valid-type]
-        default="exact",
-        metadata={
-            "help": "exact: a decoder pass for each encoder depth; "
-            "sampled: one pass, in which each sentence draws an encoder depth"
-        },
+    label_smoothing: float = option("epsilon of label smoothing", 0.0)
+    nxm_mode: _MODES = option(  # type: ignore[valid-type]
+        "exact: a decoder pass for each encoder depth; "
+        "sampled: one pass, in which each sentence draws an encoder depth",
+        "exact",
     )
-    nxm_weights: Optional[str] = field(
-        default=None,
-        metadata={"help": "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5'; default all 1"},
+    nxm_weights: Optional[str] = option(
+        "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5'; default all 1"
     )
-    nxm_exits_per_token: Optional[int] = field(
-        default=None,
-        metadata={"help": "in sampled mode, classify a token at only K random exits; default all"},
+    nxm_exits_per_token: Optional[int] = option(
+        "in sampled mode, classify a token at only K random exits; default all"
     )
-    nxm_passes: int = field(
-        default=1,
-        metadata={"help": "in sampled mode, the encoder depths that each sentence draws"},
+    nxm_passes: int = option("in sampled mode, the encoder depths that each sentence draws", 1)
+    nxm_distill: float = option(
+        "the share of a cell's target that is the deepest cell's prediction", 0.0
     )
-    nxm_distill: float = field(
-        default=0.0,
-        metadata={"help": "the share of a cell's target that is the deepest cell's prediction"},
-    )
-    nxm_chunk_size: Optional[int] = field(
-        default=None,
-        metadata={"help": "tokens whose logits are held at once; the default suits the device"},
+    nxm_chunk_size: Optional[int] = option(
+        "tokens whose logits are held at once; the default suits the device"
     )
     sentence_avg: bool = II("optimization.sentence_avg")
 

@@ -1,4 +1,4 @@
-"""From flags, presets and checkpoints to one complete, checked set of model options."""
+"""From flags or a stored config to one complete, checked set of model options."""
 
 import math
 from argparse import Namespace
@@ -12,6 +12,7 @@ from depthplug import combinations
 from depthplug.errors import DepthplugError, check_at_least, check_choice, flag
 from depthplug.models import recurrence
 from depthplug.models.config import DepthTransformerConfig
+from depthplug.models.presets import DEFAULTS, LM, MASKED_LM, PRESETS
 from depthplug.nn.config import StackConfig
 from depthplug.nn.halting import HALTING
 from depthplug.nn.layers import ACTIVATIONS
@@ -33,99 +34,12 @@ ADDITIONS: dict[str, tuple[str, ...]] = {
     "loops": (),
 }
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
-_DEPENDENTS = {
-    "latent_layers": ("gate_speed",),
-    "recurrence": tuple(recurrence.DEFAULTS),
-}
-"""The options that start anew when fine-tuning changes one of those."""
 OWN_OPTIONS = (
     *("residual", "residual_block", "shared_layers", "gate_speed", "refinement_passes"),
     *ADDITIONS,
 )
 """Those that stock fairseq lacks."""
-TRANSLATION, LM, MASKED_LM = "depth_transformer", "depth_transformer_lm", "depth_masked_lm"
-KINDS = {
-    TRANSLATION: "a translation model",
-    LM: "a language model",
-    MASKED_LM: "a masked language model",
-}
 _ONLY_STACK = {LM: "decoder", MASKED_LM: "encoder"}
-
-PRESETS: dict[str, Options] = {
-    "depth_transformer": {},
-    "depth_transformer_tiny": {
-        "encoder_embed_dim": 128,
-        "encoder_ffn_embed_dim": 512,
-        "encoder_attention_heads": 4,
-        "decoder_attention_heads": 4,
-        "encoder_normalize_before": True,
-        "decoder_normalize_before": True,
-        "share_all_embeddings": True,
-    },
-    "depth_transformer_iwslt_de_en": {
-        "encoder_ffn_embed_dim": 1024,
-        "decoder_embed_dim": 256,
-        "encoder_attention_heads": 4,
-        "decoder_attention_heads": 4,
-        "dropout": 0.3,
-    },
-    "depth_transformer_big": {
-        "encoder_embed_dim": 1024,
-        "encoder_ffn_embed_dim": 4096,
-        "encoder_attention_heads": 16,
-        "decoder_attention_heads": 16,
-        "dropout": 0.3,
-    },
-    # fairseq's transformer_lm.
-    LM: {"decoder_normalize_before": True},
-    # RoBERTa base, but pre-norm.
-    MASKED_LM: {
-        "encoder_layers": 12,
-        "encoder_embed_dim": 768,
-        "encoder_ffn_embed_dim": 3072,
-        "encoder_attention_heads": 12,
-        "encoder_normalize_before": True,
-        "encoder_learned_pos": True,
-        "activation_fn": "gelu",
-        "attention_dropout": 0.1,
-        "decoder_attention_heads": 1,  # It has no decoder, and this fits any width.
-    },
-}
-
-# Stock fairseq's Transformer base. They also serve a checkpoint that predates an option.
-_DEFAULTS: Options = {
-    **recurrence.DEFAULTS,
-    "residual_block": 0,
-    "halting": "none",
-    "exit_untied": False,
-    "shared_layers": "none",
-    "latent_layers": "none",
-    "gate_speed": 1.0,
-    "checkpoint_activations": False,
-    "encoder_layerdrop": 0.0,
-    "decoder_layerdrop": 0.0,
-    "activation_fn": "relu",
-    "dropout": 0.1,
-    "attention_dropout": 0.0,
-    "activation_dropout": 0.0,
-    "encoder_layers": 6,
-    "decoder_layers": 6,
-    "encoder_embed_dim": 512,
-    "encoder_ffn_embed_dim": 2048,
-    "encoder_attention_heads": 8,
-    "decoder_attention_heads": 8,
-    "encoder_normalize_before": False,
-    "decoder_normalize_before": False,
-    "encoder_learned_pos": False,
-    "decoder_learned_pos": False,
-    "max_source_positions": 1024,
-    "max_target_positions": 1024,
-    "share_decoder_input_output_embed": False,
-    "share_all_embeddings": False,
-    "no_token_positional_embeddings": False,
-    "no_scale_embedding": False,
-    "layernorm_embedding": False,
-}
 
 _FIELDS = {one.name: one.metadata for one in fields(DepthTransformerConfig) if one.name != "_name"}
 
@@ -174,7 +88,7 @@ def given_options(config: Any, *, trained: bool) -> tuple[str, Options]:
 
 def resolve(name: str, given: Options) -> Options:
     """Complete the `given` options from the preset `name` and the defaults, and check them."""
-    options = {**_DEFAULTS, **PRESETS.get(name, {}), **given}
+    options = {**DEFAULTS, **PRESETS.get(name, {}), **given}
     for size in "embed_dim", "ffn_embed_dim":
         options.setdefault(f"decoder_{size}", options[f"encoder_{size}"])
     for key in "decoder_input_dim", "decoder_output_dim":
@@ -228,37 +142,6 @@ def _check(options: Options) -> None:
             f"--share-all-embeddings needs --encoder-embed-dim {widths[0]} "
             f"to equal --decoder-embed-dim {widths[1]}"
         )
-
-
-def inherit(given: Options, trained: Options, origin: object, *, resumed: bool = True) -> Options:
-    """The options for training on from a checkpoint: its network, with the given dropouts.
-
-    A flag that contradicts the checkpoint is refused. fairseq would load some, such as another
-    number of heads, without a word. A run that is not `resumed` may change the `ADDITIONS`.
-    """
-    free = set(TRAINING_OPTIONS) | {
-        positions for stack, positions in STACKS.items() if not trained[f"{stack}_learned_pos"]
-    }
-    for key in ADDITIONS.keys() & given.keys():
-        if not resumed:
-            free.add(key)
-        elif given[key] != trained[key]:
-            raise DepthplugError(
-                f"{flag(key)} cannot change in a run that resumes {origin}: "
-                "use --finetune-from-model with a new --save-dir"
-            )
-    for key, dependents in _DEPENDENTS.items():
-        if key in free and given[key] != trained[key]:
-            free.update(dependents)
-    network = {key: value for key, value in trained.items() if key not in free}
-    actual = {"residual": designs(trained), **network}
-    for key, value in given.items():
-        if actual.get(key, value) != value:
-            raise DepthplugError(
-                f"{flag(key)} {value} does not fit {origin}, which has {actual[key]}: "
-                "leave the flag out"
-            )
-    return {**given, **network}
 
 
 def designs(options: Options) -> str:

@@ -8,7 +8,7 @@ from fairseq.models import FairseqEncoderDecoderModel, register_model, register_
 from torch import Tensor
 
 from depthplug.errors import DepthplugError
-from depthplug.models import architecture
+from depthplug.models import architecture, presets
 from depthplug.models.adapters import DepthDecoder, DepthEncoder
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.precision import precision_dtype
@@ -139,6 +139,6 @@ class DepthTransformerModel(DepthModel, FairseqEncoderDecoderModel):
         return self
 
 
-for _preset in sorted(architecture.PRESETS.keys() - architecture.KINDS.keys()):
+for _preset in sorted(presets.PRESETS.keys() - presets.KINDS.keys()):
     # The names alone: hydra never calls these functions, so `build_model` applies the presets.
     register_model_architecture("depth_transformer", _preset)(lambda args: None)

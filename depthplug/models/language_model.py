@@ -7,14 +7,14 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqLanguageModel, register_model
 from torch import Tensor
 
-from depthplug.models import architecture
+from depthplug.models import architecture, presets
 from depthplug.models.adapters import DepthDecoder
 from depthplug.models.config import DepthLMConfig
 from depthplug.models.shared import DepthModel, checked_view
 from depthplug.nn.embeddings import embedding_table
 
 
-@register_model(architecture.LM, dataclass=DepthLMConfig)
+@register_model(presets.LM, dataclass=DepthLMConfig)
 class DepthLM(DepthModel, FairseqLanguageModel):
     """A causal language model that can stop after any layer.
 
@@ -23,7 +23,7 @@ class DepthLM(DepthModel, FairseqLanguageModel):
     """
 
     flags = DepthLMConfig
-    kind = architecture.LM
+    kind = presets.LM
     decoder: DepthDecoder
     inference_depth: int | None = None
     inference_thoughts: int | None = None

@@ -9,7 +9,7 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderModel, register_model
 from torch import Tensor
 
-from depthplug.models import architecture
+from depthplug.models import architecture, presets
 from depthplug.models.adapters import DepthEncoder
 from depthplug.models.config import DepthMaskedLMConfig
 from depthplug.models.shared import DepthModel, checked_view
@@ -19,12 +19,12 @@ from depthplug.nn.masked_head import MaskedHead
 MASK = "<mask>"
 
 
-@register_model(architecture.MASKED_LM, dataclass=DepthMaskedLMConfig)
+@register_model(presets.MASKED_LM, dataclass=DepthMaskedLMConfig)
 class DepthMaskedLM(DepthModel, FairseqEncoderModel):
     """Its classifier is its embedding."""
 
     flags = DepthMaskedLMConfig
-    kind = architecture.MASKED_LM
+    kind = presets.MASKED_LM
     encoder: DepthEncoder
 
     def __init__(self, encoder: DepthEncoder, head: MaskedHead) -> None:

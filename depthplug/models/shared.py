@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from depthplug import combinations
 from depthplug.errors import DepthplugError
-from depthplug.models import architecture
+from depthplug.models import architecture, presets
 from depthplug.models.checkpoint import Checkpoint
+from depthplug.models.inheritance import inherit
 from depthplug.models.weights import check_fit, current_names, with_new_parameters
 from depthplug.nn.decoder import Decoder, ExitClassifier
 from depthplug.nn.encoder import Encoder
@@ -37,11 +38,11 @@ class DepthModel(BaseFairseqModel):
 
     Attributes:
         flags: the dataclass of its options.
-        kind: a key of `architecture.KINDS`.
+        kind: a key of `presets.KINDS`.
     """
 
     flags: ClassVar[type]
-    kind: ClassVar[str] = architecture.TRANSLATION
+    kind: ClassVar[str] = presets.TRANSLATION
     _packed = _int8 = False
     _new: tuple[str, ...] = ()  # the parameters that the next checkpoint does not provide
 
@@ -69,12 +70,12 @@ class DepthModel(BaseFairseqModel):
         cls.check_kind(name, f"--arch {name}")
         if start is not None:
             cls.check_kind(start.architecture, start.path)
-            given = architecture.inherit(given, start.options, start.path, resumed=resumed)
+            given = inherit(given, start.options, start.path, resumed=resumed)
         positions = task.max_positions() or ()
         positions = (positions,) * 2 if isinstance(positions, int) else positions
         limits = dict(zip(architecture.STACKS.values(), positions, strict=False))
         options = architecture.resolve(name, {**limits, **given})
-        if isinstance(cfg, DictConfig) and name in architecture.PRESETS:
+        if isinstance(cfg, DictConfig) and name in presets.PRESETS:
             own = {one.name for one in fields(cls.flags)}
             with open_dict(cfg):
                 cfg.update({key: value for key, value in options.items() if key in own})
@@ -100,8 +101,8 @@ class DepthModel(BaseFairseqModel):
     @classmethod
     def check_kind(cls, name: str, origin: object) -> None:
         """Refuse the architecture `name` if it is of another kind."""
-        kinds = architecture.KINDS
-        if (found := kinds.get(name, kinds[architecture.TRANSLATION])) != kinds[cls.kind]:
+        kinds = presets.KINDS
+        if (found := kinds.get(name, kinds[presets.TRANSLATION])) != kinds[cls.kind]:
             raise DepthplugError(f"{origin} is {found}, but {kinds[cls.kind]} is needed")
 
     @property

@@ -6,9 +6,10 @@ import torch
 
 from depthplug.analysis.probes import perplexity
 from depthplug.analysis.teacher_forcing import text_batches
-from depthplug.models.architecture import LM, resolve
+from depthplug.models.architecture import resolve
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.language_model import DepthLM
+from depthplug.models.presets import LM
 from depthplug.vocabulary import Pipeline, Vocabulary
 
 

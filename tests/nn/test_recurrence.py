@@ -15,7 +15,8 @@ from depthplug.criterions.refinement import RefinementCriterion
 from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import DepthSequenceGenerator, search
 from depthplug.losses.exits import Batch
-from depthplug.models.architecture import MASKED_LM, resolve
+from depthplug.models.architecture import resolve
+from depthplug.models.presets import MASKED_LM
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.feedback import mix_pairs
 from depthplug.search.options import Draft, SearchOptions
