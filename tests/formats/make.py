@@ -12,11 +12,14 @@ import tempfile
 from pathlib import Path
 
 import sentencepiece
+import torch
 
 import depthplug
 from depthplug.cli.main import main
 from depthplug.corpus.generated import write_generated_corpus
 from depthplug.corpus.subwords import piece_dictionary
+from depthplug.loading import load_monolingual
+from depthplug.models.checkpoint import Checkpoint
 from depthplug.search.policy import Policy
 from depthplug.vocabulary import Pipeline, Vocabulary
 from tests.helpers import OURS, arguments, fairseq_train
@@ -92,7 +95,8 @@ def readings():
     """The commands whose results a later release must repeat."""
     for name, (data, _) in MODELS.items():
         own = f"{name}.pt" + " -t en" * (name == "pairs")
-        yield f"score {own} {PAIR if data == 'data' else '--input raw/test.en'}"
+        text = PAIR if data == "data" else "--input raw/test.en"
+        yield own if name == "masked-lm" else f"score {own} {text}"
     for flags in (
         "nxm.pt --decoder-depth 1",
         "nxm.pt --shortlist shortlist.json",
@@ -106,6 +110,9 @@ def readings():
 
 def read(line, scratch):
     """What a command gives, as text that must be equal and numbers that must be close."""
+    if line.endswith(".pt"):  # `score` will not do, as the fairseq builds draw other masks.
+        model, _ = load_monolingual(Checkpoint.read(Path(line)), "cpu")
+        return [], model(torch.tensor([[0, 5, 9, 2]]))[0][0, :, 4:8].flatten().tolist()
     is_score = line.startswith("score")
     command(line, "--out" if is_score else "--output", scratch)
     if is_score:
