@@ -23,7 +23,7 @@ scales:
     model: >-
       --decoder-embed-dim 128 --decoder-ffn-embed-dim 512 --decoder-attention-heads 4
       --tokens-per-sample 64 --share-decoder-input-output-embed
-    precision: --num-workers 0 --disable-validation
+    precision: --autocast auto --num-workers 0 --disable-validation
     dropout: 0
     batch: 1024
     updates: 2000

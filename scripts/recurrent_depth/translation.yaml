@@ -16,7 +16,7 @@ settings:
   average: 1
 scales:
   small:
-    precision: --num-workers 0 --disable-validation
+    precision: --autocast auto --num-workers 0 --disable-validation
     decoder: 2
     batch: 1024
     save_every: 1500
