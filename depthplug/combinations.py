@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 ENSEMBLE, STOCK_SEARCH = "an ensemble", "fairseq's search"
 EXPORT, PROBE, SELECTOR, TUNE = (f"depthplug {x}" for x in ("export", "probe", "selector", "tune"))
 _NO_FLAGS = ENSEMBLE, STOCK_SEARCH, EXPORT, PROBE, SELECTOR, TUNE
-_OFF = {"loops": 1, "nxm_passes": 1, "exit_policy": "fixed"}  # Else that is 0 or "none".
+_OFF: dict[str, tuple[object, ...]] = {  # The values beside None. For others, 0 and "none".
+    "loops": (1,),
+    "nxm_passes": (1,),
+    "exit_policy": ("fixed",),
+    "exit_weights": (),
+    "gate_encoder_target": (),
+    "gate_decoder_target": (),
+}
 
 
 @dataclass(frozen=True)
@@ -125,7 +132,7 @@ def check(options: Mapping[str, Any]) -> None:
     known = {key if key in _NO_FLAGS else flag(key): key for key in options}
     on: dict[str, str] = {}  # Each pattern that matches, and how the user wrote it.
     for name, key in known.items():
-        if (value := options[key]) and value != _OFF.get(key, "none"):
+        if (value := options[key]) not in (None, *_OFF.get(key, (0, "", "none"))):
             on[name] = written = name if value is True else f"{name} {value}"
             on[written] = written
     for rule in RULES:

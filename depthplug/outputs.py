@@ -1,11 +1,12 @@
 """Outputs that appear under their final name only when complete."""
 
 import errno
+import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from depthplug.errors import DepthplugError
@@ -55,6 +56,11 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_bytes(text.encode())
 
 
+def write_json(path: Path, record: object) -> None:
+    """Write a whole JSON file, for people to read too."""
+    write_text(path, json.dumps(record, indent=2) + "\n")
+
+
 @contextmanager
 def whole_folder(path: Path) -> Iterator[Path]:
     """A scratch folder to fill. It becomes `path`, which must not hold anything yet."""
@@ -66,20 +72,20 @@ def whole_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_report(index: Path) -> Iterator[Path]:
+def whole_report(index: Path, report: object) -> Iterator[Path]:
     """A scratch folder, whose files join or replace those beside `index` once all are written.
 
-    `index` is one of them. It is away while the others move, so it never stands among a mixture.
+    `index` gets the `report` as JSON. It is away while the others move, so it never stands among
+    a mixture.
     """
-    with needing_room(index.parent), _scratch_folder(index) as scratch:
+    with needing_room(index.parent), _scratch_folder(index) as scratch, ExitStack() as moves:
         yield scratch
-        last = scratch / index.name
-        files = [one for one in scratch.rglob("*") if one.is_file() and one != last]
-        index.unlink(missing_ok=True)
-        for file in *files, last:
+        write_json(moves.enter_context(whole_file(index)), report)  # The first in moves last.
+        for file in filter(Path.is_file, scratch.rglob("*")):
             target = index.parent / file.relative_to(scratch)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(file, target)
+            shutil.copyfile(file, moves.enter_context(whole_file(target)))
+        if index.is_file():
+            index.resolve().unlink()
 
 
 @contextmanager

@@ -8,8 +8,16 @@ from hypothesis import HealthCheck, settings
 
 import depthplug
 from depthplug.cli.main import main
-from depthplug.corpus.generated import write_generated_corpus
-from tests.helpers import EXITS, LATENT, MULTILINGUAL, OURS, STOCK, arguments, fairseq_train
+from tests.helpers import (
+    EXITS,
+    LATENT,
+    MULTILINGUAL,
+    OURS,
+    STOCK,
+    arguments,
+    fairseq_train,
+    write_short_corpus,
+)
 
 depthplug.register()
 gc.freeze()  # Collections then skip the imported modules.
@@ -43,10 +51,7 @@ def real_data():
 def corpus(tmp_path_factory):
     """A part of the generated corpus, as raw text."""
     folder = tmp_path_factory.mktemp("corpus")
-    write_generated_corpus(folder)
-    for path in folder.iterdir():
-        lines = path.read_bytes().splitlines(keepends=True)
-        path.write_bytes(b"".join(lines[: 1500 if path.stem == "train" else 24]))
+    write_short_corpus(folder, 1500, 24)
     return folder
 
 

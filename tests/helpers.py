@@ -19,6 +19,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models.transformer import TransformerModel
 from fairseq_cli import generate, train
 
+from depthplug.corpus.generated import write_generated_corpus
 from depthplug.criterions.latent_depth import LatentDepthConfig, LatentDepthCriterion
 from depthplug.losses.nxm import Batch
 from depthplug.models.depth_transformer import DepthTransformerModel
@@ -237,6 +238,14 @@ def assert_same_hypotheses(ours, theirs):
         for one, other in zip(found, expected, strict=True):
             for key in "score", "positional_scores":
                 torch.testing.assert_close(one[key], other[key], atol=2e-4, rtol=1e-4)
+
+
+def write_short_corpus(folder, train, others):
+    """The first lines of the generated corpus."""
+    write_generated_corpus(folder)
+    for path in folder.iterdir():
+        lines = path.read_bytes().splitlines(keepends=True)
+        path.write_bytes(b"".join(lines[: train if path.stem == "train" else others]))
 
 
 def arguments(*parts):

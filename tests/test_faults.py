@@ -16,6 +16,7 @@ import pytest
 import torch
 
 from depthplug.cli.main import main
+from depthplug.outputs import whole_report
 from tests.helpers import (
     OURS,
     TRAINING,
@@ -140,3 +141,15 @@ def test_translate_stops_without_a_word(stop, checkpoint):
             one.stdin.write(b"\n")
         assert one.wait(60) == 128 + stop
         assert one.stderr.read() == b""
+
+
+def test_a_report_is_written_through_links(tmp_path):
+    (out := tmp_path / "out").mkdir()
+    for name in "report.json", "table.txt":
+        (tmp_path / name).write_text("earlier")
+        (out / name).symlink_to(tmp_path / name)
+    with whole_report(out / "report.json", [1]) as scratch:
+        (scratch / "table.txt").write_text("later")
+    assert all(one.is_symlink() for one in out.iterdir())
+    assert (tmp_path / "table.txt").read_text() == "later"
+    assert (tmp_path / "report.json").read_text().split() == ["[", "1", "]"]

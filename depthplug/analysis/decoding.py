@@ -89,6 +89,13 @@ def decode_in_turns(
     return take_turns([list(map(way, each)) for each in lists], sources, batch_size)
 
 
+def compare_ways(ways: Sequence[Way], sources: list[str], batch_size: int) -> list[Decoding]:
+    """`take_turns` for ways that each translate the whole text, after a batch that warms up."""
+    for way in ways:
+        list(way.stream(sources[:batch_size]))
+    return take_turns([[way] * len(sources) for way in ways], sources, batch_size)
+
+
 def take_turns(
     systems: Sequence[Sequence[Way]], sources: list[str], batch_size: int
 ) -> list[Decoding]:

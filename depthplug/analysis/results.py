@@ -1,6 +1,5 @@
 """The figures of an experiment's folder, as `depthplug recipe` left it."""
 
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -12,7 +11,8 @@ from typing import Any
 from depthplug.analysis.selection import Cell, cell_name, cell_of, oracle_cell
 from depthplug.analysis.significance import Scoring
 from depthplug.corpus.lines import read_columns
-from depthplug.errors import DepthplugError, check_format_version
+from depthplug.errors import DepthplugError
+from depthplug.records import read_record
 from depthplug.vocabulary import split_pair
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ class Results:
     def __init__(self, folder: Path) -> None:
         if not (path := folder / "experiment.json").is_file():
             raise DepthplugError(f"{path}: no such file; name a folder of `depthplug recipe`")
-        self.record = _read_json(path)
+        self.record = read_record(path, FORMAT_VERSION)
         self.machines: set[str] = set()
         self._sets = {
             pair: TestSet(folder, self.record, pair, self.machines)
@@ -174,14 +174,14 @@ class TestSet:
             return self._oracle(self._record["oracles"][run], seed)
         folder = self._folder / run / f"seed-{seed}" / self._name
         if (folder / "score.json").is_file():
-            score = _read_json(folder / "score.json")
+            score = read_record(folder / "score.json", FORMAT_VERSION)
             self._machines.add(score["machine"])
             depth = score.get("decoder_depth") or score["encoder_depth"]
             figures = {"perplexity": score["perplexity"], "exit": depth, **self._validation(folder)}
             return {"default": Outcome(None, figures)}
         if not (folder / "grid.json").is_file():
             return {}
-        grid = _read_json(folder / "grid.json")
+        grid = read_record(folder / "grid.json", FORMAT_VERSION)
         self._machines.add(grid["machine"])
         own = self._tokenised and (folder / "tokenised").is_dir()
 
@@ -205,7 +205,7 @@ class TestSet:
         path = test.with_name(f"valid{self._name.removeprefix('test')}.json")
         if not path.is_file():
             return {}
-        score = _read_json(path)
+        score = read_record(path, FORMAT_VERSION)
         return {
             "loss": score["nll"],
             **{key: score[key] for key in ("layers", "width", "parameters")},
@@ -233,13 +233,3 @@ class TestSet:
 
 def _shows(record: dict[str, Any], name: str) -> bool:
     return any(name in table["show"] for table in record["tables"])
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        record: dict[str, Any] = json.loads(path.read_bytes())
-        version = record["format_version"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise DepthplugError(f"{path} is damaged ({error})") from error
-    check_format_version(path, version, FORMAT_VERSION)
-    return record

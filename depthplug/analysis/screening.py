@@ -11,16 +11,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from depthplug.errors import DepthplugError
+from depthplug.analysis.teacher_forcing import Forced
 from depthplug.nn.halting import GeometricHalting
 from depthplug.search.exit_rules import confidence
 from depthplug.search.scorers import log_probabilities
-from depthplug.translator import Translator, batches
+from depthplug.translator import Translator
 
 Array = NDArray[np.float64]
-Pair = tuple[list[int], list[int]]
 
-_BATCH_SIZE = 32
 _PRICES = np.geomspace(0.002, 1.5, 36)  # of a layer, in nats
 _QUANTILES = np.linspace(0, 1, 101)
 _SWEEPS = 3
@@ -42,21 +40,9 @@ class ExitStatistics:
     probabilities: dict[str, Array]
 
 
-def token_pairs(translator: Translator, sources: list[str], references: list[str]) -> list[Pair]:
-    """The pairs that are not blank and that fit the model whole."""
-    limit, pairs = translator.model.max_decoder_positions(), []
-    for source, reference in zip(sources, references, strict=True):
-        pieces, target = translator.source_tokens(source), translator.target_tokens(reference)
-        if len(pieces) == 1 and 1 < len(target) <= limit:
-            pairs.append((pieces[0], target))
-    if not pairs:
-        raise DepthplugError("--source and --reference have no pair with text on both sides")
-    return pairs
-
-
 @torch.inference_mode()
 def exit_statistics(
-    translator: Translator, pairs: list[Pair], encoder_depth: int
+    translator: Translator, batches: Sequence[Forced], encoder_depth: int
 ) -> ExitStatistics:
     encoder, decoder = translator.model.encoder, translator.model.decoder
     depths = list(range(1, translator.decoder_layers + 1))
@@ -65,13 +51,11 @@ def exit_statistics(
     def record(name: str, depth: int, values: torch.Tensor) -> None:
         columns.setdefault(name, [[] for _ in depths])[depth - 1].append(values.cpu())
 
-    for batch in batches([max(map(len, pair)) for pair in pairs], _BATCH_SIZE):
-        sources, targets = zip(*(pairs[place] for place in batch), strict=True)
-        (source,) = encoder.encode(translator.pad(sources), [encoder_depth])
-        shifted = translator.pad([one[-1:] + one[:-1] for one in targets], left=False)
-        target = translator.pad(targets, left=False)
+    for inputs, target, _ in batches:
+        (source,) = encoder.encode(inputs["src_tokens"], [encoder_depth])
         real = target.ne(decoder.pad)
-        for depth, padded in enumerate(decoder.decode(shifted, source, depths), 1):
+        exits = decoder.decode(inputs["prev_output_tokens"], source, depths)
+        for depth, padded in enumerate(exits, 1):
             states = padded[real]
             scores = log_probabilities(decoder.classify_at(states, depth))
             record("loss", depth, -scores.gather(1, target[real][:, None])[:, 0])

@@ -41,6 +41,15 @@ def known_bytes(line: str, symbols: list[str], text: TextProcessor, dictionary: 
     return max(len(" ".join(line.split()).encode()) - missing, 0)
 
 
+def pair_batch(
+    translator: Translator, sources: Sequence[list[int]], targets: Sequence[list[int]]
+) -> Forced:
+    """Of token indices, with their ends."""
+    previous = translator.pad([[one[-1], *one[:-1]] for one in targets], left=False)
+    inputs = {"src_tokens": translator.pad(sources), "prev_output_tokens": previous}
+    return Forced(inputs, translator.pad(targets, left=False))
+
+
 def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) -> Iterator[Forced]:
     """Without the pairs that are blank or longer than the model's limits."""
     limit, stream = translator.model.max_decoder_positions(), iter(pairs)
@@ -51,10 +60,8 @@ def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) 
         kept = [(a[0], b, line) for a, b, line in rows if len(a) == 1 and 1 < len(b) <= limit]
         for places in batches([max(map(len, one[:2])) for one in kept], _BATCH):
             sources, targets, lines = zip(*(kept[place] for place in places), strict=True)
-            previous = translator.pad([[one[-1], *one[:-1]] for one in targets], left=False)
-            inputs = {"src_tokens": translator.pad(sources), "prev_output_tokens": previous}
             size = sum(known_bytes(one, text.encode(one), text, dictionary) for one in lines)
-            yield Forced(inputs, translator.pad(targets, left=False), size)
+            yield pair_batch(translator, sources, targets)._replace(text_bytes=size)
 
 
 def text_batches(

@@ -9,8 +9,10 @@ import numpy as np
 
 from depthplug.analysis.decoding import decode_in_turns, warn_of_limits
 from depthplug.analysis.goals import Goal
-from depthplug.analysis.screening import exit_statistics, threshold_ladder, token_pairs
+from depthplug.analysis.screening import exit_statistics, threshold_ladder
 from depthplug.analysis.significance import Scoring
+from depthplug.analysis.teacher_forcing import translation_batches
+from depthplug.errors import DepthplugError
 from depthplug.search.policy import Policy
 from depthplug.translator import Translator
 
@@ -52,10 +54,12 @@ def screen(
     """The fixed cells worth decoding, and a ladder for each of the policies `names`."""
     full, layers = translator.encoder_layers, translator.decoder_layers
     depth = encoder_depth or full
-    pairs = token_pairs(translator, sources, references)
+    batches = list(translation_batches(translator, zip(sources, references, strict=True)))
+    if not batches:
+        raise DepthplugError("--source and --reference have no pair with text on both sides")
     searched = range(1, full + 1) if encoder_depth is None and "fixed" in names else [depth]
-    logger.info("screening on %d pairs", len(pairs))
-    statistics = {n: exit_statistics(translator, pairs, n) for n in searched}
+    logger.info("screening on %d pairs", sum(len(one.target) for one in batches))
+    statistics = {n: exit_statistics(translator, batches, n) for n in searched}
 
     cells = {(full, layers)}
     for m in range(1, layers + 1):

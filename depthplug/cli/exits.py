@@ -1,13 +1,12 @@
 """Plot the exits that a policy takes, by place in the output and by the token's probability."""
 
 import argparse
-import json
 from pathlib import Path
 
 from depthplug.cli import shared
 from depthplug.corpus.lines import read_lines
 from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_report, write_text
+from depthplug.outputs import whole_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +33,8 @@ def run(args: argparse.Namespace) -> None:
         raise DepthplugError(f"--source {args.source} has no text")
     head = decoding.describe_run(translator, args.label or args.source.name, options)
     report = {**head, "policy": plan.policy.settings(), **profile}
-    with whole_report(args.out / "exits.json") as out:
+    with whole_report(args.out / "exits.json", report) as out:
         exit_plots.plot_exits(report, out / "exits.png")
-        write_text(out / "exits.json", json.dumps(report, indent=2) + "\n")
     shares = (
         f"{n}: {count / profile['tokens']:.1%}" for n, count in enumerate(profile["by_exit"], 1)
     )

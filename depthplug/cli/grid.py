@@ -1,7 +1,6 @@
 """Decode a test set at every depth, and report quality, speed and significance."""
 
 import argparse
-import json
 from functools import partial
 from pathlib import Path
 
@@ -72,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     names = [*map(cell_name, cells), *(f"policy-{place + 1}" for place in range(len(policies)))]
     outputs = {name: one.lines for name, one in zip(names, decodings, strict=True)}
     table = tables.grid_table(report)
-    with whole_report(args.out / "grid.json") as out:
+    with whole_report(args.out / "grid.json", report) as out:
         for name, lines in {**outputs, "oracle": oracle}.items():
             write_text(out / "translations" / f"{name}.txt", "\n".join(lines) + "\n")
         if translator.vocabulary.pipeline.tokenizer is not None:
@@ -81,5 +80,4 @@ def run(args: argparse.Namespace) -> None:
                 write_text(out / "tokenised" / f"{name}.txt", text)
         plots.plot_grid(report, out / "grid.png")
         write_text(out / "grid.txt", table + "\n")
-        write_text(out / "grid.json", json.dumps(report, indent=2) + "\n")
     print(table)

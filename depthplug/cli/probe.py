@@ -1,7 +1,6 @@
 """Show what each layer is worth, and the layers that each language pair selects."""
 
 import argparse
-import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ import depthplug
 from depthplug import combinations
 from depthplug.cli import forcing, shared
 from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_report, write_text
+from depthplug.outputs import whole_report
 
 if TYPE_CHECKING:
     from depthplug.analysis.teacher_forcing import Forced
@@ -82,13 +81,12 @@ def run(args: argparse.Namespace) -> None:
         report.update(pair=own, **_on_text(model, batches, args))
     elif not report["gates"]:
         raise DepthplugError(f"{args.checkpoint} has no gates to draw: pass text as --source")
-    with whole_report(args.out / "probe.json") as out:
+    with whole_report(args.out / "probe.json", report) as out:
         if report["gates"]:
             probe_plots.plot_posteriors(report, out / "posteriors.png")
         if "gradient_norms" in report:
             probe_plots.plot_gradients(report, out / "gradients.png")
         for name in report.get("stacks", ()):
             probe_plots.plot_stack(report, name, out / f"{name}.png")
-        write_text(out / "probe.json", json.dumps(report, indent=2) + "\n")
     for line in _summary(report):
         print(line)

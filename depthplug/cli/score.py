@@ -1,14 +1,13 @@
 """Give a model's perplexity and bits per byte on raw text, at a chosen depth."""
 
 import argparse
-import json
 from pathlib import Path
 
 import depthplug
 from depthplug.cli import forcing, shared
 from depthplug.corpus.lines import STDIN
 from depthplug.errors import DepthplugError
-from depthplug.outputs import write_text
+from depthplug.outputs import write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,11 +41,11 @@ def run(args: argparse.Namespace) -> None:
     if args.out is not None:
         head = decoding.report_head(model, args.source.name)
         report = {**head, **whole.size()._asdict(), **reached, **work, **found}
-        write_text(args.out, json.dumps(report, indent=2) + "\n")
+        write_json(args.out, report)
     bits = f" ({found['bits_per_byte']:.4f} bits per byte)" if "bytes" in found else ""
-    thoughts = f" and {work['thoughts']} thought tokens" if work.get("thoughts") else ""
-    print(
-        f"perplexity {found['perplexity']:.2f} on {found['tokens']} "
-        f"{'masked ' * (model.kind == MASKED_LM)}tokens{bits}, "
-        f"with {'+'.join(map(str, reached.values()))} layers{thoughts}"
-    )
+    layers = "+".join(map(str, reached.values()))
+    used = f"{layers} layer" + "s" * (layers != "1")
+    if thoughts := work.get("thoughts"):
+        used += f" and {thoughts} thought token" + "s" * (thoughts > 1)
+    tokens = f"{found['tokens']} {'masked ' * (model.kind == MASKED_LM)}tokens"
+    print(f"perplexity {found['perplexity']:.2f} on {tokens}{bits}, with {used}")

@@ -1,7 +1,6 @@
 """Find the exit policy or fixed depth that best meets a goal, on validation data."""
 
 import argparse
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -96,10 +95,9 @@ def run(args: argparse.Namespace) -> None:
     ]
     report = {**head, "trials": rows}
     table = tables.tuning_table(report)
-    with whole_report(args.out / "tune.json") as out:
+    with whole_report(args.out / "tune.json", report) as out:
         exit_plots.plot_tuning(report, out / "tune.png")
         write_text(out / "tune.txt", table + "\n")
-        write_text(out / "tune.json", json.dumps(report, indent=2) + "\n")
         if best is not None:
             policy = replace(best.policy, model=model_sizes(translator.model))
             policy.write(out / "policy.json", {**head, **best.figures})

@@ -45,6 +45,12 @@ def display_name(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def find_file(*names: str) -> Path | None:
+    """The first of these files that exists, plain or compressed."""
+    paths = (Path(name + end) for name in names for end in ("", ".gz", ".xz", ".bz2"))
+    return next(filter(Path.is_file, paths), None)
+
+
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedIOBase]:
     """A file or `STDIN`, unpacked if its first bytes say that it is compressed."""

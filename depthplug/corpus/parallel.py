@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from depthplug.corpus.lines import read_aligned
+from depthplug.corpus.lines import find_file, read_aligned
 from depthplug.corpus.markup import read_side, read_wmt_xml
 from depthplug.corpus.tmx import read_tmx
 from depthplug.corpus.tsv import read_tsv
 from depthplug.errors import DepthplugError
 
 Pair = tuple[str, str]
-
-_COMPRESSED = ("", ".gz", ".xz", ".bz2")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class ParallelReader:
         if any(sides):
             missing = self.target_lang if sides[0] else self.source_lang
             raise DepthplugError(f"{prefix}.{missing}: no such file, plain or compressed")
-        if single := _find(*(f"{prefix}.{kind}" for kind in ("tsv", "tmx", "xml"))):
+        if single := find_file(*(f"{prefix}.{kind}" for kind in ("tsv", "tmx", "xml"))):
             return [single]
         raise DepthplugError(
             f"{prefix}: found neither {prefix}.{self.source_lang} and {prefix}.{self.target_lang} "
@@ -81,7 +79,7 @@ class MonolingualReader:
 
     def locate(self, prefix: str) -> list[Path]:
         """The file `PREFIX.LANG`, or `prefix` itself."""
-        if (path := _find_side(prefix, self.lang) or _find(prefix)) is None:
+        if (path := _find_side(prefix, self.lang) or find_file(prefix)) is None:
             raise DepthplugError(f"{prefix}: no such file, and no {prefix}.{self.lang}")
         return [path]
 
@@ -91,8 +89,4 @@ class MonolingualReader:
 
 def _find_side(prefix: str, lang: str) -> Path | None:
     endings = f".{lang}", f".{lang}.xml", f".{lang}.sgm", f"-src.{lang}.sgm", f"-ref.{lang}.sgm"
-    return _find(*(prefix + ending for ending in endings))
-
-
-def _find(*names: str) -> Path | None:
-    return next(filter(Path.is_file, (Path(n + end) for n in names for end in _COMPRESSED)), None)
+    return find_file(*(prefix + ending for ending in endings))

@@ -1,6 +1,5 @@
 """Preparing a standard corpus. Each stage leaves a whole folder, and is skipped if that exists."""
 
-import json
 import logging
 import shutil
 from collections import Counter, defaultdict
@@ -23,7 +22,8 @@ from depthplug.corpus.subwords import learn_byte_pairs, learn_sentencepiece, pie
 from depthplug.corpus.text import TextProcessor
 from depthplug.corpus.workers import map_chunks
 from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_folder
+from depthplug.outputs import whole_folder, write_json
+from depthplug.records import read_record
 from depthplug.vocabulary import Pipeline, Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,9 @@ _CHARACTER_COVERAGE = 0.9999  # Crawled text has thousands of stray characters.
 def prepare_corpus(name: str, corpus: Corpus, origins: Origins, out: Path, workers: int) -> None:
     """Leave tokenised text in `out/tok`, and binarised data in `out/bin`."""
     tok, record = out / "tok", out / "tok/corpus.json"
-    if tok.is_dir() and not (record.is_file() and json.loads(record.read_bytes())["name"] == name):
+    if tok.is_dir() and not (
+        record.is_file() and read_record(record, FORMAT_VERSION)["name"] == name
+    ):
         raise DepthplugError(f"{tok} is not from {name}: choose another folder")
     for stage in ".tok", ".bin", "orig/":
         for killed in out.glob(f"{stage}.*.partial"):
@@ -49,7 +51,7 @@ def prepare_corpus(name: str, corpus: Corpus, origins: Origins, out: Path, worke
         with whole_folder(tok) as folder:
             pairs = _tokenize(corpus, files, folder, workers)
             written = {"format_version": FORMAT_VERSION, "name": name, "pairs": pairs}
-            (folder / record.name).write_text(json.dumps(written, indent=2) + "\n")
+            write_json(folder / record.name, written)
     if not (out / "bin").is_dir():
         with whole_folder(out / "bin") as folder:
             _binarize(corpus, tok, folder, workers)

@@ -61,7 +61,10 @@ class DepthCriterion(FairseqCriterion):
     def enter(
         self, model: nn.Module, sample: dict[str, Any], objective: Callable[..., ResultT]
     ) -> ResultT:
-        """As `evaluate`, for an objective of the model's two parts alone."""
+        """As `evaluate`, for an objective of the model's two parts alone.
+
+        Our tasks check the options before training. Under a stock task, this is the first chance.
+        """
 
         def checked(encoder: Encoder | None, top: nn.Module) -> ResultT:
             parts = {"encoder": encoder, "decoder": top}

@@ -8,11 +8,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 import depthplug
-from depthplug.corpus.lines import read_aligned, read_lines
+from depthplug.corpus.lines import find_file, read_aligned, read_lines
 from depthplug.errors import DepthplugError
 from depthplug.outputs import write_text
 from depthplug.recipes.launch import Machines
 from depthplug.recipes.recipe import GIVEN, Recipe
+from depthplug.records import read_record
 from depthplug.search import policy
 from depthplug.vocabulary import Vocabulary, language_pair, split_pair
 
@@ -111,9 +112,8 @@ class Experiment:
 
     def _distilling(self, teacher: Path, data: Path, machines: Machines) -> Iterator[Step]:
         source, target = self.langs
-        names = [f"{self.text}.{source}{end}" for end in ("", ".gz", ".xz", ".bz2")]
-        absent = Path(names[0]) if self.langs == NO_DATA else None
-        text = next(filter(Path.is_file, map(Path, names)), absent)
+        name = f"{self.text}.{source}"
+        text = find_file(name) or (Path(name) if self.langs == NO_DATA else None)
         if self.text is None or text is None:
             raise DepthplugError(
                 f"this recipe needs --text PREFIX, with PREFIX.{source}: {self.text}"
@@ -174,7 +174,7 @@ class Experiment:
         identity = {"title": recipe.title, "scale": recipe.scale, **settings}
         texts = dict(one for suffix in self._directions for one in self._texts(vocabulary, suffix))
         if path.is_file():
-            earlier = json.loads(path.read_bytes())["settings"]
+            earlier = read_record(path, FORMAT_VERSION)["settings"]
             for key, value in identity.items():
                 if earlier.get(key, value) != value:
                     raise DepthplugError(

@@ -10,7 +10,7 @@ from typing import Any
 
 from depthplug import combinations
 from depthplug.errors import DepthplugError, check_at_least, check_choice, check_format_version
-from depthplug.outputs import write_text
+from depthplug.outputs import write_json
 
 FORMAT_VERSION = 1
 POLICIES = "fixed", "confidence", "learned", "selector", "random"
@@ -107,7 +107,7 @@ class Policy:
         record = {"format_version": FORMAT_VERSION, "origin": origin, **asdict(self)}
         if self.decode_thoughts is None:  # Releases without this key refuse it.
             del record["decode_thoughts"]
-        write_text(path, json.dumps(record, indent=2) + "\n")
+        write_json(path, record)
 
 
 def parse_thresholds(given: Thresholds) -> tuple[float, ...]:

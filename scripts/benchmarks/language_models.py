@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from timing import median_ratio, ratios_in_turns, report, synchronize
+from timing import cache_bytes, median_ratio, ratios_in_turns, report, synchronize
 from training import add_training_arguments, build_trainer, training_rates
 
 import depthplug
@@ -58,12 +58,11 @@ def main() -> None:
     rates, rows = training_rates(trainers, args), {}
     for name, trainer in trainers.items():
         trainer.model.prepare_for_inference_()
-        layers = generate(trainer.model, 1, 1, args.device).layers.values()
         rows[name] = {
             "run": name,
             "training tokens/s": round(median(rates[name])),
             "training cost": median_ratio(next(iter(rates.values())), rates[name]),
-            "cache bytes a token": sum(one.filled().nbytes for one in layers),
+            "cache bytes a token": cache_bytes(generate(trainer.model, 1, 1, args.device)),
         }
     for batch in BATCHES:
         timers = {k: partial(seconds, one.model, batch, args.device) for k, one in trainers.items()}

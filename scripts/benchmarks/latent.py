@@ -11,7 +11,7 @@ from statistics import mean
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.analysis.decoding import Way, take_turns, tally_of
+from depthplug.analysis.decoding import Way, compare_ways, tally_of
 from depthplug.conversion.export import export
 from depthplug.corpus.lines import read_lines
 from depthplug.models.checkpoint import Checkpoint
@@ -43,9 +43,7 @@ def main() -> None:
             lines[::step],
         )
         ways = [Way(translator, {**shared, **more}) for translator, more in systems.values()]
-        for way in ways:
-            list(way.stream(sources[:batch]))  # It warms up.
-        found = take_turns([[way] * len(sources) for way in ways], sources, batch)
+        found = compare_ways(ways, sources, batch)
         rates = [tally_of(one.translations).tokens / one.seconds for one in found]
         for name, decoding, rate in zip(systems, found, rates, strict=True):
             rows.append(

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 from synthetic import add_size_arguments, random_model, random_sources
-from timing import add_common_arguments, ratios_in_turns, report, synchronize
+from timing import add_common_arguments, cache_bytes, ratios_in_turns, report, synchronize
 
 import depthplug
 from depthplug.generators.plan import Plan
@@ -57,11 +57,10 @@ def seconds(model: DepthTransformerModel, batch: int, beam: int, args: argparse.
 
 
 @torch.inference_mode()
-def cache_bytes(model: DepthTransformerModel, args: argparse.Namespace) -> int:
-    """Of the keys and values that one token leaves."""
+def one_step(model: DepthTransformerModel, args: argparse.Namespace) -> DecoderCache:
     tokens, cache = random_sources(model, 1, args).to(args.device), DecoderCache(1)
     model.decoder.step(tokens[:, -1:], model.encoder(tokens), cache, model.decoder.depth)
-    return sum(layer.filled().nbytes for layer in cache.layers.values())
+    return cache
 
 
 def main() -> None:
@@ -77,7 +76,7 @@ def main() -> None:
         name: {
             "system": name,
             "blocks": model.decoder.blocks_per_token,
-            "cache bytes a token": cache_bytes(model, args),
+            "cache bytes a token": cache_bytes(one_step(model, args)),
         }
         for name, model in models.items()
     }

@@ -12,7 +12,7 @@ from typing import Any
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.analysis.decoding import Way, take_turns, tally_of
+from depthplug.analysis.decoding import Way, compare_ways, tally_of
 from depthplug.analysis.significance import Scoring
 from depthplug.corpus.lines import read_columns
 from depthplug.translator import Translator
@@ -27,9 +27,7 @@ def compare(
     """Each variant against the first."""
     batch = shared["batch_size"]
     ways = [Way(translator, {**shared, **options}) for translator, options in variants.values()]
-    for way in ways:
-        list(way.stream(sources[:batch]))  # It warms up.
-    found = take_turns([[way] * len(sources) for way in ways], sources, batch)
+    found = compare_ways(ways, sources, batch)
     texts = [one.lines for one in found]
     scores = [one["bleu"] for one in Scoring().compare(texts, references, chrf=False).systems]
     for name, decoding, bleu in zip(variants, found, scores, strict=True):

@@ -1,7 +1,6 @@
 """What the benchmarks share: their flags, ratios and report."""
 
 import argparse
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
@@ -11,7 +10,8 @@ import torch
 from tabulate import tabulate
 
 from depthplug.analysis.machine import describe_machine
-from depthplug.outputs import write_text
+from depthplug.nn.cache import DecoderCache
+from depthplug.outputs import write_json
 
 
 def add_common_arguments(parser: argparse.ArgumentParser, *, rounds: bool = True) -> None:
@@ -33,6 +33,11 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize(device)
 
 
+def cache_bytes(cache: DecoderCache) -> int:
+    """Of the target's keys and values."""
+    return sum(layer.filled().nbytes for layer in cache.layers.values())
+
+
 def median_ratio(above: list[float], below: list[float]) -> float:
     """Over rounds, each of which timed both, so that a slow spell of the machine cancels."""
     return round(median(a / b for a, b in zip(above, below, strict=True)), 2)
@@ -51,4 +56,4 @@ def report(rows: list[dict[str, Any]], args: argparse.Namespace) -> None:
     if args.json:
         settings = {key: value for key, value in vars(args).items() if not isinstance(value, Path)}
         record = {"machine": machine, "settings": settings, "results": rows}
-        write_text(args.json, json.dumps(record, indent=2) + "\n")
+        write_json(args.json, record)

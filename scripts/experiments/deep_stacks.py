@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from depthplug.analysis.plots import save_figure
-from depthplug.outputs import write_text
+from depthplug.outputs import write_json
 
 RUNS = {"latent": "latent, pre-norm", "pre": "static, pre-norm", "post": "static, post-norm"}
 STAGES = "first", "last"
@@ -55,7 +55,7 @@ def main(out: Path) -> None:
     finished = [one for one in RUNS if (out / one / "last/probe.json").is_file()]
     runs = {RUNS[one]: read_run(out, one) for one in finished}
     plot(runs, out / "results.png")
-    write_text(out / "results.json", json.dumps(runs, indent=2) + "\n")
+    write_json(out / "results.json", runs)
     rows = [
         {
             "model": name,

@@ -15,7 +15,7 @@ from tabulate import tabulate
 from depthplug.analysis.significance import Scoring, format_p
 from depthplug.analysis.tables import comparison_table
 from depthplug.corpus.lines import read_columns
-from depthplug.outputs import write_text
+from depthplug.outputs import write_json
 
 HEAD = "machine", "settings", "sentences", "signatures"
 
@@ -77,7 +77,7 @@ def main() -> None:
             for name, system in zip(outputs, comparison.systems, strict=True)
         }
         print("", comparison_table(list(outputs), comparison), sep="\n")
-    write_text(study / "exits/results.json", json.dumps(results, indent=2) + "\n")
+    write_json(study / "exits/results.json", results)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ taken for a stock fairseq model, and one that holds outputs but no checkpoint is
 """
 
 import argparse
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from tabulate import tabulate
 import depthplug
 from depthplug.analysis.significance import Scoring, format_p
 from depthplug.corpus.lines import read_columns, read_lines
-from depthplug.outputs import write_text
+from depthplug.outputs import write_json, write_text
 
 CELLS = "6+6", "6+2", "3+3", "6+1", "1+1"
 NXM = "exact", "sampled", "two-pass"
@@ -82,7 +81,7 @@ def main() -> None:
     out = parser.parse_args().out
     sources, references = read_columns([out / f"data/bin/text/test.{one}" for one in ("de", "en")])
     results = {cell: score_cell(out, cell, sources, references) for cell in CELLS}
-    write_text(out / "results.json", json.dumps(results, indent=2) + "\n")
+    write_json(out / "results.json", results)
     print(table(results))
 
 

@@ -14,9 +14,9 @@ from depthplug.analysis.screening import (
     exit_statistics,
     exits_under,
     threshold_ladder,
-    token_pairs,
 )
 from depthplug.analysis.selector_training import fit_selector, sentence_features
+from depthplug.analysis.teacher_forcing import pair_batch, translation_batches
 from depthplug.analysis.tuning import Trial, best_trial, undecided_rungs
 from depthplug.cli.main import main
 from depthplug.corpus.lines import read_lines
@@ -65,13 +65,14 @@ def test_screening_sees_what_greedy_decoding_saw(translator, sources):
         (translator.source_tokens(line)[0], [*map(index, one.symbols)])
         for line, one in zip(sources, outputs, strict=True)
     ]
-    statistics = exit_statistics(translator, pairs, 2)
+    statistics = exit_statistics(translator, [pair_batch(translator, *zip(*pairs, strict=True))], 2)
     expected = np.sort([value for one in outputs for value in one.log_probs])
     assert np.sort(-statistics.losses[:, 1]) == pytest.approx(expected, abs=1e-3)
     assert np.sort(statistics.probabilities["confidence"][:, 1]) == pytest.approx(
         np.exp(expected), abs=1e-3
     )
-    assert len(token_pairs(translator, ["", "Der", "Der"], ["The", " ", "The"])) == 1
+    (batch,) = translation_batches(translator, [("", "The"), ("Der", " "), ("Der", "The")])
+    assert len(batch.target) == 1
 
 
 def test_the_second_round_lies_where_a_ladder_crosses_the_goal():

@@ -55,6 +55,7 @@ def test_a_frozen_model_has_no_dropout_and_no_gradient():
         ({"exit_paths": 3}, "--exit-paths 3 needs --exit-mode mixed"),
         ({"exit_mode": "mixed", "exit_paths": 0}, "--exit-paths 0: must be a whole number"),
         ({"exit_mode": "mixed", "exit_weights": "n"}, "--exit-weights n needs --exit-mode aligned"),
+        ({"exit_mode": "mixed", "exit_weights": "none"}, "--exit-weights none needs"),
         ({"exit_gradient_scale": 0}, "--exit-gradient-scale 0: must be above 0"),
         ({"exit_lambda": -1}, "--exit-lambda -1: must be 0 or more"),
         ({"exit_alpha": 1}, "--exit-alpha 1 needs --halting"),

@@ -110,6 +110,7 @@ def test_it_takes_device_and_dtype_from_its_inputs(dtype):
         ({"gate_soft_updates": -1}, "--gate-soft-updates -1"),
         ({"gate_decoder_target": 4}, "--gate-decoder-target 4: must be from 1 to 3"),
         ({"gate_encoder_target": 2}, "encoder-target 2 needs --latent-layers encoder or both"),
+        ({"gate_encoder_target": 0}, "encoder-target 0 needs --latent-layers"),
     ],
 )
 def test_bad_flags(flags, message):

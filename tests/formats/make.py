@@ -16,13 +16,12 @@ import torch
 
 import depthplug
 from depthplug.cli.main import main
-from depthplug.corpus.generated import write_generated_corpus
 from depthplug.corpus.subwords import piece_dictionary
 from depthplug.loading import load_monolingual
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.search.policy import Policy
 from depthplug.vocabulary import Pipeline, Vocabulary
-from tests.helpers import OURS, arguments, fairseq_train
+from tests.helpers import OURS, arguments, fairseq_train, write_short_corpus
 
 ONE = "--{0}-layers 2 --{0}-embed-dim 8 --{0}-ffn-embed-dim 8 --{0}-attention-heads 2"
 ENCODER, DECODER = ONE.format("encoder"), ONE.format("decoder")
@@ -68,10 +67,7 @@ def command(*parts):
 
 def prepare():
     """With a subword model that lacks the usual 240 KB of normalisation rules."""
-    write_generated_corpus(Path("raw"))
-    for path in Path("raw").iterdir():
-        lines = path.read_bytes().splitlines(keepends=True)
-        path.write_bytes(b"".join(lines[: 60 if path.stem == "train" else 6]))
+    write_short_corpus(Path("raw"), 60, 6)
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         input="raw/train.de,raw/train.en",

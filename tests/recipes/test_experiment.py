@@ -114,6 +114,8 @@ def test_finetuning_a_stock_checkpoint(recipe, data, stock_checkpoint, cli_error
     places = SCRIPTS / "flexible/finetune.yaml", data, tmp_path / "out"
     error = cli_error("recipe", *places, "--scale smoke", *flags, "--set rate=1")
     assert "was begun with rate = 0.0005, not 1" in error
+    (tmp_path / "out/experiment.json").write_text('{"format_version": 99}')
+    assert "upgrade depthplug" in cli_error("recipe", *places, "--scale smoke", *flags)
 
 
 def test_distillation(recipe, data, corpus, cli, executed, tmp_path):

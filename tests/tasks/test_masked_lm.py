@@ -75,7 +75,7 @@ def test_the_latent_loss_and_the_score_are_fairseqs_loss(gated, corpus, cli, tmp
         tokens,
         pytest.approx(math.exp(total / tokens), rel=1e-4),
     )
-    assert "with 1 layers" in cli("score", gated, *flags, "--encoder-depth 1")
+    assert "with 1 layer\n" in cli("score", gated, *flags, "--encoder-depth 1")
     assert json.loads((tmp_path / "score.json").read_text())["perplexity"] != report["perplexity"]
 
 
