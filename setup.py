@@ -21,8 +21,9 @@ setup(
     package_data={"depthplug.nn.native": ["*.c", "*.h"]},
     python_requires=">=3.10",
     install_requires=[
+        # Python 3.10 brings its own: pip 24.1 and later cannot resolve fairseq's pins, even if it
+        # is installed.
         'fairseq-fixed>=0.12.3.1; python_version >= "3.11"',
-        'fairseq>=0.12.2; python_version < "3.11"',
         "matplotlib>=3.7",
         "numpy>=1.25",
         "pooch>=1.8",

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from importlib import import_module
 from typing import NoReturn
 
@@ -45,6 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     # Before fairseq is imported, which would otherwise set up logging in its own way.
     logging.basicConfig(format=f"depthplug {args.command}: %(message)s", level=logging.WARNING)
     logging.getLogger("depthplug").setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")  # fairseq calls it.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     try:
@@ -55,6 +57,12 @@ def main(argv: list[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except ModuleNotFoundError as error:
+        if error.name != "fairseq":
+            raise
+        advice = "install conda-forge's, or install depthplug with Python 3.11 or later"
+        print(f"depthplug {args.command}: error: fairseq is missing: {advice}", file=sys.stderr)
+        return 1
     except (DepthplugError, OSError) as error:
         print(f"depthplug {args.command}: error: {error}", file=sys.stderr)
         return getattr(error, "exit_status", 1)

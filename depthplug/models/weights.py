@@ -11,13 +11,18 @@ _NUMBERED_NORMS = {
     "encoder": ("self_attn_layer_norm", "final_layer_norm"),
     "decoder": ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"),
 }
+_UNUSED = re.compile(
+    r"embed_positions\.(_float_tensor|weights)$"
+    # fairseq 0.12.2 saves a second set of these for BetterTransformer, which training leaves stale.
+    r"|^encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$"
+)
 
 
 def current_names(weights: Mapping[str, Tensor], *, tied: bool) -> dict[str, Tensor]:
-    """A stock state dict of any age under today's names, without its position buffers."""
+    """A stock state dict of any age under today's names, without what is made anew on loading."""
     renamed = {}
     for name, tensor in weights.items():
-        if re.search(r"embed_positions\.(_float_tensor|weights)$", name):
+        if _UNUSED.search(name):
             continue
         if match := re.fullmatch(r"(.*)\.in_proj_(weight|bias)", name):
             for part, third in zip("qkv", tensor.chunk(3), strict=True):

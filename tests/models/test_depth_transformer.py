@@ -78,6 +78,8 @@ def test_weights_under_the_names_of_old_fairseq_versions_load():
     for name in [one for one in old if one.startswith("encoder.") and "_layer_norm" in one]:
         numbered = name.replace("self_attn_layer_norm", "layer_norms.0")
         old[numbered.replace("final_layer_norm", "layer_norms.1")] = old.pop(name)
+    for part in "in_proj", "out_proj", "fc1", "fc2":  # as in 0.12.2
+        old.update({f"encoder.layers.1.{part}_{x}": torch.zeros(3) for x in ("weight", "bias")})
     fresh = small_model(seed=5, **POST)
     fresh.load_state_dict(old)
     torch.testing.assert_close(fresh.state_dict(), ours.state_dict())
