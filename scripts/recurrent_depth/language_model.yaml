@@ -26,6 +26,7 @@ scales:
     precision: --autocast auto --num-workers 0 --disable-validation
     dropout: 0
     batch: 1024
+    rate: 0.006
     updates: 2000
     warmup: 100
     save_every: 2000
