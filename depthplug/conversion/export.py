@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
-from fairseq.models.transformer import base_architecture
+from fairseq.models.transformer import DEFAULT_MIN_PARAMS_TO_WRAP, base_architecture
 from omegaconf import OmegaConf
 from torch import Tensor
 
@@ -62,6 +62,8 @@ def _stock_flags(
         data=".",
         source_lang=vocabulary.source_lang,
         target_lang=vocabulary.target_lang,
+        # fairseq sets it on loading, which OmegaConf 2.0 allows only for a key that is there.
+        min_params_to_wrap=DEFAULT_MIN_PARAMS_TO_WRAP,
     )
     flags.encoder_layers, flags.decoder_layers = cell.encoder.depth, cell.decoder.depth
     tied = cell.decoder.classifier(cell.decoder.depth) is cell.decoder.embed_tokens.weight
