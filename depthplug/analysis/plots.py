@@ -13,7 +13,7 @@ from depthplug.analysis.selection import cell_name, cell_of
 from depthplug.analysis.significance import SIGNIFICANCE_LEVEL
 from depthplug.outputs import whole_file
 
-_LABEL_OFFSETS = (3, 6), (7, 1), (7, -4), (7, -9), (3, 16)
+_LABEL_OFFSETS = (4, 6), (4, 18), (16, 12), (-20, 18), (4, 30), (16, 24), (-24, -16)
 
 
 def plot_grid(report: dict[str, Any], path: Path) -> None:
@@ -89,28 +89,31 @@ def _speed_and_quality(
     axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
     axes.scatter(*_points(policies), color="crimson", marker="*", s=110, zorder=3)
     axes.legend(title=name, ncols=3, loc="lower left", fontsize=9)
-    axes.margins(0.08)
+    axes.margins(0.1, 0.18)
     axes.grid(alpha=0.25)
     axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
     axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
     named = front if cells[0] in front else [cells[0], *front]
     names = {cell_name(cell_of(cell)): cell for cell in named}
-    _label(axes, {f"policy {number}": one for number, one in enumerate(policies, 1)} | names)
+    names = {f"policy {number}": one for number, one in enumerate(policies, 1)} | names
+    _label(axes, names, [*cells, *policies])
 
 
-def _label(axes: Axes, points: dict[str, dict[str, Any]]) -> None:
-    """Name each point at the first place around it that no earlier name covers, if any."""
+def _label(axes: Axes, named: dict[str, dict[str, Any]], shown: list[dict[str, Any]]) -> None:
+    """Name each point at the first place around it that covers no point or name, if any."""
     axes.autoscale_view()
-    taken: list[Bbox] = []
-    for name, cell in points.items():
+    places = axes.transData.transform(np.transpose(_points(shown)))
+    taken = [Bbox([place, place]).padded(2) for place in places]
+    for name, cell in named.items():
         point = cell["speedup"], cell["bleu"]
-        text = axes.annotate(name, point, (0, 0), textcoords="offset points", fontsize=9)
         for offset in _LABEL_OFFSETS:
-            text.set_position(offset)
-            if not text.get_window_extent().count_overlaps(taken):
-                taken.append(text.get_window_extent())
+            text = axes.annotate(name, point, offset, textcoords="offset points", fontsize=9)
+            box = text.get_window_extent()
+            if not box.count_overlaps(taken):
+                taken.append(box)
+                line = {"arrowstyle": "-", "color": "silver", "linewidth": 0.6, "shrinkA": 0}
+                axes.annotate("", point, offset, textcoords="offset points", arrowprops=line)
                 break
-        else:
             text.remove()
 
 
