@@ -88,7 +88,7 @@ def _speed_and_quality(
     front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
     axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
     axes.scatter(*_points(policies), color="crimson", marker="*", s=110, zorder=3)
-    axes.legend(title=name, ncols=3, loc="lower left", fontsize=9)
+    axes.legend(title=name, ncols=3, loc="best", fontsize=9)
     axes.margins(0.1, 0.18)
     axes.grid(alpha=0.25)
     axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
