@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import fmean, stdev
 
 import pytest
 
@@ -50,7 +51,7 @@ SMALLER = {
     "residual_designs.py": "--scale smoke --designs pre --rates 0.0025",
     "recipe scripts/recurrent_depth/language_model.yaml": "--seeds 1 --runs lrt-1-L1",
     "language_models.py": "--scale smoke --runs plain-L1 lrt-1-L1 --steps 1 --rounds 1",
-    "recurrent_depth/translation.yaml": "--runs lrt",
+    "benchmarks/thoughts.py": "--max-len-b 2",
     "benchmarks/recurrence.py": "--types 300 --width 16 --length 2 --rounds 1",
     "latent_depth/": "--runs latent",
     "benchmarks/latent.py": "--max-len-b 3",
@@ -226,6 +227,7 @@ def test_the_page_on_recurrent_depth(shell, corpus, data, text):
     assert re.search(r"LRT, k = 1 +\| \d", output_of("table runs/thoughts"))
     assert re.search(r"k = 2 +\| +18 \| +2304 \|", output_of("benchmarks/recurrence.py"))
     assert re.search(r"lrt-1-L1 .*\| +256 \|", output_of("benchmarks/language_models.py"))
+    assert len(re.findall(r"\| k = [012] +\| +[1-9]", output_of("benchmarks/thoughts.py"))) == 6
 
 
 def test_the_page_on_a_new_policy(shell, checkpoint):
@@ -259,6 +261,24 @@ def test_the_manual_has_every_published_run_of_the_designs():
     assert shown == [" | ".join(row) for row in rows(published["runs"])]
     recipe = read_recipe(ROOT / "scripts/residuals/translation.yaml", "small")
     assert published["settings"] == recipe.settings  # so that the study can go on from the file
+
+
+def test_the_manual_has_the_published_scores_of_recurrent_depth():
+    published = ROOT / "docs/results/recurrent-depth"
+    manual = (ROOT / "docs/recurrence.md").read_text("utf-8")
+
+    def bits(folder, name):
+        seeds = [json.loads(one.read_text())["bits_per_byte"] for one in folder.glob(f"*/{name}")]
+        return f"{fmean(seeds):.3f}" + (f" ± {stdev(seeds):.3f}" if len(seeds) > 1 else "")
+
+    costs = json.loads((published / "costs.json").read_text())["results"]
+    assert len(costs) == len(re.findall(r"\dM \| ", manual))
+    for row in costs:
+        scores = (bits(published / row["run"], name) for name in ("valid.json", "test/score.json"))
+        assert f"| {' | '.join(scores)} | {row['training cost']:.1f} |" in manual
+    for name in "plain", "lrt":
+        for cell in json.loads((published / f"translation-{name}.json").read_text())["cells"]:
+            assert f"| {cell['bleu']:.2f} |" in manual
 
 
 def test_the_readme_offline(shell):

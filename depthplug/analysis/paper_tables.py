@@ -102,9 +102,11 @@ def _caption(results: Results) -> str:
         method = f"{method}. Validation loss is in nats a token, without label smoothing"
     if results.shows("share"):
         method = f"{method}. A share is left out if the gain is within the seeds' spread"
+    # Bits per byte are of the validation set, and the count is of the test set.
+    amount = "" if results.shows("bits") else f" on {results.sentences} sentences"
     return (
         f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "
-        f"{_metric(results)} on {results.sentences} sentences{method}. Decoded on: {machines}."
+        f"{_metric(results)}{amount}{method}. Decoded on: {machines}."
     )
 
 
