@@ -20,6 +20,7 @@ _CSV_FIGURES = (
     *("bits", "bits_spread", "blocks", "share"),
 )
 _METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "perplexity"}
+_BITS = "bits per byte"
 _LATEX = {
     **{one: f"\\{one}" for one in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -83,7 +84,7 @@ def render(results: Results, kind: str) -> str:
 
 def _metric(results: Results) -> str:
     if results.record["bleu"] == "none" and results.shows("bits"):
-        return "bits per byte"
+        return _BITS
     masked = results.record.get("task") == "depth_masked_language_modeling"
     return "masked " * masked + _METRICS[results.record["bleu"]]
 
@@ -102,11 +103,12 @@ def _caption(results: Results) -> str:
         method = f"{method}. Validation loss is in nats a token, without label smoothing"
     if results.shows("share"):
         method = f"{method}. A share is left out if the gain is within the seeds' spread"
+    metric = _metric(results)
     # Bits per byte are of the validation set, and the count is of the test set.
-    amount = "" if results.shows("bits") else f" on {results.sentences} sentences"
+    amount = "" if metric == _BITS else f" on {results.sentences} sentences"
     return (
         f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "
-        f"{_metric(results)}{amount}{method}. Decoded on: {machines}."
+        f"{metric}{amount}{method}. Decoded on: {machines}."
     )
 
 
