@@ -44,17 +44,15 @@ if [ "$build" = conda ]; then
   done < <(sed -n '/^dependencies:/,$s/^  - //p' "$root/environment.yml")
   "$conda" create --yes --quiet --prefix "$venv" --override-channels --channel conda-forge "${specs[@]}" >&2
   # The first lines that micromamba gives to Python commands fail if the path has a space.
-  if [[ $(cd "$venv" && pwd) == *[[:space:]]* ]]; then
-    for command in "$venv"/bin/fairseq-* "$venv/bin/torchrun"; do
-      body=$(sed -e '1{/^#!/d}' -e "/^'''exec' /d" -e "/^' '''\$/d" "$command")
-      cat > "$command" << SCRIPT
+  for command in "$venv"/bin/fairseq-* "$venv/bin/torchrun"; do
+    body=$(sed -e '1{/^#!/d}' -e "/^'''exec' /d" -e "/^' '''\$/d" "$command")
+    cat > "$command" << SCRIPT
 #!/bin/sh
 '''exec' "\$(dirname "\$(realpath "\$0")")/python" "\$0" "\$@"
 ' '''
 $body
 SCRIPT
-    done
-  fi
+  done
 else
   python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
     fail "the pip build needs python3 to be 3.11 or later; or install micromamba"
