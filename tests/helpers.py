@@ -10,6 +10,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+import pytest
 import torch
 from fairseq import checkpoint_utils, options
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
@@ -53,11 +54,13 @@ RECURRENT = {
     "ponder": {"recurrence": "ponder", "thought_tokens": 1},
     "loops": {"loops": 2},
 }
-TRAINING = (
-    "--cpu --optimizer adam --lr 8e-3 --dropout 0 --label-smoothing 0.1 --max-tokens 400 "
+GPU_TRAINING = (
+    "--optimizer adam --lr 8e-3 --dropout 0 --label-smoothing 0.1 --max-tokens 400 "
     "--num-workers 0 --log-format json --no-epoch-checkpoints --max-update 2 "
     "--distributed-world-size 1"
 )
+TRAINING = f"--cpu {GPU_TRAINING}"
+DEVICES = "cpu", pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def dictionary(types):
@@ -260,15 +263,17 @@ def train_in_process(argv):
     train.main(convert_namespace_to_omegaconf(parsed))
 
 
-def fairseq_train(data, save_dir, *flags):
+def fairseq_train(data, save_dir, *flags, device="cpu"):
     """Train in this process, and return the last checkpoint's path."""
-    train_in_process(arguments(data, TRAINING, "--save-dir", save_dir, *flags))
+    training = TRAINING if device == "cpu" else GPU_TRAINING
+    train_in_process(arguments(data, training, "--save-dir", save_dir, *flags))
     return save_dir / "checkpoint_last.pt"
 
 
-def fairseq_generate(data, checkpoint, *flags):
+def fairseq_generate(data, checkpoint, *flags, device="cpu"):
     """Decode in this process, and return the printed `(id, text, score)` in order."""
-    argv = arguments(data, "--cpu --num-workers 0 --max-len-b 40 --path", Path(checkpoint), *flags)
+    argv = arguments(data, "--num-workers 0 --max-len-b 40 --path", Path(checkpoint), *flags)
+    argv += ["--cpu"] * (device == "cpu")
     parsed = options.parse_args_and_arch(options.get_generation_parser(), argv)
     with contextlib.redirect_stdout(io.StringIO()) as output:
         generate.main(parsed)

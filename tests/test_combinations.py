@@ -16,7 +16,7 @@ import depthplug
 from depthplug import DepthplugError
 from depthplug.errors import flag
 from depthplug.nn.residuals import RESIDUALS
-from tests.helpers import EOS, OURS, TRAINING, arguments, fairseq_train, random_shortlist
+from tests.helpers import DEVICES, EOS, OURS, TRAINING, arguments, fairseq_train, random_shortlist
 
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --encoder-attention-heads 1"
 BASE = f"{OURS} {NARROW} --decoder-attention-heads 1 --max-tokens 60 --max-valid-steps 1"
@@ -146,26 +146,27 @@ def covering(accepted):
 def uncached_scores(translator, line, found, options):
     """Of a translation's tokens, from one pass over all of them at the exits that they took."""
     plan, (source,) = translator.plan(**options), translator.source_tokens(line)
-    decoder, source = plan.model.decoder, torch.tensor([source])
-    tokens = torch.tensor([[EOS, *map(decoder.dictionary.index, found.symbols)]])
+    decoder, source = plan.model.decoder, translator.pad([source])
+    tokens = source.new_tensor([[EOS, *map(decoder.dictionary.index, found.symbols)]])
     encoded = plan.model.encoder(source)
     if plan.policy.exit_policy == "fixed":
         states = decoder.decode_top(tokens[:, :-1], encoded)
     else:
-        states = decoder.decode_path(tokens[:, :-1], encoded, torch.tensor([found.exits]))
+        states = decoder.decode_path(tokens[:, :-1], encoded, source.new_tensor([found.exits]))
     logits = torch.stack(list(map(decoder.classify_at, states[0], found.exits))).float()
     if plan.shortlist is not None:
         logits.masked_fill_(~plan.shortlist.allowed(source), -torch.inf)
     return logits.log_softmax(dim=1).gather(1, tokens[0, 1:, None])[:, 0].tolist()
 
 
-def train_and_decode(flags, data, lines, folder):
+def train_and_decode(flags, data, lines, folder, device):
     options = {"beam": 2, "max_len_b": 5, **{k: v for k, v in flags.items() if k in DECODING}}
     trained = {key: value for key, value in flags.items() if key not in DECODING}
     words = [flag(key) if one is True else f"{flag(key)} {one}" for key, one in trained.items()]
-    path = fairseq_train(data, folder, BASE, *["-s de -t en"] * ("task" not in flags), *words)
+    words += ["-s de -t en"] * ("task" not in flags)
+    path = fairseq_train(data, folder, BASE, *words, device=device)
     precision = options.pop("precision", "fp32")
-    translator = depthplug.load(path, device="cpu", precision=precision, target_lang="en")
+    translator = depthplug.load(path, device=device, precision=precision, target_lang="en")
     if "shortlist" in options:
         options["shortlist"] = folder / "shortlist.json"
         made = random_shortlist(500)
@@ -182,7 +183,9 @@ def test_a_refused_pair_is_named(pairs, refusal):
         assert all(OPTIONS[place].is_named_in(message) for place in two), (merged(two), message)
 
 
-def test_all_other_pairs_work(pairs, refusal, multilingual_data, sources, tmp_path):
+@pytest.mark.parametrize("device", DEVICES)
+def test_all_other_pairs_work(pairs, refusal, multilingual_data, sources, tmp_path, device):
     for number, chosen in enumerate(covering({two for two in pairs if not refusal(two)})):
         print(merged(chosen))
-        train_and_decode(merged(chosen), multilingual_data, sources[:3], tmp_path / str(number))
+        folder = tmp_path / str(number)
+        train_and_decode(merged(chosen), multilingual_data, sources[:3], folder, device)

@@ -15,6 +15,7 @@ from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.options import SearchOptions
 from tests.helpers import (
+    DEVICES,
     gradients,
     logits,
     model_pair,
@@ -187,15 +188,7 @@ def test_every_tensor_takes_its_device_from_the_inputs():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(
-    "device",
-    [
-        "cpu",
-        pytest.param(
-            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-        ),
-    ],
-)
+@pytest.mark.parametrize("device", DEVICES)
 def test_half_precision_stays_finite_and_close(device, dtype):
     batch = Batch(*(part.to(device) for part in random_batch(left_pad_target=True)))
     expected, _ = train_and_search(small_model().to(device), batch)

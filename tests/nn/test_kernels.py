@@ -10,12 +10,9 @@ from depthplug.nn import int8
 from depthplug.nn.int8 import Int8Matrix, int8_kernel
 from depthplug.nn.kernels import best_kernel
 from depthplug.nn.native import build
+from tests.helpers import DEVICES
 
 CPU = torch.device("cpu")
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 SHAPES = (1, 1), (2, 2), (1, 16), (17,), (5, 9)
 BACKENDS = {
     "fbgemm": int8._fbgemm,
