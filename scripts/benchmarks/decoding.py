@@ -141,7 +141,9 @@ class Benchmark:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         args, top = self.args, self.translator.decoder_layers
-        tuned = {one: self.best_ctranslate2(one, top) for one in args.precisions}
+        of_ctranslate2 = [] if args.no_ctranslate2 else args.precisions
+        of_fairseq = ["fp32", *{"fp16"}.intersection(args.precisions)]
+        tuned = {one: self.best_ctranslate2(one, top) for one in of_ctranslate2}
         stock = self.system("fairseq", "fp32", top)
         for depth in tqdm(
             args.decoder_depths or sorted({top, min(2, top), 1})[::-1], unit=" cells"
@@ -149,26 +151,26 @@ class Benchmark:
             for setting in self.settings():
                 peers = {
                     one: replace(self.system("CTranslate2", one, depth), **tuned[one][setting])
-                    for one in args.precisions
+                    for one in of_ctranslate2
                 }
                 ours = [self.system("depthplug", one, depth) for one in args.precisions]
                 if args.shortlist:
                     ours.append(replace(ours[-1], shortlist=str(args.shortlist)))
-                systems = [self.system("fairseq", "fp32", depth), *peers.values(), *ours]
+                systems = [self.system("fairseq", one, depth) for one in of_fairseq]
+                systems += [*peers.values(), *ours]
                 timings = self.time([stock, *systems], setting, args.rounds)
                 for system in systems:
                     own = timings[system]
                     same = map(list.__eq__, own.outputs, timings[systems[0]].outputs)
                     # CTranslate2 cannot be made to end there, so its beams are ranked otherwise.
                     comparable = system.library != "CTranslate2" or setting[1] == 1
+                    peer = peers.get(system.precision)
                     yield {
                         **self.describe(system, setting, own),
                         "over fairseq at full depth": median_ratio(
                             timings[stock].totals, own.totals
                         ),
-                        "over CTranslate2": median_ratio(
-                            timings[peers.get(system.precision, system)].totals, own.totals
-                        ),
+                        "over CTranslate2": peer and median_ratio(timings[peer].totals, own.totals),
                         "as fairseq": round(mean(same), 3) if comparable else None,
                     }
             self.close(keep=stock)
@@ -242,6 +244,7 @@ def main() -> None:
     parser.add_argument("--beams", type=int, nargs="+", default=[1, 4])
     parser.add_argument("--batches", type=int, help="in a round; default: 1, or 4 sentences' worth")
     parser.add_argument("--no-tuning", action="store_true", help="keep CTranslate2's own settings")
+    parser.add_argument("--no-ctranslate2", action="store_true", help="on a GPU it needs CUDA 12")
     parser.add_argument(
         "--pause", type=float, default=0.25, help="for idle threads to stop spinning"
     )

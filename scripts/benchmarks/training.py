@@ -1,4 +1,4 @@
-"""The cost of a training token beside stock fairseq in fp32, for the tiny model.
+"""The cost of a training token beside stock fairseq, by default for the tiny model.
 
 Every system takes the same batches through fairseq's own trainer, optimiser included. Runs are
 interleaved, and each ratio is the median over the rounds. Use an idle machine.
@@ -43,7 +43,7 @@ SYSTEMS = {
 
 def build_trainer(flags: str, args: argparse.Namespace) -> Trainer:
     shared = "--label-smoothing 0.1 --optimizer adam --lr 1e-4 --distributed-world-size 1"
-    argv = [str(args.data), *flags.split(), *shared.split(), "--num-workers", "0"]
+    argv = [str(args.data), *f"{flags} {shared} {args.flags}".split(), "--num-workers", "0"]
     argv += ["--max-tokens", str(args.max_tokens), *["--cpu"] * (args.device == "cpu")]
     parsed = options.parse_args_and_arch(options.get_training_parser(), argv)
     cfg = convert_namespace_to_omegaconf(parsed)
@@ -56,6 +56,7 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help="binarised data with one dictionary")
     parser.add_argument("--max-tokens", type=int, default=2048)
     parser.add_argument("--steps", type=int, default=3, help="updates in each round")
+    parser.add_argument("--flags", default="", help="for all systems, as --flags='--fp16'")
 
 
 def training_rates(
