@@ -7,6 +7,7 @@ if [ -d "${DEPTHPLUG_DATA:-}" ]; then
   DEPTHPLUG_DATA=$(cd "$DEPTHPLUG_DATA" && pwd)
 fi
 cd "$root"
+unset PYTHONDONTWRITEBYTECODE # The tests start Python some hundred times.
 # Some tests use two threads, which must not spin while the other worker has the second core.
 export OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 exec python -m pytest --numprocesses 2 --dist worksteal "$@"
