@@ -25,8 +25,8 @@ class Halting(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., outputs) logits, in fp32 or wider."""
-        logits = self.linear(states)
-        return logits.to(torch.promote_types(logits.dtype, torch.float32))
+        logits = F.linear(states, self.linear.weight, self.linear.bias)
+        return logits if logits.element_size() >= 4 else logits.float()
 
     def log_probs(self, exits: Sequence[Tensor], source: Source) -> Tensor:
         """log q from every exit's (batch, time, width) states, as (batch, time or 1, exits)."""
@@ -68,7 +68,7 @@ class GeometricHalting(Halting):
 
     def probability(self, states: Tensor) -> Tensor:
         """(..., width) to (...), χ."""
-        return self(states)[..., 0].sigmoid()
+        return self(states).sigmoid().squeeze(-1)
 
     def choose(self, log_probs: Tensor) -> Tensor:
         # χ_n > 1/2 just if q(n) is larger than all later q together.

@@ -33,8 +33,10 @@ class Classifier:
         """
         return self._hide(self._multiply(states, depth), owners)
 
-    def logits_each(self, states: Tensor, exits: Tensor) -> Tensor:
-        """As `logits`, for (rows, width) states that each have their own exit, (rows,)."""
+    def logits_each(self, states: Tensor, exits: Tensor | int) -> Tensor:
+        """As `logits`, for (rows, width) states that may each have their own exit, (rows,)."""
+        if isinstance(exits, int):
+            return self.logits(states, exits)
         config = self.decoder.config
         if not config.untied_exits:
             return self.logits(states, config.layers)

@@ -77,17 +77,22 @@ class AdaptiveDepth:
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         outputs, exits = self._walk_to_exits(self._classifier.types(tokens))
-        self.exits = exits.view_as(tokens)
+        if isinstance(exits, int):
+            self.exits = torch.full_like(tokens, exits)
+        else:
+            self.exits = exits.view_as(tokens)
         if not self._rule.reads_scores:
             outputs = log_probabilities(self._classifier.logits_each(outputs, exits), temperature)
         elif temperature != 1:
             outputs = log_probabilities(outputs, temperature)
         return outputs.view(*tokens.shape, -1)
 
-    def _walk_to_exits(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """What the rule sees of each hypothesis at its exit, (rows, ...), and that exit."""
+    def _walk_to_exits(self, tokens: Tensor) -> tuple[Tensor, Tensor | int]:
+        """What the rule sees of each hypothesis at its exit, (rows, ...), and that exit.
+
+        While all go together, as a single one always does, no tensor keeps track of them.
+        """
         walk, rule = self._walk, self._rule
-        exits = tokens.new_empty(tokens.numel())
         walk.start(tokens)
         while True:
             depth, rows = walk.depth, walk.rows
@@ -96,18 +101,19 @@ class AdaptiveDepth:
                 if rule.reads_scores:
                     owners = None if rows is None else rows // tokens.size(1)
                     seen = log_probabilities(self._classifier.logits(seen, depth, owners))
-                if rows is None:
+                stays = [] if depth == rule.top else rule.stays(seen, depth, rows).tolist()
+                if rows is None and not any(stays):
+                    return seen, depth
+                if rows is None and not all(stays):
                     outputs = seen if rule.reads_scores else seen.clone()  # It may be the stream.
-                    exits.fill_(depth)
-                else:
+                    exits = tokens.new_full((len(seen),), depth)
+                elif rows is not None:
                     outputs.index_copy_(0, rows, seen)
                     exits.index_fill_(0, rows, depth)
-                if depth == rule.top:
+                if not any(stays):
                     return outputs, exits
-                staying = rule.stays(seen, depth, rows).nonzero()[:, 0]
-                if len(staying) == 0:
-                    return outputs, exits
-                walk.keep(staying)
+                if not all(stays):
+                    walk.keep(tokens.new_tensor([row for row, one in enumerate(stays) if one]))
             walk.climb()
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
