@@ -50,6 +50,9 @@ def apply() -> None:
     _wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
     _wrap(sys, "excepthook", _report_in_one_line)
     atexit.register(_wait_for_loaders)
+    # PyTorch prefers cuDNN's attention for half precision on recent GPUs. That builds a plan for
+    # each new shape, and most batches and decoding steps have one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     # fairseq calls this deprecated context manager in every training step.
     warnings.filterwarnings("ignore", message=r"`torch\.cuda\.amp\.autocast")
 
