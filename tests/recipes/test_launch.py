@@ -40,7 +40,7 @@ def descendants(pid):
 def test_two_nodes_lose_a_rank_and_end_where_one_process_would(data, cli, tmp_path):
     flags = "--scale smoke --cpu --runs baseline-1 --set dropout=0 --set gpu_tokens=256"
     flags += " --set updates=40 --set save_every=10 --set warmup=40"
-    command = sys.executable, "-m depthplug recipe", ADAPTIVE, data, tmp_path / "two", flags
+    command = Path(sys.executable), "-m depthplug recipe", ADAPTIVE, data, tmp_path / "two", flags
     where = f"--nodes 2 --rendezvous 127.0.0.1:{free_port()} --node-rank"
     log, saved = tmp_path / "log", Path("baseline-1/seed-1/checkpoints/checkpoint_last.pt")
     with log.open("w") as file:
@@ -82,7 +82,7 @@ def slurm(tmp_path, monkeypatch):
     calls = tmp_path / "calls"
     for name, answer in ("sbatch", "f'{100 + number};cluster'"), ("scontrol", "'node7\\nnode8'"):
         (tmp_path / name).write_text(
-            f"#!{sys.executable}\nimport json, sys\n"
+            "#!/usr/bin/env python3\nimport json, sys\n"
             f"with open({str(calls)!r}, 'a+') as file:\n"
             "    print(json.dumps(sys.argv[1:]), file=file)\n"
             "    file.seek(0)\n"
