@@ -12,6 +12,7 @@ import pickle
 import re
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -112,11 +113,13 @@ def _keep_the_last_batch(
 def _wait_for_loaders() -> None:
     """Python's exit aborts the process if fairseq's loading thread is still inside PyTorch.
 
-    One with a full queue is about to block for good, which is harmless.
+    One with a full queue is about to block for good, which is harmless. Each validation that
+    --max-valid-steps cuts short leaves such a thread, so they share one wait.
     """
+    start = time.monotonic()
     for thread in threading.enumerate():
         if isinstance(thread, iterators.BackgroundConsumer):
-            thread.join(0.2 if thread._queue.full() else 5)
+            thread.join(start + (0.2 if thread._queue.full() else 5) - time.monotonic())
 
 
 @contextmanager
