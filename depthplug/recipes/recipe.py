@@ -126,7 +126,7 @@ def read_recipe(path: Path, scale: str, changes: Sequence[str] = ()) -> Recipe:
 def _load(path: Path, extending: tuple[Path, ...] = ()) -> dict[str, Any]:
     if (whole := path.resolve()) in extending:
         raise DepthplugError(f"{path} extends itself")
-    source = yaml.safe_load(path.read_bytes())
+    source = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     if not isinstance(source, dict):
         raise DepthplugError(
             f"{path} is no recipe: it must hold keys such as `settings` and `runs`"
