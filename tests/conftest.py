@@ -1,5 +1,11 @@
+import fcntl
 import gc
 import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,14 +19,20 @@ from tests.helpers import (
     LATENT,
     MULTILINGUAL,
     OURS,
+    ROOT,
     STOCK,
     arguments,
+    environment,
     fairseq_train,
     write_short_corpus,
 )
+from tests.startup import quick_hydra
+from tests.startup.warm import VARIABLE
 
 depthplug.register()
+quick_hydra.install()
 gc.freeze()  # Collections then skip the imported modules.
+gc.set_threshold(20_000)
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -53,78 +65,126 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
+def warm_server():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's are too long for a socket's name.
+        command = sys.executable, ROOT / "tests/startup/warm.py", f"{folder}/socket"
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=environment(), preexec_fn=os.setpgrp, **streams) as one:
+            assert one.stdout.readline() == b"ready\n"
+            yield command[2]
+            os.killpg(one.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def warm(warm_server, monkeypatch):
+    """This test's commands start from `startup/warm.py`, which passes on no signals."""
+    monkeypatch.setenv(VARIABLE, warm_server)
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Gives a folder that `fill` has filled, in this worker or in another."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def call(name, fill):
+        folder = base / f"once-{name}"
+        with open(f"{folder}.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (done := Path(f"{folder}.done")).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def trained_once(once):
+    def call(name, data, *flags):
+        return once(name, lambda out: fairseq_train(data, out, *flags)) / "checkpoint_last.pt"
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def corpus(once):
     """A part of the generated corpus, as raw text."""
-    folder = tmp_path_factory.mktemp("corpus")
-    write_short_corpus(folder, 1500, 24)
-    return folder
+    return once("corpus", lambda folder: write_short_corpus(folder, 1500, 24))
+
+
+def prepare(folder, flags, *splits):
+    files = [x for pair in zip(("--train", "--valid", "--test"), splits, strict=True) for x in pair]
+    assert main(arguments("prepare", flags, "--out", folder / "bin", *files)) == 0
 
 
 @pytest.fixture(scope="session")
-def data(corpus, tmp_path_factory):
-    out = tmp_path_factory.mktemp("data") / "bin"
-    splits = [part for one in ("train", "valid", "test") for part in (f"--{one}", corpus / one)]
-    assert main(arguments("prepare -s de -t en --vocab-size 400 --out", out, *splits)) == 0
-    return out
+def data(corpus, once):
+    splits = [corpus / one for one in ("train", "valid", "test")]
+    return once("data", lambda out: prepare(out, "-s de -t en --vocab-size 400", *splits)) / "bin"
 
 
 @pytest.fixture(scope="session")
-def text(corpus, tmp_path_factory):
+def text(corpus, once):
     """The English alone."""
-    out = tmp_path_factory.mktemp("text") / "bin"
-    splits = "--train", corpus / "train", "--valid", corpus / "valid.en", "--test", corpus / "test"
-    assert main(arguments("prepare -s en --only-source --vocab-size 200 --out", out, *splits)) == 0
-    return out
+    flags = "-s en --only-source --vocab-size 200"
+    splits = [corpus / one for one in ("train", "valid.en", "test")]
+    return once("text", lambda out: prepare(out, flags, *splits)) / "bin"
 
 
 @pytest.fixture(scope="session")
-def checkpoint(data, tmp_path_factory):
+def checkpoint(data, trained_once):
     """A 3+3 model that has begun to learn, with the N×M loss."""
-    return fairseq_train(data, tmp_path_factory.mktemp("nxm"), OURS, LEARN, "--nxm-mode sampled")
+    return trained_once("nxm", data, OURS, LEARN, "--nxm-mode sampled")
 
 
 @pytest.fixture(scope="session")
-def halting_checkpoint(data, checkpoint, tmp_path_factory):
+def halting_checkpoint(data, checkpoint, trained_once):
     """The same, with a geometric-like halting classifier that was trained alone."""
     flags = f"{EXITS} --halting geometric --exit-freeze-model --dropout 0.3 --exit-lambda 0.05"
     flags += " --exit-oracle likelihood --max-update 30 --disable-validation --finetune-from-model"
-    return fairseq_train(data, tmp_path_factory.mktemp("halting"), flags, checkpoint)
+    return trained_once("halting", data, flags, checkpoint)
 
 
 @pytest.fixture(scope="session")
-def stock_checkpoint(data, tmp_path_factory):
+def stock_checkpoint(data, trained_once):
     """The same, trained by stock fairseq's task, model and criterion."""
-    return fairseq_train(data, tmp_path_factory.mktemp("stock"), STOCK, LEARN)
+    return trained_once("stock", data, STOCK, LEARN)
 
 
 @pytest.fixture(scope="session")
-def multilingual_data(corpus, tmp_path_factory):
+def multilingual_data(corpus, once):
     """de-en, and a third as much de-ne, which has the English in capitals."""
-    folder = tmp_path_factory.mktemp("multilingual")
-    for path in corpus.iterdir():
-        lines = path.read_text("utf-8").splitlines(keepends=True)
-        (folder / f"{path.stem}.de-en{path.suffix}").write_text("".join(lines), "utf-8")
-        text, ending = "".join(lines[:500]), path.suffix.replace("en", "ne")
-        text = text.upper() if ending == ".ne" else text
-        (folder / f"{path.stem}.de-ne{ending}").write_text(text, "utf-8")
-    splits = [
-        x for one in ("train", "valid", "test") for x in (f"--{one}", folder / f"{one}.{{pair}}")
-    ]
-    flags = "prepare --lang-pairs de-en,de-ne --vocab-size 500 --out"
-    assert main(arguments(flags, folder / "bin", *splits)) == 0
-    return folder / "bin"
+
+    def fill(folder):
+        for path in corpus.iterdir():
+            lines = path.read_text("utf-8").splitlines(keepends=True)
+            (folder / f"{path.stem}.de-en{path.suffix}").write_text("".join(lines), "utf-8")
+            text, ending = "".join(lines[:500]), path.suffix.replace("en", "ne")
+            text = text.upper() if ending == ".ne" else text
+            (folder / f"{path.stem}.de-ne{ending}").write_text(text, "utf-8")
+        splits = [folder / f"{one}.{{pair}}" for one in ("train", "valid", "test")]
+        prepare(folder, "--lang-pairs de-en,de-ne --vocab-size 500", *splits)
+
+    return once("multilingual", fill) / "bin"
 
 
 @pytest.fixture(scope="session")
-def latent_checkpoint(multilingual_data, tmp_path_factory):
+def latent_checkpoint(multilingual_data, once):
     """Of both pairs, trained with decoder layers 1 and 2 for the one, and 1 and 3 for the other."""
-    folder, flags = tmp_path_factory.mktemp("latent"), f"{MULTILINGUAL} {LATENT} {LEARN}"
-    start = fairseq_train(multilingual_data, folder / "start", flags, "--max-update 1")
-    state = torch.load(start)
-    state["model"]["decoder.gates.weight"] = torch.tensor([[9.0, 7, -7], [9, -7, 7]])
-    torch.save(state, start)
-    flags += " --gate-soft-updates 0 --sampling-method uniform --finetune-from-model"
-    return fairseq_train(multilingual_data, folder, flags, start)
+
+    def fill(folder):
+        flags = f"{MULTILINGUAL} {LATENT} {LEARN}"
+        start = fairseq_train(multilingual_data, folder / "start", flags, "--max-update 1")
+        state = torch.load(start)
+        state["model"]["decoder.gates.weight"] = torch.tensor([[9.0, 7, -7], [9, -7, 7]])
+        torch.save(state, start)
+        flags += " --gate-soft-updates 0 --sampling-method uniform --finetune-from-model"
+        fairseq_train(multilingual_data, folder, flags, start)
+
+    return once("latent", fill) / "checkpoint_last.pt"
 
 
 @pytest.fixture(scope="session")

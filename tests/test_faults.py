@@ -102,6 +102,7 @@ def test_nothing_is_lost_or_half_written(command, fault, checkpoint, corpus, cli
 
 
 @pytest.mark.parametrize("handler", ["SIG_DFL", "SIG_IGN"])
+@pytest.mark.usefixtures("warm")
 def test_training_goes_on_after_a_fault_in_a_save(handler, data, tmp_path):
     flags = OURS, "--disable-validation"
     last = fairseq_train(data, tmp_path, *flags)

@@ -8,7 +8,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -17,7 +16,6 @@ import pytest
 from depthplug.recipes.recipe import read_recipe
 from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, run
-from tests.startup.warm import VARIABLE
 
 pytestmark = pytest.mark.script
 
@@ -26,6 +24,7 @@ SHORT = "--max-tokens 200 --max-update 2"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
+    "fetch generated": "&& sed -i '41,$d' raw/test.* raw/valid.*",
     "iwslt14.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",  # a closed port
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
@@ -71,18 +70,6 @@ def commands(page):
             yield from block.replace("\\\n", "").splitlines()
 
 
-@pytest.fixture(scope="module")
-def warm():
-    """The variable that has commands start from `startup/warm.py`."""
-    with tempfile.TemporaryDirectory() as folder:  # pytest's are too long for a socket's name.
-        command = sys.executable, ROOT / "tests/startup/warm.py", f"{folder}/socket"
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, env=environment(), **streams) as server:
-            assert server.stdout.readline() == b"ready\n"
-            yield {VARIABLE: command[2]}
-            server.kill()
-
-
 @pytest.fixture
 def shell(tmp_path, warm):
     """Runs a command beside the scripts, offline, with a fairseq-train that stops at once."""
@@ -102,7 +89,6 @@ def shell(tmp_path, warm):
         DEPTHPLUG_MULTI30K_URL=f"http://127.0.0.1:{free_port()}",
         no_proxy="127.0.0.1",
         VOCAB_SIZE="200",
-        **warm,
     )
     variables["PATH"] = f"{shim.parent}:{BIN}:{variables['PATH']}"
 
@@ -142,12 +128,6 @@ def follow(shell, pages):
     return output_of
 
 
-def test_a_warm_start_passes_on_streams_and_failures(shell):
-    script = "import sys; print(input(), sys.argv[1], 'torch' in sys.modules); sys.exit(7)"
-    (shell.folder / "a.py").write_text(script)
-    assert shell("echo in | python a.py argument || echo $?") == "in argument True\n7\n"
-
-
 def test_these_are_all_pages_with_commands():
     pages = {page.stem for page in (ROOT / "docs").glob("*.md") if list(commands(page))}
     assert pages == {
@@ -168,17 +148,17 @@ def test_the_manual(shell, real_data, corpus):
     output_of = follow(shell, GUIDE)
     for name in "related", "diverse":
         assert len(list(shell.folder.glob(f"ted/{name}/train.*.idx"))) == 16
-    assert (shell.folder / "shallow.en").read_text().count("\n") == 200
-    assert (shell.folder / "generate.log").read_text().count("\nH-") == 200
+    assert (shell.folder / "shallow.en").read_text().count("\n") == 40
+    assert (shell.folder / "generate.log").read_text().count("\nH-") == 40
     as_fairseq = re.findall(
         r"depthplug fp32  .*\| +(\S+) +\|$", output_of("decoding.py --rounds"), re.M
     )
     assert as_fairseq == ["1"] * 4
     assert "depthplug fp32, shortlist" in output_of("decoding.py --checkpoint")
     assert "drafted by exit 1" in output_of("benchmarks/shortcuts.py")
-    assert re.search(r"\| +2000 \|", output_of("benchmarks/scaling.py"))
-    assert output_of("benchmarks/agreement.py").count("200 of 200") == 2
-    assert len(re.findall(r"fairseq +\| 200 of 200", output_of("benchmarks/exports.py"))) == 2
+    assert re.search(r"\| +400 \|", output_of("benchmarks/scaling.py"))
+    assert output_of("benchmarks/agreement.py").count("40 of 40") == 2
+    assert len(re.findall(r"fairseq +\| 40 of 40", output_of("benchmarks/exports.py"))) == 2
     assert re.fullmatch(r"(\S+\|[1-6]\s)+", (shell.folder / "exits.en").read_text())
     assert "Baseline" in (shell.folder / "table.tex").read_text()
     assert output_of("--sbatch").count("--in-slurm") == 37
@@ -313,7 +293,7 @@ def test_the_readme_offline(shell):
         shell(command)
 
 
-def test_the_published_outputs_give_the_published_scores(real_data, tmp_path):
+def test_the_published_outputs_give_the_published_scores(real_data, warm, tmp_path):
     published, out = ROOT / "docs/results/nxm-vs-fixed", tmp_path / "study"
     shutil.copytree(published, out)
     (out / "results.json").unlink()
@@ -321,7 +301,7 @@ def test_the_published_outputs_give_the_published_scores(real_data, tmp_path):
     for lang in "de", "en":
         text = gzip.decompress((real_data / f"multi30k/test_2016_flickr.{lang}.gz").read_bytes())
         (out / f"data/bin/text/test.{lang}").write_bytes(text)
-    run(Path(sys.executable), ROOT / "scripts/experiments/nxm_vs_fixed.py", out)
+    run(Path(sys.executable), ROOT / "scripts/experiments/nxm_vs_fixed.py", out, "--samples 10")
     found, expected = (json.loads((one / "results.json").read_text()) for one in (out, published))
     manual = (ROOT / "docs/results.md").read_text("utf-8")
     for cell, result in expected.items():

@@ -34,16 +34,18 @@ def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
     return list(read_lines(saved)) if saved.is_file() else None
 
 
-def score_cell(out: Path, cell: str, sources: list[str], references: list[str]) -> dict[str, Any]:
+def score_cell(
+    out: Path, cell: str, sources: list[str], references: list[str], scoring: Scoring
+) -> dict[str, Any]:
     runs = {"fixed": out / cell, **{name: out / name for name in NXM}}
     outputs = {name: translations(run, cell, sources) for name, run in runs.items()}
-    bleu = Scoring().bleu(references)
+    bleu = scoring.bleu(references)
     result: dict[str, Any] = {
         "bleu": {name: bleu.corpus_score(one, None).score for name, one in outputs.items() if one}
     }
     for name, baseline in COMPARISONS:
         if (ours := outputs[name]) and (theirs := outputs[baseline]):
-            comparison = Scoring().compare([theirs, ours], references)
+            comparison = scoring.compare([theirs, ours], references)
             result[f"{name} vs {baseline}"] = {
                 **{
                     role: {metric: asdict(score) for metric, score in system.items()}
@@ -78,9 +80,11 @@ def table(results: dict[str, dict[str, Any]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    out = parser.parse_args().out
+    parser.add_argument("--samples", type=int, help="of the bootstrap (default: sacreBLEU's)")
+    args = parser.parse_args()
+    out, scoring = args.out, Scoring(samples=args.samples)
     sources, references = read_columns([out / f"data/bin/text/test.{one}" for one in ("de", "en")])
-    results = {cell: score_cell(out, cell, sources, references) for cell in CELLS}
+    results = {cell: score_cell(out, cell, sources, references, scoring) for cell in CELLS}
     write_json(out / "results.json", results)
     print(table(results))
 

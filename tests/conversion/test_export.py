@@ -34,6 +34,7 @@ def ctranslate2_output(folder, sources, beam, limit):
     return [(text.decode(one.hypotheses[0]), len(one.hypotheses[0]) == limit) for one in results]
 
 
+@pytest.mark.usefixtures("warm")
 def test_stock_fairseq_translates_a_cell_with_no_plugin(
     checkpoint, translator, sources, cli, tmp_path
 ):

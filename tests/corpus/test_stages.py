@@ -48,6 +48,7 @@ def contents(folder):
     ("name", "members", "valid"),
     [("iwslt14", 1, None), ("wmt14_en_fr", 5, 1), ("wmt16_en_de", 3, 2), ("wmt18_en_de", 4, 2)],
 )
+@pytest.mark.usefixtures("warm")
 def test_the_scripts(name, members, valid, server, tmp_path):
     assert set(NAMES) == set(CORPORA)
     out, variables = tmp_path / "a corpus", environment(DEPTHPLUG_NO_SETUP="1")

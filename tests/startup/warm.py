@@ -1,8 +1,10 @@
-"""Starts the manual's commands from a process that has imported PyTorch, which halves their time.
+"""Starts the tests' commands from a process that has imported PyTorch and fairseq.
 
-Neither fairseq nor depthplug is imported ahead, so each command still loads them in its own way.
+fairseq stays hidden until a command imports it, and depthplug is not imported ahead, so a command
+that loads them in the wrong order still fails.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -15,10 +17,10 @@ _SOCKET = socket.AF_UNIX, socket.SOCK_SEQPACKET
 
 
 def hand_over():
-    """In a new Python: if it is to run a script or depthplug, have the server do that, and exit."""
+    """In a new Python: have the server run its script, module or code, and exit."""
     arguments = sys.orig_argv[1:]
-    is_script = arguments and os.path.isfile(arguments[0])
-    if VARIABLE not in os.environ or not (is_script or arguments[:2] == ["-m", "depthplug"]):
+    is_plain = arguments and (arguments[0] in ("-c", "-m") or os.path.isfile(arguments[0]))
+    if VARIABLE not in os.environ or not is_plain or "--multiprocessing-fork" in arguments:
         return
     with socket.socket(*_SOCKET) as server:
         server.connect(os.environ[VARIABLE])
@@ -27,11 +29,48 @@ def hand_over():
         os._exit(int(server.recv(16) or 1))
 
 
+class HiddenFairseq:
+    """An importer that gives out fairseq, and sets up logging as importing it would."""
+
+    def __init__(self):
+        from argparse import Namespace
+        from unittest.mock import patch
+
+        with patch("logging.basicConfig") as self.logging_setup:
+            import quick_hydra
+        quick_hydra.install()
+        quick_hydra.utils.convert_namespace_to_omegaconf(Namespace())
+        names = [name for name in sys.modules if name.partition(".")[0] == "fairseq"]
+        self.modules = {name: sys.modules.pop(name) for name in names}
+
+    def find_spec(self, name, *_):
+        from importlib.machinery import ModuleSpec
+
+        return ModuleSpec(name, self) if name == "fairseq" else None
+
+    def create_module(self, _):
+        return None
+
+    def exec_module(self, _):
+        import logging
+
+        sys.modules.update(self.modules)
+        for call in self.logging_setup.call_args_list:
+            logging.basicConfig(**call.kwargs)
+
+
 def serve(address):
     """Returns only in a command's own process, with its arguments."""
+    import weakref
+
+    import matplotlib.backends.backend_agg
     import matplotlib.figure  # noqa: F401
     import torch._dynamo  # noqa: F401
 
+    sys.meta_path.insert(0, HiddenFairseq())
+    for finaliser in weakref.finalize._registry:  # PyTorch would unregister its operators at exit.
+        finaliser.atexit = False
+    gc.freeze()
     listener = socket.socket(*_SOCKET)
     listener.bind(address)
     listener.listen()
@@ -59,7 +98,10 @@ def serve(address):
 
 if __name__ == "__main__":
     first, *rest = serve(sys.argv[1])
-    if first == "-m":
+    if first == "-c":
+        sys.argv, sys.path[:0] = [first, *rest[1:]], [""]
+        exec(rest[0], {"__name__": "__main__"})
+    elif first == "-m":
         sys.argv, sys.path[:0] = rest, [os.getcwd()]
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
     else:

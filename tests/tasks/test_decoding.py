@@ -120,11 +120,13 @@ def test_fairseq_interactive_agrees_with_the_api(data, checkpoint, translator, s
     assert str(tally_of(expected)) in done.stdout + done.stderr
 
 
+@pytest.mark.usefixtures("warm")
 def test_constraints(data, checkpoint, sources):
     done = interactive(data, checkpoint, f"{AT_2_1} --constraints", [f"{sources[0]}\thungry king"])
     assert "hungry king" in printed_hypotheses(done.stdout, "D-")[0][1]
 
 
+@pytest.mark.usefixtures("warm")
 def test_fairseqs_commands_report_a_mistake_in_one_line(data, checkpoint):
     done = interactive(data, checkpoint, f"{TASK} --encoder-depth 7", ["x"], check=False)
     assert done.returncode != 0

@@ -117,6 +117,7 @@ def test_generate_gives_and_logs_what_the_api_does(
         caplog.clear()
         with caplog.at_level(logging.INFO):
             found = fairseq_generate(data, halting_checkpoint, TASK, *flags)
+            gc.collect()  # The generator logs at its end, which in a command is the exit.
         assert [row[1] for row in found] == [" ".join(one.symbols[:-1]) for one in expected]
         assert str(tally_of(expected)) in caplog.messages
 

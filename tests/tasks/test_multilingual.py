@@ -100,6 +100,7 @@ def test_each_pair_translates_with_its_own_layers(latent_checkpoint, sources):
 
 
 @pytest.mark.parametrize(("lang", "depth"), [("en", None), ("ne", None), ("ne", 1)])
+@pytest.mark.usefixtures("warm")
 def test_all_ways_to_decode_a_pair_agree(
     latent_checkpoint, multilingual_data, corpus, sources, cli, tmp_path, lang, depth
 ):
@@ -218,6 +219,7 @@ def test_the_schedule_survives_a_resume(multilingual_data, tmp_path, caplog):
     assert weights == [(0.05, 0), (0.1, 0), (0.1, 0.05), (0.1, 0.1)]
 
 
+@pytest.mark.usefixtures("warm")
 def test_two_ranks_equal_one(multilingual_data, tmp_path, caplog):
     """All ranks draw the same gates, so only gates that are sure can be compared."""
     start = fairseq_train(

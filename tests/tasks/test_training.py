@@ -56,6 +56,7 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path):
     torch.testing.assert_close(weights(parts), weights(whole), atol=0, rtol=0)
 
 
+@pytest.mark.usefixtures("warm")
 def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
     flags = f"{TRAINING} {OURS} {SGD} --momentum 0.9 --distributed-backend gloo"
     paths = "--user-dir", ROOT / "depthplug", "--save-dir", tmp_path / "two"
