@@ -1,6 +1,7 @@
 """One of two ranks that train under PyTorch's own DistributedDataParallel."""
 
 import sys
+from copy import deepcopy
 
 import torch
 from torch import distributed
@@ -57,7 +58,7 @@ if __name__ == "__main__":
     for kind, settings, options in SETTINGS:
         criterion = kind(stub_task(), **settings) if kind else latent_criterion(**settings)
         build = design_model if "residual" in options else exit_model if kind else gated_model
-        alone, shared = (build(**options).double().train() for _ in range(2))
+        shared = deepcopy(alone := build(**options).double().train())
         wrapped = DistributedDataParallel(shared)
         for step in range(2 if build is design_model else 4):
             shared.zero_grad()

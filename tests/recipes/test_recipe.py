@@ -58,13 +58,13 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
     commands = list(map(shlex.split, printed.splitlines()))
     parser, scored = build_parser(), 0
+    settings = read_recipe(SCRIPTS / f"{name}.yaml", "full").settings
     for command in commands:
         if "fairseq-train" in command:
             flags = command[command.index("fairseq-train") + 1 :]
             args = options.parse_args_and_arch(options.get_training_parser(), flags)
             assert args.fp16
             batch = args.max_tokens * args.update_freq[0] * args.distributed_world_size
-            settings = read_recipe(SCRIPTS / f"{name}.yaml", "full").settings
             assert batch == pytest.approx(settings["batch"], rel=1e-3)
         elif command[0] != "ln":
             scored += parser.parse_args(command[3:]).command in ("grid", "score")
