@@ -60,6 +60,9 @@ def test_a_ladder_climbs_in_cost_and_in_quality():
 
 def test_screening_sees_what_greedy_decoding_saw(translator, sources):
     outputs = list(translator.stream(sources, beam=1, encoder_depth=2, decoder_depth=2))
+    # At the length limit the end is forced, so its probability is not the greatest.
+    ended = [pair for pair in zip(sources, outputs, strict=True) if not pair[1].reached_limit]
+    sources, outputs = zip(*ended, strict=True)
     index = translator.model.decoder.dictionary.index
     pairs = [
         (translator.source_tokens(line)[0], [*map(index, one.symbols)])
