@@ -94,11 +94,14 @@ class Scoring:
         metrics: dict[str, Metric] = {"bleu": self.bleu(references)}
         if chrf:
             metrics["chrf"] = self.chrf(references)
-        systems = [(str(place), lines) for place, lines in enumerate(outputs)]
+        # Each is tested on the same samples, so equal outputs are tested once.
+        baseline, *others = map(tuple, outputs)
+        distinct = list(dict.fromkeys(others))
+        systems = [(str(place), lines) for place, lines in enumerate([baseline, *distinct])]
         test = PairedTest(systems, metrics, None, test_type=self.test, n_samples=self.samples or 0)
         signatures, results = test()
 
-        scores: list[dict[str, Score]] = [{} for _ in outputs]
+        scores: list[dict[str, Score]] = [{} for _ in systems]
         for metric, name in zip(metrics, signatures, strict=True):
             column: list[Any] = results[name]
             for system, result in zip(scores, column, strict=True):
@@ -107,6 +110,7 @@ class Scoring:
                     p_value = 1.0  # sacreBLEU gives equal scores its smallest p-value.
                 interval = None if result.ci is None else float(result.ci)
                 system[metric] = Score(float(result.score), p_value, interval)
+        scores[1:] = [dict(scores[1 + distinct.index(one)]) for one in others]
         return Comparison(scores, dict(zip(metrics, map(str, signatures.values()), strict=True)))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from depthplug.analysis.significance import Scoring
 from tests.helpers import run
 
 
@@ -36,3 +37,12 @@ def test_the_table_names_systems_and_signatures(cli, cli_error, files, corpus):
     table = cli("compare", a, b, "--reference", reference)
     assert all(part in table for part in (str(a), str(b), "BLEU: nrefs:1|bs:1000", "chrF: nrefs"))
     assert "has 1500" in cli_error("compare", a, corpus / "train.en", "--reference", reference)
+
+
+@pytest.mark.parametrize("test", ["bs", "ar"])
+def test_a_system_scores_among_its_copies_as_it_does_alone(corpus, test):
+    references = (corpus / "test.en").read_text("utf-8").splitlines()
+    a, b, c = ([" ".join(line.split()[cut:]) for line in references] for cut in (1, 2, 3))
+    scoring, others = Scoring(test=test, samples=50), [c, b, a, c, b]
+    alone = [scoring.compare([a, one], references).systems[1] for one in others]
+    assert scoring.compare([a, *others], references).systems[1:] == alone
