@@ -77,7 +77,7 @@ def warm_server():
 
 @pytest.fixture
 def warm(warm_server, monkeypatch):
-    """This test's commands start from `startup/warm.py`, which passes on no signals."""
+    """This test's commands start from `startup/warm.py`, where any signal is a kill."""
     monkeypatch.setenv(VARIABLE, warm_server)
 
 

@@ -37,6 +37,7 @@ def descendants(pid):
     return [*found, *(one for child in found for one in descendants(child))]
 
 
+@pytest.mark.usefixtures("warm")
 def test_two_nodes_lose_a_rank_and_end_where_one_process_would(data, cli, tmp_path):
     flags = "--scale smoke --cpu --runs baseline-1 --set dropout=0 --set gpu_tokens=256"
     flags += " --set updates=40 --set save_every=10 --set warmup=40"

@@ -4,6 +4,7 @@ fairseq stays hidden until a command imports it, and depthplug is not imported a
 that loads them in the wrong order still fails.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -11,16 +12,19 @@ import runpy
 import signal
 import socket
 import sys
+import threading
 
 VARIABLE = "DEPTHPLUG_TEST_WARM"
 _SOCKET = socket.AF_UNIX, socket.SOCK_SEQPACKET
+# These start as usual: they watch their children, or inherit more than three streams.
+_LAUNCHERS = {"--node-rank", "torch.distributed.run", "--multiprocessing-fork"}
 
 
 def hand_over():
     """In a new Python: have the server run its script, module or code, and exit."""
     arguments = sys.orig_argv[1:]
     is_plain = arguments and (arguments[0] in ("-c", "-m") or os.path.isfile(arguments[0]))
-    if VARIABLE not in os.environ or not is_plain or "--multiprocessing-fork" in arguments:
+    if VARIABLE not in os.environ or not is_plain or _LAUNCHERS.intersection(arguments):
         return
     with socket.socket(*_SOCKET) as server:
         server.connect(os.environ[VARIABLE])
@@ -59,14 +63,19 @@ class HiddenFairseq:
             logging.basicConfig(**call.kwargs)
 
 
+def end_with(client, command):
+    client.recv(1)  # It returns when the client has been killed.
+    os.kill(command, signal.SIGKILL)
+
+
 def serve(address):
     """Returns only in a command's own process, with its arguments."""
     import weakref
 
-    import matplotlib.backends.backend_agg
-    import matplotlib.figure  # noqa: F401
     import torch._dynamo  # noqa: F401
+    from matplotlib.figure import Figure
 
+    Figure(layout="constrained").subplots().figure.savefig(os.devnull, format="png")  # for fonts
     sys.meta_path.insert(0, HiddenFairseq())
     for finaliser in weakref.finalize._registry:  # PyTorch would unregister its operators at exit.
         finaliser.atexit = False
@@ -84,8 +93,11 @@ def serve(address):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     request, streams, _, _ = socket.recv_fds(client, 2**20, 3)
     if command := os.fork():
-        client.send(b"%d" % (os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]) % 256))
-        os._exit(0)
+        threading.Thread(target=end_with, args=(client, command)).start()
+        try:
+            client.send(b"%d" % (os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]) % 256))
+        finally:
+            os._exit(0)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
@@ -96,14 +108,38 @@ def serve(address):
     return arguments
 
 
-if __name__ == "__main__":
-    first, *rest = serve(sys.argv[1])
+def run(first, *rest):
     if first == "-c":
         sys.argv, sys.path[:0] = [first, *rest[1:]], [""]
-        exec(rest[0], {"__name__": "__main__"})
+        sys.modules["__main__"] = main = type(sys)("__main__")
+        exec(rest[0], vars(main))
     elif first == "-m":
-        sys.argv, sys.path[:0] = rest, [os.getcwd()]
+        sys.argv, sys.path[:0] = list(rest), [os.getcwd()]
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
     else:
         sys.argv, sys.path[:0] = [first, *rest], [os.path.dirname(os.path.realpath(first))]
         runpy.run_path(os.path.abspath(first), run_name="__main__")
+
+
+def status_of(arguments):
+    try:
+        run(*arguments)
+    except SystemExit as stop:
+        if isinstance(stop.code, int | None):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    status = status_of(serve(sys.argv[1]))
+    # Python's own exit, but for freeing every module, which takes longer than many a command.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
