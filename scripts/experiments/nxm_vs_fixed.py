@@ -38,19 +38,23 @@ def score_cell(
     out: Path, cell: str, sources: list[str], references: list[str], scoring: Scoring
 ) -> dict[str, Any]:
     runs = {"fixed": out / cell, **{name: out / name for name in NXM}}
-    outputs = {name: translations(run, cell, sources) for name, run in runs.items()}
+    outputs = {name: one for name, run in runs.items() if (one := translations(run, cell, sources))}
     bleu = scoring.bleu(references)
     result: dict[str, Any] = {
-        "bleu": {name: bleu.corpus_score(one, None).score for name, one in outputs.items() if one}
+        "bleu": {name: bleu.corpus_score(one, None).score for name, one in outputs.items()}
     }
-    for name, baseline in COMPARISONS:
-        if (ours := outputs[name]) and (theirs := outputs[baseline]):
-            comparison = scoring.compare([theirs, ours], references)
+    for baseline in filter(outputs.__contains__, ("fixed", "exact")):
+        if not (names := [one for one in outputs if (one, baseline) in COMPARISONS]):
+            continue
+        comparison = scoring.compare([outputs[one] for one in (baseline, *names)], references)
+        theirs, *others = (
+            {metric: asdict(score) for metric, score in system.items()}
+            for system in comparison.systems
+        )
+        for name, ours in zip(names, others, strict=True):
             result[f"{name} vs {baseline}"] = {
-                **{
-                    role: {metric: asdict(score) for metric, score in system.items()}
-                    for role, system in zip((baseline, name), comparison.systems, strict=True)
-                },
+                baseline: theirs,
+                name: ours,
                 "signatures": comparison.signatures,
             }
     return result
