@@ -47,5 +47,6 @@ def test_the_quick_config_is_hydras(flags, monkeypatch):
 
     config("--max-epoch 3 --adam-eps 0.5")  # It must leave no trace.
     quick = config()
-    monkeypatch.setattr(utils, "compose", quick_hydra.original)
+    for name, original in quick_hydra.ORIGINALS.items():
+        monkeypatch.setattr(utils, name, original)
     assert quick == config()

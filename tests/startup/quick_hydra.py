@@ -4,6 +4,8 @@ Here Hydra composes once for each choice of task, model and so on, and parses ea
 `tests/test_startup.py` checks that the config is the same.
 """
 
+import os
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import cache
 
@@ -12,13 +14,17 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-original = utils.compose
+ORIGINALS = {"initialize": utils.initialize, "compose": utils.compose}
+_CONFIGS = os.path.join(os.path.dirname(utils.__file__), "../config")
 _parse = cache(OverridesParser.create().parse_override)
 
 
 @cache
 def _composed(name, choices):
-    return original(name, overrides=list(choices), strict=True)
+    with ORIGINALS["initialize"](
+        os.path.relpath(_CONFIGS, os.path.dirname(os.path.realpath(__file__)))
+    ):
+        return ORIGINALS["compose"](name, overrides=list(choices), strict=True)
 
 
 def compose(name, overrides, strict):
@@ -31,4 +37,4 @@ def compose(name, overrides, strict):
 
 
 def install():
-    utils.compose = compose
+    utils.initialize, utils.compose = lambda config_path: nullcontext(), compose
