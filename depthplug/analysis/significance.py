@@ -97,7 +97,8 @@ class Scoring:
         # Each is tested on the same samples, so equal outputs are tested once.
         baseline, *others = map(tuple, outputs)
         distinct = list(dict.fromkeys(others))
-        systems = [(str(place), lines) for place, lines in enumerate([baseline, *distinct])]
+        tested: list[Sequence[str]] = [baseline, *distinct]
+        systems = [(str(place), lines) for place, lines in enumerate(tested)]
         test = PairedTest(systems, metrics, None, test_type=self.test, n_samples=self.samples or 0)
         signatures, results = test()
 
