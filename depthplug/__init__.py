@@ -8,12 +8,12 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 if TYPE_CHECKING:
     import torch
 
-    from depthplug.translator import Translator
+    from depthplug.translator.api import Translator
 
 __all__ = ["DepthplugError", "load", "register"]
 __version__ = "0.1.0"

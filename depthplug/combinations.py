@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from depthplug.errors import DepthplugError, flag
+from depthplug.base.errors import DepthplugError, flag
 
 if TYPE_CHECKING:
     from depthplug.nn.config import StackConfig

@@ -30,8 +30,8 @@ from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.fp16_optimizer import FP16Optimizer
 from omegaconf import DictConfig, OmegaConf
 
-from depthplug.errors import DepthplugError
-from depthplug.outputs import needing_room
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import needing_room
 
 
 @functools.cache

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from depthplug.errors import DepthplugError, check_at_least, check_choice
+from depthplug.base.errors import DepthplugError, check_at_least, check_choice
+from depthplug.models.base import ModelT
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
@@ -17,9 +18,8 @@ from depthplug.models.language_model import DepthLM
 from depthplug.models.languages import read_vocabulary
 from depthplug.models.masked_lm import DepthMaskedLM
 from depthplug.models.precision import PRECISIONS
-from depthplug.models.shared import ModelT
-from depthplug.translator import Translator
-from depthplug.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
+from depthplug.text.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
+from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
 

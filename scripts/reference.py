@@ -9,9 +9,9 @@ from typing import Any
 
 import depthplug
 from depthplug import combinations
+from depthplug.base.errors import flag
+from depthplug.base.outputs import write_text
 from depthplug.cli.main import build_parser
-from depthplug.errors import flag
-from depthplug.outputs import write_text
 
 ORIGIN = "`scripts/reference.py` writes this page from the code."
 

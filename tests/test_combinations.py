@@ -14,7 +14,7 @@ from fairseq import tasks
 
 import depthplug
 from depthplug import DepthplugError
-from depthplug.errors import flag
+from depthplug.base.errors import flag
 from depthplug.nn.residuals import RESIDUALS
 from tests.helpers import DEVICES, EOS, OURS, TRAINING, arguments, fairseq_train, random_shortlist
 

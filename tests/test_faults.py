@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from depthplug.base.outputs import whole_report
 from depthplug.cli.main import main
-from depthplug.outputs import whole_report
 from tests.helpers import (
     OURS,
     TRAINING,

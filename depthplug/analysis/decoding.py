@@ -15,7 +15,7 @@ from depthplug.analysis.machine import describe_machine
 from depthplug.search.flops import Tally
 from depthplug.search.options import DecodeOptions
 from depthplug.search.policy import Policy
-from depthplug.translator import Translation, Translator
+from depthplug.translator.api import Translation, Translator
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from depthplug.errors import DepthplugError, flag
+from depthplug.base.errors import DepthplugError, flag
 
 GOALS = {
     "max_bleu_loss": "the fastest policy that loses at most X BLEU against full depth",

@@ -11,7 +11,7 @@ from depthplug.analysis.decoding import Decoding, decode_in_turns, tally_of
 from depthplug.analysis.selection import Cell, cell_name, cell_options, oracle_cell, pareto_front
 from depthplug.analysis.significance import METRICS, Scoring
 from depthplug.search.policy import Policy
-from depthplug.translator import Translator
+from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from depthplug.analysis.stack_run import StackRun
 from depthplug.analysis.teacher_forcing import Forced
-from depthplug.models.shared import DepthModel
+from depthplug.models.base import DepthModel
 from depthplug.nn.residuals import Stream
 
 CAUSAL_LIMIT, PERMUTATION_LIMIT = 0.45, 0.15

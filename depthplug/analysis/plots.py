@@ -11,7 +11,7 @@ from matplotlib.transforms import Bbox
 
 from depthplug.analysis.selection import cell_name, cell_of
 from depthplug.analysis.significance import SIGNIFICANCE_LEVEL
-from depthplug.outputs import whole_file
+from depthplug.base.outputs import whole_file
 
 _LABEL_OFFSETS = (4, 6), (4, 18), (16, 12), (-20, 18), (4, 30), (16, 24), (-24, -16)
 

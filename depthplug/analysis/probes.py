@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from depthplug.analysis.teacher_forcing import Forced
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.losses.top import top_cross_entropy
-from depthplug.models.shared import DepthModel
+from depthplug.models.base import DepthModel
 from depthplug.nn.gates import select_layers
-from depthplug.vocabulary import SPECIAL_TYPES
+from depthplug.text.vocabulary import SPECIAL_TYPES
 
 
 def posteriors(model: DepthModel) -> dict[str, Any]:

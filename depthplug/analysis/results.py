@@ -10,10 +10,10 @@ from typing import Any
 
 from depthplug.analysis.selection import Cell, cell_name, cell_of, oracle_cell
 from depthplug.analysis.significance import Scoring
-from depthplug.corpus.lines import read_columns
-from depthplug.errors import DepthplugError
-from depthplug.records import read_record
-from depthplug.vocabulary import split_pair
+from depthplug.base.errors import DepthplugError
+from depthplug.base.records import read_record
+from depthplug.text.lines import read_columns
+from depthplug.text.vocabulary import split_pair
 
 FORMAT_VERSION = 1
 _OPTIONAL_FIGURES = {"bits": "bits_per_byte", "blocks": "blocks_per_token"}

@@ -15,7 +15,7 @@ from depthplug.analysis.teacher_forcing import Forced
 from depthplug.nn.halting import GeometricHalting
 from depthplug.search.exit_rules import confidence
 from depthplug.search.scorers import log_probabilities
-from depthplug.translator import Translator
+from depthplug.translator.api import Translator
 
 Array = NDArray[np.float64]
 

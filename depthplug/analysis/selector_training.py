@@ -13,7 +13,7 @@ from depthplug.analysis.significance import Scoring
 from depthplug.generators.plan import DEFAULT_THRESHOLD, model_sizes
 from depthplug.search.policy import Policy
 from depthplug.search.selector import cell_probabilities, cheapest_cells
-from depthplug.translator import Translator, batches
+from depthplug.translator.api import Translator, batches
 
 FOLDS = 5
 _DECAYS = 10.0, 1.0, 0.1, 0.01

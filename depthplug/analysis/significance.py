@@ -9,7 +9,7 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 
 METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 SIGNIFICANCE_LEVEL = 0.05

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from depthplug.analysis.teacher_forcing import Forced
 from depthplug.losses.top import decoder_inputs
-from depthplug.models.shared import DepthModel
+from depthplug.models.base import DepthModel
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.layers import Context, Layer, Source
 from depthplug.nn.residuals import Residual, Stream

@@ -9,7 +9,7 @@ from matplotlib.ticker import NullLocator
 
 from depthplug.analysis.plots import save_figure
 from depthplug.analysis.results import Results
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 _MARKERS = "osD^v<>Ph*X"
 

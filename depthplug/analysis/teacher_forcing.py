@@ -9,11 +9,11 @@ from fairseq.data import Dictionary, MaskTokensDataset
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
-from depthplug.corpus.text import TextProcessor
 from depthplug.models.language_model import DepthLM
 from depthplug.models.masked_lm import MASK, DepthMaskedLM
-from depthplug.translator import Translator, batches
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.processor import TextProcessor
+from depthplug.text.vocabulary import Vocabulary
+from depthplug.translator.api import Translator, batches
 
 _WINDOW = 512  # samples that are sorted by length together
 _BATCH = 24

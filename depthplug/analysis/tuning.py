@@ -12,9 +12,9 @@ from depthplug.analysis.goals import Goal
 from depthplug.analysis.screening import exit_statistics, threshold_ladder
 from depthplug.analysis.significance import Scoring
 from depthplug.analysis.teacher_forcing import translation_batches
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.search.policy import Policy
-from depthplug.translator import Translator
+from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 import depthplug
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from depthplug.cli import shared
-from depthplug.corpus.lines import read_columns
+from depthplug.text.lines import read_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import depthplug
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 
 NAMES = "iwslt14", "wmt14_en_fr", "wmt16_en_de", "wmt18_en_de"
 

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_report
 from depthplug.cli import shared
-from depthplug.corpus.lines import read_lines
-from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_report
+from depthplug.text.lines import read_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

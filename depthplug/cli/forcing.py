@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import depthplug
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.cli import shared
-from depthplug.corpus.lines import read_aligned, read_lines
-from depthplug.errors import DepthplugError, flag
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.lines import read_aligned, read_lines
+from depthplug.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from depthplug.analysis.teacher_forcing import Forced
-    from depthplug.models.shared import DepthModel
+    from depthplug.models.base import DepthModel
 
 
 def add_arguments(parser: argparse.ArgumentParser, default: Path | None = None) -> None:

@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from depthplug.translator import Translation
+    from depthplug.translator.api import Translation
 
 _GREEN_TO_RED = 34, 70, 142, 178, 208, 196  # of a terminal's 256 colours
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")

@@ -4,8 +4,8 @@ import argparse
 from functools import partial
 from pathlib import Path
 
+from depthplug.base.outputs import whole_report, write_text
 from depthplug.cli import shared
-from depthplug.outputs import whole_report, write_text
 from depthplug.search.policy import Policy
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from depthplug import __version__
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 _COMMANDS = (
     *("path", "fetch", "prepare", "corpus"),

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 import depthplug
+from depthplug.base.errors import DepthplugError, check_at_least
 from depthplug.cli import shared
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.errors import DepthplugError, check_at_least
-from depthplug.vocabulary import Pipeline, Vocabulary, parse_pairs, split_pair
+from depthplug.text.vocabulary import Pipeline, Vocabulary, parse_pairs, split_pair
 
 logger = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import depthplug
 from depthplug import combinations
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_report
 from depthplug.cli import forcing, shared
-from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_report
 
 if TYPE_CHECKING:
     from depthplug.analysis.teacher_forcing import Forced
-    from depthplug.models.shared import DepthModel
+    from depthplug.models.base import DepthModel
 
 _PROBES = "angles", "causal", "permutation", "pruning", "lens", "routes", "norms", "gradients"
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from depthplug.base.errors import DepthplugError, check_at_least, flag
 from depthplug.cli import shared
-from depthplug.errors import DepthplugError, check_at_least, flag
 
 if TYPE_CHECKING:
     from depthplug.recipes.experiment import Experiment
@@ -110,7 +110,7 @@ def _print_sizes(experiment: "Experiment", names: list[str]) -> None:
     from tabulate import tabulate
 
     from depthplug.recipes.sizes import true_size
-    from depthplug.vocabulary import Vocabulary
+    from depthplug.text.vocabulary import Vocabulary
 
     recipe, data = experiment.recipe, experiment.data
     vocabulary = Vocabulary.read(data, *experiment.langs) if data.exists() else None

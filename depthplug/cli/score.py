@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 import depthplug
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import write_json
 from depthplug.cli import forcing, shared
-from depthplug.corpus.lines import STDIN
-from depthplug.errors import DepthplugError
-from depthplug.outputs import write_json
+from depthplug.text.lines import STDIN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

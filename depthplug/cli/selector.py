@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from depthplug import combinations
+from depthplug.base.errors import DepthplugError
 from depthplug.cli import shared
-from depthplug.errors import DepthplugError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

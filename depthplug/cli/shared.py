@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import depthplug
 from depthplug import combinations
-from depthplug.corpus.lines import read_columns
-from depthplug.errors import DepthplugError, flag
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.search.options import DecodeOptions, Draft
 from depthplug.search.policy import POLICIES, Policy
-from depthplug.vocabulary import TOKENIZERS
+from depthplug.text.lines import read_columns
+from depthplug.text.vocabulary import TOKENIZERS
 
 if TYPE_CHECKING:
     from depthplug.analysis.significance import Scoring
-    from depthplug.translator import Translator
+    from depthplug.translator.api import Translator
 
 _SEARCH_FLAGS = {
     "beam": (int, "beam width"),

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import depthplug
-from depthplug.errors import DepthplugError, check_at_least
-from depthplug.vocabulary import Vocabulary, language_pair
+from depthplug.base.errors import DepthplugError, check_at_least
+from depthplug.text.vocabulary import Vocabulary, language_pair
 
 _VALIDATION_PAIRS = 5000
 

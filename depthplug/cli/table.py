@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from depthplug.outputs import write_text
+from depthplug.base.outputs import write_text
 
 _ENDINGS = {".tex": "latex", ".csv": "csv"}
 

@@ -11,13 +11,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from depthplug.base.outputs import whole_file
 from depthplug.cli import formats, shared
-from depthplug.corpus.lines import STDIN, read_lines
-from depthplug.outputs import whole_file
 from depthplug.search.flops import Tally
+from depthplug.text.lines import STDIN, read_lines
 
 if TYPE_CHECKING:
-    from depthplug.translator import Translation
+    from depthplug.translator.api import Translation
 
 logger = logging.getLogger(__name__)
 

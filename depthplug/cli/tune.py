@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from depthplug import combinations
 from depthplug.analysis.goals import GOALS, Goal
+from depthplug.base.errors import DepthplugError, check_choice, flag
+from depthplug.base.outputs import whole_report, write_text
 from depthplug.cli import shared
-from depthplug.errors import DepthplugError, check_choice, flag
-from depthplug.outputs import whole_report, write_text
 from depthplug.search.policy import POLICIES, Policy
 
 if TYPE_CHECKING:
-    from depthplug.translator import Translator
+    from depthplug.translator.api import Translator
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

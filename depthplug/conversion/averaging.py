@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.compat import reading_checkpoint
-from depthplug.errors import DepthplugError, flag
 from depthplug.models.architecture import TRAINING_OPTIONS, Options, designs, flatten
 from depthplug.models.checkpoint import Checkpoint, read_state, write_state
 

@@ -12,12 +12,12 @@ from omegaconf import OmegaConf
 from torch import Tensor
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_folder
 from depthplug.models.architecture import ADDITIONS, LAYERDROPS, OWN_OPTIONS, Options
 from depthplug.models.checkpoint import write_state
 from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.outputs import whole_folder
-from depthplug.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
+from depthplug.text.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
 
 Weights = dict[str, Tensor]
 

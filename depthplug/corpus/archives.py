@@ -12,10 +12,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_folder
 from depthplug.corpus.download import download
-from depthplug.corpus.lines import read_lines
-from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_folder
+from depthplug.text.lines import read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from fairseq.data import Dictionary, indexed_dataset
 from numpy.typing import NDArray
 
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.corpus.subwords import build_segmenter
 from depthplug.corpus.workers import map_chunks
 from depthplug.models.dictionaries import build_dictionaries
-from depthplug.vocabulary import Pipeline, Vocabulary
+from depthplug.text.subwords import build_segmenter
+from depthplug.text.vocabulary import Pipeline, Vocabulary
 
 Pairs = Iterable[Sequence[str]]
 Chunk = Sequence[Sequence[str]]

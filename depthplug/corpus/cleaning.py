@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 
 EMPTY = "an empty side"
 MALFORMED = "a wrong number of columns"

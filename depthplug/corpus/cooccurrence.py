@@ -9,9 +9,9 @@ from fairseq.data import Dictionary, data_utils
 from torch import Tensor
 from tqdm import tqdm
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.search.shortlist import Shortlist
-from depthplug.vocabulary import SPECIAL_TYPES
+from depthplug.text.vocabulary import SPECIAL_TYPES
 
 Pairs = tuple[list[Tensor], list[Tensor]]
 

@@ -9,8 +9,8 @@ import pooch
 import requests
 from tqdm import tqdm
 
-from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_file
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_file
 
 logger = logging.getLogger(__name__)
 

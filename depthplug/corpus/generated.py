@@ -8,7 +8,7 @@ number and case, and verbs in number. Scores on it say nothing about real text.
 import random
 from pathlib import Path
 
-from depthplug.outputs import write_text
+from depthplug.base.outputs import write_text
 
 SIZES = {"train": 12_000, "valid": 200, "test": 200}
 

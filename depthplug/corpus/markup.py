@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from depthplug.corpus.lines import one_line, open_bytes, read_lines
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
+from depthplug.text.lines import one_line, open_bytes, read_lines
 
 _SEGMENT = re.compile(r"<seg\b[^>]*>(.*?)</seg\s*>", re.I)
 _SEGMENT_START = re.compile(r"<seg\b", re.I)

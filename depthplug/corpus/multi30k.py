@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from depthplug.base.errors import check_choice
 from depthplug.corpus.download import fetch
-from depthplug.errors import check_choice
 
 _URL = (
     "https://raw.githubusercontent.com/multi30k/dataset/"

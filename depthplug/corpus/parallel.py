@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from depthplug.corpus.lines import find_file, read_aligned
+from depthplug.base.errors import DepthplugError
 from depthplug.corpus.markup import read_side, read_wmt_xml
 from depthplug.corpus.tmx import read_tmx
 from depthplug.corpus.tsv import read_tsv
-from depthplug.errors import DepthplugError
+from depthplug.text.lines import find_file, read_aligned
 
 Pair = tuple[str, str]
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from tqdm import tqdm
 
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_folder
 from depthplug.corpus.binarize import SplitReport, binarize
 from depthplug.corpus.cleaning import EMPTY, MALFORMED, Cleaning
 from depthplug.corpus.parallel import MonolingualReader, ParallelReader
-from depthplug.corpus.subwords import learn_sentencepiece, piece_dictionary
-from depthplug.corpus.text import TextProcessor
-from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_folder
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.processor import TextProcessor
+from depthplug.text.subwords import learn_sentencepiece, piece_dictionary
+from depthplug.text.vocabulary import Vocabulary
 
 _PROGRESS: dict[str, Any] = {"unit": " lines", "delay": 5, "mininterval": 2}
 

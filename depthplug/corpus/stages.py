@@ -12,19 +12,19 @@ from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_folder, write_json
+from depthplug.base.records import read_record
 from depthplug.corpus.archives import Archive, Origins, obtain
 from depthplug.corpus.binarize import binarize, count_symbols, dictionary_text
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.corpus.lines import read_aligned
 from depthplug.corpus.markup import read_side
 from depthplug.corpus.standard import Corpus, Part
-from depthplug.corpus.subwords import learn_byte_pairs, learn_sentencepiece, piece_dictionary
-from depthplug.corpus.text import TextProcessor
 from depthplug.corpus.workers import map_chunks
-from depthplug.errors import DepthplugError
-from depthplug.outputs import whole_folder, write_json
-from depthplug.records import read_record
-from depthplug.vocabulary import Pipeline, Vocabulary
+from depthplug.text.lines import read_aligned
+from depthplug.text.processor import TextProcessor
+from depthplug.text.subwords import learn_byte_pairs, learn_sentencepiece, piece_dictionary
+from depthplug.text.vocabulary import Pipeline, Vocabulary
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from depthplug.corpus.archives import Archive
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.vocabulary import Pipeline
+from depthplug.text.vocabulary import Pipeline
 
 
 class Part(NamedTuple):

@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from depthplug.base.errors import DepthplugError, check_choice
+from depthplug.base.outputs import whole_folder
 from depthplug.corpus.archives import Archive, Origins, obtain
-from depthplug.corpus.lines import read_lines
-from depthplug.errors import DepthplugError, check_choice
-from depthplug.outputs import whole_folder
+from depthplug.text.lines import read_lines
 
 _ARCHIVE = Archive("http://phontron.com/data/ted_talks.tar.gz")
 _SPLITS = {

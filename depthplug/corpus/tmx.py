@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from depthplug.corpus.lines import one_line
+from depthplug.base.errors import DepthplugError
 from depthplug.corpus.markup import local_tag, xml_elements
-from depthplug.errors import DepthplugError
+from depthplug.text.lines import one_line
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _MARKUP = {"bpt", "ept", "it", "ph", "ut"}

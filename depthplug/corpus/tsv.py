@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from depthplug.corpus.lines import read_lines
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
+from depthplug.text.lines import read_lines
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""

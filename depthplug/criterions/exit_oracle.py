@@ -11,8 +11,8 @@ from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from omegaconf import II
 from torch import Tensor, nn
 
-from depthplug.criterions.shared import DepthCriterion, Logs, cell_key, log_mean
-from depthplug.errors import DepthplugError, check_at_least, flag
+from depthplug.base.errors import DepthplugError, check_at_least, flag
+from depthplug.criterions.base import DepthCriterion, Logs, cell_key, log_mean
 from depthplug.losses.adaptive import AdaptiveLoss, AdaptiveResult
 from depthplug.losses.cell_weights import parse_exit_weights
 from depthplug.losses.exits import Batch, full_source

@@ -10,8 +10,8 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 from torch import Tensor, nn
 
-from depthplug.criterions.shared import DepthCriterion, Logs, log_mean, log_perplexity
-from depthplug.errors import DepthplugError, check_at_least, flag
+from depthplug.base.errors import DepthplugError, check_at_least, flag
+from depthplug.criterions.base import DepthCriterion, Logs, log_mean, log_perplexity
 from depthplug.losses.latent import Schedule, expected_depth, gate_terms, selected_depth
 from depthplug.losses.top import top_cross_entropy
 from depthplug.models.config import option

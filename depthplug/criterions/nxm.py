@@ -8,8 +8,8 @@ from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from omegaconf import II
 from torch import Tensor, nn
 
-from depthplug.criterions.shared import DepthCriterion, cell_key
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
+from depthplug.criterions.base import DepthCriterion, cell_key
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.exits import Batch
 from depthplug.losses.nxm import NxMLoss, NxMResult

@@ -8,8 +8,8 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 from torch import Tensor, nn
 
-from depthplug.criterions.shared import DepthCriterion
-from depthplug.errors import check_at_least
+from depthplug.base.errors import check_at_least
+from depthplug.criterions.base import DepthCriterion
 from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.exits import Batch
 from depthplug.losses.refinement import refinement_loss

@@ -7,7 +7,7 @@ from typing import Any
 from fairseq.data import Dictionary
 from fairseq.sequence_scorer import SequenceScorer
 
-from depthplug.errors import DepthplugError, flag
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.generators.sequence_generator import DepthSequenceGenerator, Member, as_plans
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.options import SearchOptions

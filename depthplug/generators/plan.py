@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.nn.halting import GeometricHalting, SequenceHalting
 from depthplug.nn.layers import Source

@@ -3,7 +3,7 @@
 import math
 import re
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 CellWeights = list[list[float]]
 """`weights[n - 1][m - 1]` belongs to cell (n, m). They are not negative, and sum to 1."""

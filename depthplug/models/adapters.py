@@ -12,7 +12,7 @@ from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 from depthplug.nn.layers import Source
 from depthplug.nn.residuals import Stream
-from depthplug.vocabulary import language_token
+from depthplug.text.vocabulary import language_token
 
 _CACHE = "depthplug.cache"
 _LM_CAPACITY = 64

@@ -9,7 +9,7 @@ from typing import Any
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError, check_at_least, check_choice, flag
+from depthplug.base.errors import DepthplugError, check_at_least, check_choice, flag
 from depthplug.models import recurrence
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.presets import DEFAULTS, LM, MASKED_LM, PRESETS

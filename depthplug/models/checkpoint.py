@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import whole_file
 from depthplug.compat import reading_checkpoint
-from depthplug.errors import DepthplugError
 from depthplug.models.architecture import Options, flatten, given_options, resolve
-from depthplug.outputs import whole_file
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 TASK_STATE_KEY = "depthplug"
 

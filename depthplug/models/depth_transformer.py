@@ -7,12 +7,12 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderDecoderModel, register_model, register_model_architecture
 from torch import Tensor
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.models import architecture, presets
 from depthplug.models.adapters import DepthDecoder, DepthEncoder
+from depthplug.models.base import DepthModel, checked_view
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.precision import precision_dtype
-from depthplug.models.shared import DepthModel, checked_view
 from depthplug.nn.embeddings import embedding_table
 
 

@@ -4,8 +4,8 @@ import io
 
 from fairseq.data import Dictionary
 
-from depthplug.errors import DepthplugError
-from depthplug.vocabulary import Vocabulary
+from depthplug.base.errors import DepthplugError
+from depthplug.text.vocabulary import Vocabulary
 
 
 def build_dictionaries(vocabulary: Vocabulary) -> tuple[Dictionary, Dictionary]:

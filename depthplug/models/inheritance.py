@@ -1,6 +1,6 @@
 """The options of a run that starts from a checkpoint."""
 
-from depthplug.errors import DepthplugError, flag
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.models import recurrence
 from depthplug.models.architecture import ADDITIONS, STACKS, TRAINING_OPTIONS, Options, designs
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from depthplug.models import architecture, presets
 from depthplug.models.adapters import DepthDecoder
+from depthplug.models.base import DepthModel, checked_view
 from depthplug.models.config import DepthLMConfig
-from depthplug.models.shared import DepthModel, checked_view
 from depthplug.nn.embeddings import embedding_table
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.models.checkpoint import Checkpoint
-from depthplug.vocabulary import SPECIAL_TYPES, UNKNOWN_LANGUAGE, Vocabulary, symbols
+from depthplug.text.vocabulary import SPECIAL_TYPES, UNKNOWN_LANGUAGE, Vocabulary, symbols
 
 
 def read_vocabulary(

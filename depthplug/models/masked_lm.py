@@ -11,8 +11,8 @@ from torch import Tensor
 
 from depthplug.models import architecture, presets
 from depthplug.models.adapters import DepthEncoder
+from depthplug.models.base import DepthModel, checked_view
 from depthplug.models.config import DepthMaskedLMConfig
-from depthplug.models.shared import DepthModel, checked_view
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.masked_head import MaskedHead
 

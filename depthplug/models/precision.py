@@ -2,7 +2,7 @@
 
 import torch
 
-from depthplug.errors import check_choice
+from depthplug.base.errors import check_choice
 
 PRECISIONS = {
     "fp32": torch.float32,

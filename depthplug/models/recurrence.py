@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from depthplug.errors import DepthplugError, check_at_least, check_choice
+from depthplug.base.errors import DepthplugError, check_at_least, check_choice
 
 DEFAULTS = {
     "recurrence": "none",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 _NUMBERED_NORMS = {
     "encoder": ("self_attn_layer_norm", "final_layer_norm"),

@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.embeddings import position_numbers

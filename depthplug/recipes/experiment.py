@@ -8,14 +8,14 @@ from itertools import chain, islice
 from pathlib import Path
 
 import depthplug
-from depthplug.corpus.lines import find_file, read_aligned, read_lines
-from depthplug.errors import DepthplugError
-from depthplug.outputs import write_text
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import write_text
+from depthplug.base.records import read_record
 from depthplug.recipes.launch import Machines
 from depthplug.recipes.recipe import GIVEN, Recipe
-from depthplug.records import read_record
 from depthplug.search import policy
-from depthplug.vocabulary import Vocabulary, language_pair, split_pair
+from depthplug.text.lines import find_file, read_aligned, read_lines
+from depthplug.text.vocabulary import Vocabulary, language_pair, split_pair
 
 FORMAT_VERSION = 1
 NO_DATA = "SOURCE", "TARGET"
@@ -206,7 +206,7 @@ class Experiment:
                     write_text(self.folder(name, seed) / label / "policy.json", content + "\n")
 
     def _texts(self, vocabulary: Vocabulary, suffix: str) -> Iterator[tuple[Path, list[str]]]:
-        from depthplug.corpus.text import TextProcessor
+        from depthplug.text.processor import TextProcessor
 
         limit, langs = self.recipe.settings["lines"] or None, self._directions[suffix]
         stored = suffix

@@ -4,7 +4,7 @@ import math
 import sys
 from dataclasses import dataclass
 
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 
 _LONGEST_SENTENCE = 256  # tokens, as the data preparation cleans
 _RESTARTS = 3

@@ -11,9 +11,9 @@ from typing import Any
 
 import yaml
 
-from depthplug.errors import DepthplugError, check_choice
+from depthplug.base.errors import DepthplugError, check_choice
 from depthplug.recipes.sizes import solve_width
-from depthplug.vocabulary import parse_pairs
+from depthplug.text.vocabulary import parse_pairs
 
 GIVEN = "given"
 """Stands for the checkpoint of --start, in place of a run's name."""

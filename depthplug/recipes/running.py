@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from depthplug.errors import DepthplugError
-from depthplug.outputs import write_text
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import write_text
 from depthplug.recipes.experiment import Step
 
 logger = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import math
 from typing import TYPE_CHECKING
 
 import depthplug
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from depthplug.models.shared import Size
+    from depthplug.models.base import Size
 
 
 def solve_width(size: float, plain_layers: int, crossing_layers: int, heads: int) -> int:

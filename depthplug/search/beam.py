@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.search.candidates import best_candidates
 from depthplug.search.options import SearchOptions
 from depthplug.search.rules import block_repeated_ngrams, force_tokens

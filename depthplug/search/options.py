@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least
 from depthplug.search.policy import Policy, Thresholds
 
 

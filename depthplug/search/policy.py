@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError, check_at_least, check_choice, check_format_version
-from depthplug.outputs import write_json
+from depthplug.base.errors import DepthplugError, check_at_least, check_choice, check_format_version
+from depthplug.base.outputs import write_json
 
 FORMAT_VERSION = 1
 POLICIES = "fixed", "confidence", "learned", "selector", "random"

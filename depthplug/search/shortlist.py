@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from depthplug.errors import DepthplugError, check_format_version
-from depthplug.outputs import write_text
-from depthplug.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
+from depthplug.base.errors import DepthplugError, check_format_version
+from depthplug.base.outputs import write_text
+from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
 FORMAT_VERSION = 1
 _MAX_FILE_BYTES = 2**30

@@ -14,7 +14,7 @@ from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationTask
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError, check_choice
+from depthplug.base.errors import DepthplugError, check_choice
 from depthplug.generators.choice import own_generator
 from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
@@ -25,9 +25,9 @@ from depthplug.search.flops import Tally
 from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
+from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
 from depthplug.tasks.config import DepthTranslationConfig
-from depthplug.tasks.shared import DepthTask, check_number_formats, data_folder
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 

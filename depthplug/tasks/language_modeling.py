@@ -5,12 +5,12 @@ from typing import Any
 from fairseq.tasks import register_task
 from fairseq.tasks.language_modeling import LanguageModelingTask
 
-from depthplug.errors import DepthplugError, flag
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.language_model import DepthLM
+from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
 from depthplug.tasks.config import DepthLMTaskConfig
-from depthplug.tasks.shared import DepthTask, check_number_formats, data_folder
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 _REFUSED = "self_target", "past_target", "add_bos_token", "output_dictionary_size"
 

@@ -7,9 +7,9 @@ from fairseq.tasks.masked_lm import MaskedLMTask
 
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.masked_lm import DepthMaskedLM
+from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
 from depthplug.tasks.config import DepthMaskedLMTaskConfig
-from depthplug.tasks.shared import DepthTask, check_number_formats, data_folder
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 
 @register_task("depth_masked_language_modeling", dataclass=DepthMaskedLMTaskConfig)

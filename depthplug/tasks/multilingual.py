@@ -11,15 +11,15 @@ from fairseq.data.multilingual.sampling_method import temperature_sampling, unif
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
-from depthplug.criterions.shared import Logs
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
+from depthplug.criterions.base import Logs
 from depthplug.models.checkpoint import stored_vocabulary
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.tasks.config import DepthMultilingualConfig
 from depthplug.tasks.depth_translation import DepthTranslationTask
 from depthplug.tasks.pairs import PairsDataset, log_pairs, merge_logs, split_by_pair
-from depthplug.vocabulary import Vocabulary, binarised_pairs, parse_pairs, split_pair
+from depthplug.text.vocabulary import Vocabulary, binarised_pairs, parse_pairs, split_pair
 
 
 @register_task("depth_multilingual_translation", dataclass=DepthMultilingualConfig)

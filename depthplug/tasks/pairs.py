@@ -10,8 +10,8 @@ from fairseq.data import LanguagePairDataset, SampledMultiDataset
 from fairseq.logging import metrics
 from sacrebleu.metrics.bleu import BLEU
 
-from depthplug.criterions.shared import Logs, log_mean
-from depthplug.vocabulary import language_token, split_pair
+from depthplug.criterions.base import Logs, log_mean
+from depthplug.text.vocabulary import language_token, split_pair
 
 Sample = dict[str, Any]
 

@@ -13,7 +13,7 @@ from sacrebleu.metrics.bleu import BLEU
 from timing import add_common_arguments, report
 
 import depthplug
-from depthplug.corpus.lines import read_columns
+from depthplug.text.lines import read_columns
 
 # Stock fairseq cannot read its own checkpoints without the first line.
 STOCK_FAIRSEQ = """

@@ -24,9 +24,9 @@ from tqdm import tqdm
 
 import depthplug
 from depthplug.conversion.export import export
-from depthplug.corpus.lines import read_lines
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.precision import PRECISIONS
+from depthplug.text.lines import read_lines
 
 Setting = tuple[int, int]
 """The batch size and the beam."""

@@ -15,7 +15,6 @@ from timing import add_common_arguments, add_text_arguments, median_ratio, repor
 
 import depthplug
 from depthplug.analysis.decoding import decode_in_turns, tally_of
-from depthplug.corpus.lines import read_lines
 from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import search
 from depthplug.models.depth_transformer import DepthTransformerModel
@@ -23,6 +22,7 @@ from depthplug.nn.layers import Source
 from depthplug.search.exit_rules import ExitRule, PerToken
 from depthplug.search.options import SearchOptions
 from depthplug.search.policy import Policy
+from depthplug.text.lines import read_lines
 
 SETTINGS = (1, 1), (1, 4), (32, 4)  # batch size and beam
 

@@ -13,9 +13,9 @@ from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
 from depthplug.cli.main import main as depthplug_command
-from depthplug.corpus.lines import read_lines
-from depthplug.corpus.text import TextProcessor
-from depthplug.translator import Translator
+from depthplug.text.lines import read_lines
+from depthplug.text.processor import TextProcessor
+from depthplug.translator.api import Translator
 
 
 def export(kind: str, folder: Path, args: argparse.Namespace) -> Path:

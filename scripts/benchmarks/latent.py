@@ -13,8 +13,8 @@ from timing import add_common_arguments, add_text_arguments, report
 import depthplug
 from depthplug.analysis.decoding import Way, compare_ways, tally_of
 from depthplug.conversion.export import export
-from depthplug.corpus.lines import read_lines
 from depthplug.models.checkpoint import Checkpoint
+from depthplug.text.lines import read_lines
 
 SETTINGS = (1, 1, 3), (32, 5, 1)  # batch size, beam, and the step between the lines that are used
 

@@ -8,7 +8,7 @@ from systems import peak_bytes
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.corpus.lines import read_lines
+from depthplug.text.lines import read_lines
 
 
 def main() -> None:

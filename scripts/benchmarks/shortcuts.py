@@ -14,8 +14,8 @@ from timing import add_common_arguments, add_text_arguments, report
 import depthplug
 from depthplug.analysis.decoding import Way, compare_ways, tally_of
 from depthplug.analysis.significance import Scoring
-from depthplug.corpus.lines import read_columns
-from depthplug.translator import Translator
+from depthplug.text.lines import read_columns
+from depthplug.translator.api import Translator
 
 Variant = tuple[Translator, dict[str, Any]]
 """A model, and its options beside the shared ones."""

@@ -10,8 +10,8 @@ import torch
 from tabulate import tabulate
 
 from depthplug.analysis.machine import describe_machine
+from depthplug.base.outputs import write_json
 from depthplug.nn.cache import DecoderCache
-from depthplug.outputs import write_json
 
 
 def add_common_arguments(parser: argparse.ArgumentParser, *, rounds: bool = True) -> None:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from depthplug.analysis.plots import save_figure
-from depthplug.outputs import write_json
+from depthplug.base.outputs import write_json
 
 RUNS = {"latent": "latent, pre-norm", "pre": "static, pre-norm", "post": "static, post-norm"}
 STAGES = "first", "last"

@@ -14,8 +14,8 @@ from tabulate import tabulate
 
 from depthplug.analysis.significance import Scoring, format_p
 from depthplug.analysis.tables import comparison_table
-from depthplug.corpus.lines import read_columns
-from depthplug.outputs import write_json
+from depthplug.base.outputs import write_json
+from depthplug.text.lines import read_columns
 
 HEAD = "machine", "settings", "sentences", "signatures"
 

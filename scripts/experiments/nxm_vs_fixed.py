@@ -13,8 +13,8 @@ from tabulate import tabulate
 
 import depthplug
 from depthplug.analysis.significance import Scoring, format_p
-from depthplug.corpus.lines import read_columns, read_lines
-from depthplug.outputs import write_json, write_text
+from depthplug.base.outputs import write_json, write_text
+from depthplug.text.lines import read_columns, read_lines
 
 CELLS = "6+6", "6+2", "3+3", "6+1", "1+1"
 NXM = "exact", "sampled", "two-pass"

@@ -21,12 +21,12 @@ from typing import Any
 from tabulate import tabulate
 
 from depthplug.analysis.layer_probes import late_scores
-from depthplug.corpus.lines import read_lines
-from depthplug.outputs import write_text
+from depthplug.base.outputs import write_text
 from depthplug.recipes.experiment import Experiment, Step, languages
 from depthplug.recipes.launch import Machines
 from depthplug.recipes.recipe import read_recipe
 from depthplug.recipes.running import run_steps
+from depthplug.text.lines import read_lines
 
 RECIPE = Path(__file__).resolve().parents[1] / "residuals/translation.yaml"
 RATES = 0.0003125, 0.000625, 0.00125, 0.0025, 0.005, 0.01, 0.02

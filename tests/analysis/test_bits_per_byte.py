@@ -10,7 +10,7 @@ from depthplug.models.architecture import resolve
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.language_model import DepthLM
 from depthplug.models.presets import LM
-from depthplug.vocabulary import Pipeline, Vocabulary
+from depthplug.text.vocabulary import Pipeline, Vocabulary
 
 
 def bits(lines, end, mode="none"):

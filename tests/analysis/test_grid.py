@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from depthplug.analysis.decoding import decode_in_turns
 from depthplug.analysis.grid import fixed_policies
 from depthplug.analysis.selection import oracle_cell, pareto_front
-from depthplug.corpus.lines import read_lines
+from depthplug.text.lines import read_lines
 
 
 def test_the_oracle_prefers_few_decoder_layers():

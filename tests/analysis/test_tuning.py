@@ -19,9 +19,9 @@ from depthplug.analysis.selector_training import fit_selector, sentence_features
 from depthplug.analysis.teacher_forcing import pair_batch, translation_batches
 from depthplug.analysis.tuning import Trial, best_trial, undecided_rungs
 from depthplug.cli.main import main
-from depthplug.corpus.lines import read_lines
 from depthplug.search.policy import Policy
 from depthplug.search.selector import cell_probabilities, cheapest_cells
+from depthplug.text.lines import read_lines
 from tests.helpers import arguments
 
 

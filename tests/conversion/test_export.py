@@ -4,8 +4,8 @@ from fairseq import checkpoint_utils
 from fairseq.models.transformer import TransformerModel
 
 import depthplug
-from depthplug.corpus.text import TextProcessor
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.processor import TextProcessor
+from depthplug.text.vocabulary import Vocabulary
 from tests.helpers import (
     BIN,
     OURS,

@@ -8,8 +8,8 @@ from xml.sax.saxutils import escape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from depthplug.corpus.lines import one_line
 from depthplug.corpus.parallel import ParallelReader
+from depthplug.text.lines import one_line
 
 WORDS = st.text("au\"'&<>,;\\ü猫😀\u0308", min_size=1, max_size=4)
 SENTENCES = st.lists(WORDS, min_size=1, max_size=3).map(" ".join)

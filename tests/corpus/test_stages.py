@@ -12,12 +12,12 @@ import depthplug
 from depthplug.cli.corpus import NAMES
 from depthplug.corpus import workers
 from depthplug.corpus.archives import Origins
-from depthplug.corpus.lines import read_lines
 from depthplug.corpus.stages import prepare_corpus
 from depthplug.corpus.standard import CORPORA
-from depthplug.corpus.subwords import BytePairs
-from depthplug.corpus.text import TextProcessor
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.lines import read_lines
+from depthplug.text.processor import TextProcessor
+from depthplug.text.subwords import BytePairs
+from depthplug.text.vocabulary import Vocabulary
 from tests.corpus.archives import HELD_OUT, LAYOUT, TRAINING, member, pack, serving, write_archives
 from tests.helpers import OURS, ROOT, arguments, environment, fairseq_train, run
 
@@ -121,7 +121,7 @@ def test_memory_is_flat_at_ten_times_the_input(corpus, server, tmp_path, monkeyp
     plain = CORPORA["iwslt14"].pipeline
     recipe = replace(CORPORA["iwslt14"], size=20, pipeline=replace(plain, tokenizer=None))
     monkeypatch.setattr("depthplug.corpus.archives._BLOCK", 2**14)
-    monkeypatch.setattr("depthplug.corpus.lines._CHUNK_BYTES", 2**12)
+    monkeypatch.setattr("depthplug.text.lines._CHUNK_BYTES", 2**12)
     start, peaks = workers._start, []
     monkeypatch.setattr(workers, "_start", lambda build: (tracemalloc.stop(), start(build)))
     for place, repeats in enumerate([1, 2, 20]):  # The first warms up.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from depthplug.vocabulary import FORMAT_VERSION
+from depthplug.text.vocabulary import FORMAT_VERSION
 from tests.formats.make import read
 from tests.helpers import fairseq_train, read_checkpoint
 

@@ -13,7 +13,7 @@ import depthplug
 from depthplug import DepthplugError
 from depthplug.analysis.decoding import tally_of
 from depthplug.cli.main import main
-from depthplug.corpus.lines import read_lines
+from depthplug.text.lines import read_lines
 from tests.helpers import (
     BIN,
     ROOT,

@@ -9,9 +9,9 @@ from fairseq.criterions.masked_lm import MaskedLmConfig, MaskedLmLoss
 
 from depthplug import DepthplugError
 from depthplug.analysis.teacher_forcing import masked_batches
-from depthplug.corpus.text import TextProcessor
 from depthplug.loading import load_monolingual
 from depthplug.models.checkpoint import Checkpoint
+from depthplug.text.processor import TextProcessor
 from tests.helpers import (
     OURS,
     PAD,

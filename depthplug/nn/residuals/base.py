@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from torch import Tensor, nn
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.nn.attention import SelfAttention
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout

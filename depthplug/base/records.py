@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from depthplug.errors import DepthplugError, check_format_version
+from depthplug.base.errors import DepthplugError, check_format_version
 
 
 def read_record(path: Path, newest: int) -> dict[str, Any]:

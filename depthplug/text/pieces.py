@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from depthplug.corpus.subwords import Segmenter
+from depthplug.text.subwords import Segmenter
 
 _SENTENCE_ENDS = (".", "!", "?", "…")
 _UNSPACED_SENTENCE_ENDS = ("。", "！", "？")  # noqa: RUF001

@@ -11,9 +11,7 @@ import torch
 from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
-from depthplug.corpus.pieces import cut_into_pieces
-from depthplug.corpus.text import TextProcessor
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import search
 from depthplug.models.depth_transformer import DepthTransformerModel
@@ -21,7 +19,9 @@ from depthplug.search.beam import Hypothesis
 from depthplug.search.options import DecodeOptions
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
-from depthplug.vocabulary import Vocabulary
+from depthplug.text.pieces import cut_into_pieces
+from depthplug.text.processor import TextProcessor
+from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 

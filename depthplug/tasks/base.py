@@ -12,14 +12,14 @@ from fairseq import utils
 from fairseq.tasks import FairseqTask
 
 from depthplug import combinations
-from depthplug.criterions.shared import DepthCriterion
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
+from depthplug.criterions.base import DepthCriterion
+from depthplug.models.base import DepthModel
 from depthplug.models.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
 from depthplug.models.precision import has_fast_bf16
-from depthplug.models.shared import DepthModel
 from depthplug.nn.config import StackConfig
 from depthplug.tasks.config import DepthTaskConfig
-from depthplug.vocabulary import Pipeline, Vocabulary
+from depthplug.text.vocabulary import Pipeline, Vocabulary
 
 logger = logging.getLogger(__name__)
 

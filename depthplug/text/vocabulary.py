@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from depthplug.errors import DepthplugError, check_format_version
+from depthplug.base.errors import DepthplugError, check_format_version
 
 FORMAT_VERSION = 1
 SPECIAL_TYPES = 4  # fairseq's first indices, which a dictionary file does not list

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 

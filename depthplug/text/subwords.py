@@ -9,8 +9,8 @@ from typing import Protocol
 
 import sentencepiece
 
-from depthplug.errors import DepthplugError
-from depthplug.vocabulary import SUBWORD_FILES, Pipeline
+from depthplug.base.errors import DepthplugError
+from depthplug.text.vocabulary import SUBWORD_FILES, Pipeline
 
 # SentencePiece holds its training text in memory, so it gets a random sample of a large corpus.
 _SAMPLE_SENTENCES = 2_000_000

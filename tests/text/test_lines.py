@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from depthplug import DepthplugError
-from depthplug.corpus import lines
-from depthplug.corpus.lines import read_aligned, read_lines
+from depthplug.text import lines
+from depthplug.text.lines import read_aligned, read_lines
 
 LINES = ["Größe ändern", "", "zwei\tSpalten", "日本語 😀"]
 TEXT = "\n".join(LINES) + "\n"

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from depthplug.corpus.lines import one_line
-from depthplug.corpus.subwords import Words, build_segmenter
-from depthplug.errors import DepthplugError, check_choice
-from depthplug.vocabulary import TOKENIZERS, Vocabulary, symbols
+from depthplug.base.errors import DepthplugError, check_choice
+from depthplug.text.lines import one_line
+from depthplug.text.subwords import Words, build_segmenter
+from depthplug.text.vocabulary import TOKENIZERS, Vocabulary, symbols
 
 
 class TextProcessor:
@@ -28,14 +28,14 @@ class TextProcessor:
                 "with a folder that has its dict.*.txt and its sentencepiece.model or bpecodes"
             )
         if pipeline.normalization == "moses":
-            from depthplug.corpus.moses import punctuation_normalizer
+            from depthplug.text.moses import punctuation_normalizer
 
             self._normalize = punctuation_normalizer(lang)
         if pipeline.tokenizer is not None:
             check_choice("tokenizer", pipeline.tokenizer, TOKENIZERS)
             from sacremoses import MosesDetokenizer, MosesTokenizer
 
-            from depthplug.corpus.moses import PerlTokenizer
+            from depthplug.text.moses import PerlTokenizer
 
             # Recipes differ in these two settings, and the dictionary shows which were used.
             split_hyphens = pipeline.split_hyphens

@@ -10,7 +10,7 @@ from fairseq.logging import metrics
 from torch import nn
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.losses.exits import Batch
 from depthplug.losses.top import decoder_inputs
 from depthplug.nn.decoder import Decoder

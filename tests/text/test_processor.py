@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from depthplug import DepthplugError
-from depthplug.corpus.lines import read_lines
-from depthplug.corpus.pieces import cut_into_pieces
-from depthplug.corpus.subwords import BytePairs, Words
-from depthplug.corpus.text import TextProcessor
-from depthplug.vocabulary import Pipeline, Vocabulary
+from depthplug.text.lines import read_lines
+from depthplug.text.pieces import cut_into_pieces
+from depthplug.text.processor import TextProcessor
+from depthplug.text.subwords import BytePairs, Words
+from depthplug.text.vocabulary import Pipeline, Vocabulary
 
 CODES = b"#version: 0.2\nl o\nlo w</w>\ne r</w>\n"
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, open_dict
 from torch import Tensor, nn
 
 from depthplug import combinations
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 from depthplug.models import architecture, presets
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.inheritance import inherit

@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
-from depthplug.errors import DepthplugError
+from depthplug.base.errors import DepthplugError
 
 MAX_LINE_BYTES = 2**20
 STDIN = Path("-")

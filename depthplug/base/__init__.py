@@ -1,0 +1,1 @@
+"""What every layer stands on: errors, whole-or-nothing writes, records and progress."""

@@ -1,0 +1,1 @@
+"""Stored models, read without running anything that they hold."""

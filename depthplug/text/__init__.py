@@ -1,0 +1,1 @@
+"""From bytes to lines, sentences and dictionary symbols, and back. It imports no fairseq."""
