@@ -14,5 +14,6 @@ declare -A langs=([related]="az,be,cs,gl,pt,ru,sk,tr" [diverse]="bg,bs,el,fr,hi,
 for set in related diverse; do
   [ -d "$out/$set" ] || depthplug prepare --lang-pairs "en-${langs[$set]//,/,en-}" \
     --train "$out/raw/train.{pair}" --valid "$out/raw/valid.{pair}" --test "$out/raw/test.{pair}" \
-    --vocab-size "${VOCAB_SIZE:-32000}" --character-coverage 0.9999 --out "$out/$set"
+    --vocab-size "${VOCAB_SIZE:-32000}" --character-coverage 0.9999 \
+    --keep-duplicates --keep-overlap --out "$out/$set"
 done

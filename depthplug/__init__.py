@@ -40,6 +40,7 @@ def load(
     target_lang: str | None = None,
     tokenizer: str | None = None,
     lowercase: bool = False,
+    tokenized: bool = False,
     device: "str | torch.device | None" = None,
     precision: str = "fp32",
     threads: int | None = None,
@@ -54,6 +55,7 @@ def load(
             A stock checkpoint needs them if neither it nor `data` tells them.
         tokenizer: "moses" or "moses-perl", if sacremoses or Perl Moses tokenised its text.
         lowercase: whether the model was trained on lowercased text.
+        tokenized: whether the text that comes in is tokenised already. The output then is too.
         device: a PyTorch device. The default is the GPU if there is one.
         precision: "fp32", "fp16", "bf16" or "int8".
         threads: the number of CPU threads. This is a setting of the whole process.
@@ -68,6 +70,7 @@ def load(
         target_lang=target_lang,
         tokenizer=tokenizer,
         lowercase=lowercase,
+        tokenized=tokenized,
         device=device,
         precision=precision,
         threads=threads,

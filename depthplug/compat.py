@@ -8,7 +8,6 @@ import atexit
 import collections
 import functools
 import os
-import pickle
 import re
 import sys
 import threading
@@ -16,12 +15,13 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace, TracebackType
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, scoring
 from fairseq.data import data_utils, iterators, token_block_dataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
@@ -31,7 +31,11 @@ from fairseq.optim.fp16_optimizer import FP16Optimizer
 from omegaconf import DictConfig, OmegaConf
 
 from depthplug.base.errors import DepthplugError
-from depthplug.base.outputs import needing_room
+from depthplug.base.outputs import inherit_access, needing_room
+from depthplug.formats import pickles
+from depthplug.formats.checksums import check_archive
+
+_TEXT_LIBRARIES = "langcodes", "sacremoses", "sentencepiece", "sentencex", "subword_nmt"
 
 
 @functools.cache
@@ -39,6 +43,7 @@ def apply() -> None:
     """Put all workarounds in place, once."""
     _allow_plain_data_in_checkpoints()
     _lend_numpy_compat()
+    checkpoint_utils.torch = _TorchForOldConfigs()
     _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
     _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
     _wrap(checkpoint_utils, "torch_persistent_save", _save_checkpoint)
@@ -49,6 +54,7 @@ def apply() -> None:
     _wrap(metrics, "state_dict", _metrics_state)
     _wrap(PathManager, "copy", _copy_atomically, static=True)
     _wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
+    _wrap(scoring, "build_scorer", _build_scorer)
     _wrap(sys, "excepthook", _report_in_one_line)
     atexit.register(_wait_for_loaders)
     # PyTorch prefers cuDNN's attention for half precision on recent GPUs. That builds a plan for
@@ -89,6 +95,15 @@ def _allow_plain_data_in_checkpoints() -> None:
     for meter in meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter:
         allowed.append((meter, f"fairseq.meters.{meter.__name__}"))
     torch.serialization.add_safe_globals(allowed)
+
+
+class _TorchForOldConfigs:
+    """PyTorch, but that `load` also reads the configs that fairseq once stored as objects."""
+
+    load = staticmethod(pickles.load)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
 
 
 def _lend_numpy_compat() -> None:
@@ -132,9 +147,8 @@ def reading_checkpoint(path: object) -> Iterator[None]:
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise DepthplugError(f"{path}: cannot read the checkpoint: {error.strerror}") from error
     except Exception as error:
-        named = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and named:
-            reason = f"it holds a Python object ({named[1]}) that is not safe to load"
+        if named := pickles.refused_class(error):
+            reason = f"it holds a Python object ({named}) that is not safe to load"
         elif isinstance(error, KeyError | TypeError | AttributeError):
             reason = "it is not a fairseq checkpoint"
         else:
@@ -145,17 +159,39 @@ def reading_checkpoint(path: object) -> Iterator[None]:
 def _load_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's error for a bad file is a page long, and advises switching the check off."""
     with reading_checkpoint(path):
+        check_archive(str(path))
         return original(path, *args, **kwargs)
 
 
-def _load_ensemble(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A mistyped --path ends in a traceback."""
+def _load_ensemble(
+    original: Callable[..., Any],
+    filenames: list[str],
+    arg_overrides: Any = None,
+    task: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """A mistyped --path ends in a traceback, and a given task never sees what was loaded."""
     try:
-        return original(*args, **kwargs)
+        models, cfg, loaded_for = original(filenames, arg_overrides, task, *args, **kwargs)
     except OSError as error:
         if str(error).startswith("Model file not found"):
             raise DepthplugError(str(error)) from error
         raise
+    if hasattr(task, "check_loaded"):
+        task.check_loaded(filenames[-1], cfg.task, arg_overrides or {})
+    return models, cfg, loaded_for
+
+
+def _build_scorer(original: Callable[..., Any], choice: Any, tgt_dict: Any) -> Any:
+    """A task has no say in how fairseq-generate scores. Only its dictionary gets this far."""
+    text = getattr(tgt_dict, "raw_text", None)
+    return (text and text.scorer(choice)) or original(choice, tgt_dict)
+
+
+def on_command_line(flag: str) -> bool:
+    """fairseq's configs do not tell a default from the same value given."""
+    return any(one.partition("=")[0] == flag for one in sys.argv)
 
 
 def _broadcast_object(original: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any) -> Any:
@@ -199,10 +235,14 @@ def _metrics_state(original: Callable[[], Any]) -> Any:
 
 @contextmanager
 def _through_scratch(path: str) -> Iterator[str]:
-    """fairseq's name for a checkpoint in the making, which must not keep a disk full."""
+    """fairseq's name for a checkpoint in the making, which must not keep a disk full.
+
+    fairseq would also give the new file the default mode, whatever the old one had.
+    """
     scratch = f"{path}.tmp"
     try:
         with needing_room(path):
+            inherit_access(Path(scratch), Path(path))
             yield scratch
     finally:
         if os.path.exists(scratch):
@@ -253,7 +293,13 @@ def _report_in_one_line(
 ) -> None:
     """fairseq's commands have no way to report a user's mistake without a traceback."""
     command = os.path.basename(sys.argv[0])
-    if isinstance(error, DepthplugError) and command.startswith("fairseq-"):
+    if isinstance(error, UnicodeDecodeError) and command == "fairseq-interactive":
+        error = DepthplugError("the input is not UTF-8: `depthplug translate` has --encoding")
+    elif isinstance(error, ModuleNotFoundError) and error.name in _TEXT_LIBRARIES:
+        error = DepthplugError(f"this model's text pipeline needs `pip install {error.name}`")
+    about_flags = isinstance(error, AssertionError) and re.search(r"(^| )--[a-z]", str(error))
+    is_mistake = about_flags or isinstance(error, DepthplugError | FileNotFoundError)
+    if is_mistake and command.startswith("fairseq-"):
         print(f"{command}: error: {error}", file=sys.stderr)
     else:
         original(kind, error, traceback)

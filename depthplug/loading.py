@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice
+from depthplug.formats.fairseq_tasks import MULTILINGUAL, read_multilingual, task_name
 from depthplug.models.base import ModelT
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.depth_transformer import DepthTransformerModel
@@ -18,7 +19,8 @@ from depthplug.models.language_model import DepthLM
 from depthplug.models.languages import read_vocabulary
 from depthplug.models.masked_lm import DepthMaskedLM
 from depthplug.models.precision import PRECISIONS
-from depthplug.text.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
+from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.vocabulary import Vocabulary
 from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ def load_translator(
     target_lang: str | None,
     tokenizer: str | None,
     lowercase: bool,
+    tokenized: bool,
     device: str | torch.device | None,
     precision: str,
     threads: int | None,
@@ -55,7 +58,7 @@ def load_translator(
     check_choice("precision", precision, PRECISIONS)
     device = _usable_device(device)
     if threads is not None:
-        check_at_least("threads", threads, 1)
+        check_at_least("threads", threads, 1, most=1024)
         torch.set_num_threads(threads)
     checkpoint = Checkpoint.read(Path(path))
     DepthTransformerModel.check_kind(checkpoint.architecture, path)
@@ -63,11 +66,12 @@ def load_translator(
     vocabulary = vocabulary.with_steps(tokenizer, lowercase)
     if vocabulary.pipeline.tokenizer and vocabulary.source_lang == UNKNOWN_LANGUAGE:
         logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
-    pairs = vocabulary.matching_pairs(source_lang, target_lang, path) if vocabulary.pairs else []
+    offered = vocabulary.offered_pairs
+    pairs = vocabulary.matching_pairs(source_lang, target_lang, path) if offered else []
     model = _filled(DepthTransformerModel, checkpoint, vocabulary)
     model.set_precision(precision)
     model.to(device).prepare_for_inference_()
-    translator = Translator(model, vocabulary)
+    translator = Translator(model, vocabulary, tokenized=tokenized)
     return translator.for_pair(source_lang, target_lang) if len(pairs) == 1 else translator
 
 
@@ -120,6 +124,8 @@ def _vocabulary(
 ) -> Vocabulary:
     own = checkpoint.vocabulary
     pairs = () if own is None else own.pairs
+    if own is None and task_name(checkpoint.task, checkpoint.path) == MULTILINGUAL and data:
+        return read_multilingual(checkpoint.task, Path(data))
     named = zip(("-s", "-t"), (source_lang, target_lang), checkpoint.languages, strict=True)
     for option, lang, recorded in named:
         if lang and recorded and lang != recorded and not pairs:
@@ -145,7 +151,7 @@ def _usable_device(name: str | torch.device | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.zeros(1, device=name).device
+        return torch.zeros(1, device=name).cpu().new_zeros(1, device=name).device  # Not meta.
     except (RuntimeError, AssertionError, ImportError) as error:
         present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         raise DepthplugError(

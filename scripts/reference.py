@@ -62,16 +62,17 @@ def command_rows(actions: Iterable[argparse.Action]) -> Iterator[list[str]]:
 
 def commands() -> Iterator[str]:
     """Flags of which several commands have all are listed once."""
-    from depthplug.cli import shared
+    from depthplug.cli import model_flags, search_flags
 
     def described(parser: argparse.ArgumentParser) -> list[list[str]]:
         return list(command_rows(one for one in parser._actions if one.dest != "help"))
 
     groups = {}
     for title, add in (
-        ("Model and search", shared.add_model_arguments),
-        ("Checkpoint", shared.add_checkpoint_arguments),
-        ("Depth", shared.add_policy_arguments),
+        ("Model", model_flags.add_model),
+        ("Checkpoint", model_flags.add_checkpoint),
+        ("Search", search_flags.add_search),
+        ("Depth", search_flags.add_policy),
     ):
         add(parser := argparse.ArgumentParser())
         groups[title] = described(parser)

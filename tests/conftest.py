@@ -123,13 +123,13 @@ def prepare(folder, flags, *splits):
 @pytest.fixture(scope="session")
 def data(corpus, once):
     splits = [corpus / one for one in ("train", "valid", "test")]
-    return once("data", lambda out: prepare(out, "-s de -t en --vocab-size 400", *splits)) / "bin"
+    return once("data", lambda out: prepare(out, "-s de -t en --vocab-size 656", *splits)) / "bin"
 
 
 @pytest.fixture(scope="session")
 def text(corpus, once):
     """The English alone."""
-    flags = "-s en --only-source --vocab-size 200"
+    flags = "-s en --only-source --vocab-size 456"
     splits = [corpus / one for one in ("train", "valid.en", "test")]
     return once("text", lambda out: prepare(out, flags, *splits)) / "bin"
 
@@ -166,7 +166,7 @@ def multilingual_data(corpus, once):
             text = text.upper() if ending == ".ne" else text
             (folder / f"{path.stem}.de-ne{ending}").write_text(text, "utf-8")
         splits = [folder / f"{one}.{{pair}}" for one in ("train", "valid", "test")]
-        prepare(folder, "--lang-pairs de-en,de-ne --vocab-size 500", *splits)
+        prepare(folder, "--lang-pairs de-en,de-ne --vocab-size 756", *splits)
 
     return once("multilingual", fill) / "bin"
 

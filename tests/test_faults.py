@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from depthplug.base.outputs import whole_report
+from depthplug.base.outputs import Report
 from depthplug.cli.main import main
 from tests.helpers import (
     OURS,
@@ -78,7 +78,7 @@ def test_nothing_is_lost_or_half_written(command, fault, checkpoint, corpus, cli
     (folder := tmp_path / "outputs").mkdir()
     text = "--source", corpus / "test.de", "--reference", corpus / "test.en"
     flags = {
-        "prepare": ["-s de -t en --vocab-size 300 --train", corpus / "train"],
+        "prepare": ["-s de -t en --vocab-size 556 --train", corpus / "train"],
         "grid": [checkpoint, *text, "--encoder-depth 3 --decoder-depth 3 --device cpu"],
         "export": [checkpoint],
         "average": [checkpoint],
@@ -149,7 +149,7 @@ def test_a_report_is_written_through_links(tmp_path):
     for name in "report.json", "table.txt":
         (tmp_path / name).write_text("earlier")
         (out / name).symlink_to(tmp_path / name)
-    with whole_report(out / "report.json", [1]) as scratch:
+    with Report("report.json", "table.txt").written(out, [1]) as scratch:
         (scratch / "table.txt").write_text("later")
     assert all(one.is_symlink() for one in out.iterdir())
     assert (tmp_path / "table.txt").read_text() == "later"

@@ -9,13 +9,14 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from torch import nn
-from tqdm import tqdm
 
 from depthplug.analysis.machine import describe_machine
+from depthplug.base.progress import progress
 from depthplug.search.flops import Tally
 from depthplug.search.options import DecodeOptions
 from depthplug.search.policy import Policy
-from depthplug.translator.api import Translation, Translator
+from depthplug.translator.api import Translator
+from depthplug.translator.translation import Translation
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +60,15 @@ def tally_of(translations: Sequence[Translation]) -> Tally:
 
 
 class Way(NamedTuple):
-    """A model, and all options of its `translate`."""
+    """A model, and all options of its `translate`. A test set's segments stay whole."""
 
     translator: Translator
     options: dict[str, Any]
 
     def stream(self, lines: list[str]) -> Iterator[Translation]:
-        return self.translator.stream(lines, warn=False, **self.options)
+        return self.translator.stream(
+            lines, warn=False, **self.options | {"split_sentences": False}
+        )
 
 
 def decode_in_turns(
@@ -116,7 +119,7 @@ def take_turns(
     )
     results: list[dict[int, Translation]] = [{} for _ in systems]
     seconds = [0.0] * len(systems)
-    for _, index, way, places in tqdm(turns, "decoding", unit=" parts", mininterval=5):
+    for _, index, way, places in progress(turns, "decoding", "parts"):
         found = way.stream([sources[place] for place in places])
         started = time.perf_counter()
         results[index].update(zip(places, found, strict=True))
@@ -148,8 +151,8 @@ def warn_of_limits(translator: Translator, decodings: Sequence[Decoding]) -> Non
 
 def describe_run(translator: Translator, label: str, options: dict[str, Any]) -> dict[str, Any]:
     """The head of a report: how its figures were made."""
-    of_policy = {"policy_file", *(one.name for one in fields(Policy))}
-    settings = {k: v for k, v in asdict(DecodeOptions(**options)).items() if k not in of_policy}
+    others = {"policy_file", "nbest", "split_sentences", *(one.name for one in fields(Policy))}
+    settings = {k: v for k, v in asdict(DecodeOptions(**options)).items() if k not in others}
     dtype = translator.model.precision
     return {**report_head(translator.model, label), "settings": {**settings, "dtype": dtype}}
 

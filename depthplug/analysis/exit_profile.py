@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from depthplug.search.flops import Tally
-from depthplug.translator.api import Translation
+from depthplug.translator.translation import Translation
 
 BINS = 10
 

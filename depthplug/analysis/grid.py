@@ -11,6 +11,7 @@ from depthplug.analysis.decoding import Decoding, decode_in_turns, tally_of
 from depthplug.analysis.selection import Cell, cell_name, cell_options, oracle_cell, pareto_front
 from depthplug.analysis.significance import METRICS, Scoring
 from depthplug.search.policy import Policy
+from depthplug.text.metrics import References
 from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def cost_of_choices(
 
 def score_grid(
     decodings: Mapping[Cell, Decoding],
-    references: list[str],
+    references: References,
     scoring: Scoring,
     policies: Sequence[tuple[dict[str, Any], Decoding]] = (),
     time_choices: Callable[[list[Cell]], dict[str, Any]] | None = None,
@@ -117,7 +118,7 @@ def score_grid(
 
 
 def sentence_chrf(
-    decodings: Sequence[Decoding], references: list[str], scoring: Scoring
+    decodings: Sequence[Decoding], references: References, scoring: Scoring
 ) -> list[list[float]]:
     """For each sentence, its chrF in each decoding."""
     return scoring.sentence_chrf([one.lines for one in decodings], references)

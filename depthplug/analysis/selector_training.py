@@ -13,6 +13,7 @@ from depthplug.analysis.significance import Scoring
 from depthplug.generators.plan import DEFAULT_THRESHOLD, model_sizes
 from depthplug.search.policy import Policy
 from depthplug.search.selector import cell_probabilities, cheapest_cells
+from depthplug.text.metrics import References
 from depthplug.translator.api import Translator, batches
 
 FOLDS = 5
@@ -94,7 +95,7 @@ def fit_selector(features: Tensor, chrf: Tensor) -> SelectorFit:
 def train_selector(
     translator: Translator,
     sources: list[str],
-    references: list[str],
+    references: References,
     scoring: Scoring,
     options: dict[str, Any],
 ) -> tuple[Policy, dict[str, Any]]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from sacrebleu.metrics.base import Metric
 from sacrebleu.metrics.bleu import BLEU
-from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.significance import PairedTest
 
-from depthplug.base.errors import DepthplugError, check_at_least
+from depthplug.base.errors import check_at_least
+from depthplug.text import metrics
+from depthplug.text.metrics import References
 
 METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 SIGNIFICANCE_LEVEL = 0.05
@@ -42,7 +43,7 @@ class Scoring:
     """How systems are scored and tested.
 
     Attributes:
-        tokenize: BLEU's tokeniser. The default follows `target_lang`, as sacreBLEU's does.
+        tokenize: BLEU's tokeniser. The default follows `target_lang`, or the references' script.
         test: "bs" for the paired bootstrap, "ar" for approximate randomisation.
         samples: of the test. The default is sacreBLEU's.
     """
@@ -55,55 +56,42 @@ class Scoring:
 
     def __post_init__(self) -> None:
         if self.samples is not None:
-            check_at_least("samples", self.samples, 1)
-        self.bleu(None)
+            check_at_least("samples", self.samples, 1, most=100_000)
+        metrics.warn_once()
 
-    def bleu(self, references: Sequence[str] | None) -> BLEU:
-        try:
-            return BLEU(
-                lowercase=self.lowercase,
-                force=True,
-                tokenize=self.tokenize,
-                trg_lang=self.target_lang,
-                references=None if references is None else [references],
-            )
-        except (RuntimeError, ImportError) as error:
-            reason = " ".join(str(error).split())
-            raise DepthplugError(f"BLEU's tokeniser is missing: {reason}") from error
-
-    def chrf(self, references: Sequence[str] | None) -> CHRF:
-        return CHRF(
-            lowercase=self.lowercase, references=None if references is None else [references]
-        )
+    def bleu(self, references: References) -> BLEU:
+        lang, sample = self.target_lang, metrics.first_references(references)
+        tokenize = self.tokenize or metrics.bleu_tokenizer(lang, sample)
+        return metrics.build_bleu(lang, tokenize, self.lowercase, references)
 
     def sentence_chrf(
-        self, outputs: Sequence[Sequence[str]], references: Sequence[str]
+        self, outputs: Sequence[Sequence[str]], references: References
     ) -> list[list[float]]:
         """For each sentence, its chrF in each system's `outputs`."""
         table = []
         for reference, *texts in zip(references, *outputs, strict=True):
-            chrf = self.chrf([reference])
+            chrf = metrics.build_chrf(self.lowercase, [reference])
             scores = {text: chrf.corpus_score([text], None).score for text in set(texts)}
             table.append([scores[text] for text in texts])
         return table
 
     def compare(
-        self, outputs: Sequence[Sequence[str]], references: Sequence[str], *, chrf: bool = True
+        self, outputs: Sequence[Sequence[str]], references: References, *, chrf: bool = True
     ) -> Comparison:
         """Score each system's `outputs`. The first is the baseline."""
-        metrics: dict[str, Metric] = {"bleu": self.bleu(references)}
+        used: dict[str, Metric] = {"bleu": self.bleu(references)}
         if chrf:
-            metrics["chrf"] = self.chrf(references)
+            used["chrf"] = metrics.build_chrf(self.lowercase, references)
         # Each is tested on the same samples, so equal outputs are tested once.
         baseline, *others = map(tuple, outputs)
         distinct = list(dict.fromkeys(others))
         tested: list[Sequence[str]] = [baseline, *distinct]
         systems = [(str(place), lines) for place, lines in enumerate(tested)]
-        test = PairedTest(systems, metrics, None, test_type=self.test, n_samples=self.samples or 0)
+        test = PairedTest(systems, used, None, test_type=self.test, n_samples=self.samples or 0)
         signatures, results = test()
 
         scores: list[dict[str, Score]] = [{} for _ in systems]
-        for metric, name in zip(metrics, signatures, strict=True):
+        for metric, name in zip(used, signatures, strict=True):
             column: list[Any] = results[name]
             for system, result in zip(scores, column, strict=True):
                 p_value = None if result.p_value is None else float(result.p_value)
@@ -112,7 +100,7 @@ class Scoring:
                 interval = None if result.ci is None else float(result.ci)
                 system[metric] = Score(float(result.score), p_value, interval)
         scores[1:] = [dict(scores[1 + distinct.index(one)]) for one in others]
-        return Comparison(scores, dict(zip(metrics, map(str, signatures.values()), strict=True)))
+        return Comparison(scores, dict(zip(used, map(str, signatures.values()), strict=True)))
 
 
 def format_p(p_value: float | None) -> str:

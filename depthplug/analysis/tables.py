@@ -72,7 +72,7 @@ def tuning_table(report: dict[str, Any]) -> str:
         for one in trials
     ]
     headers = ["policy", "enc+dec", "thresholds", "BLEU", "diff", "exit", "MFLOPs", "speed", "goal"]
-    footer = f"goal: {report['goal']}", f"BLEU: {report['signatures']['bleu']}"
+    footer = f"goal: {report['goal']}", *_signatures(report["signatures"])
     return "\n".join([_title(report), _table(rows, headers), *footer])
 
 
@@ -120,5 +120,11 @@ def _table(rows: list[list[str]], headers: list[str]) -> str:
 def _footnotes(baseline: str, signatures: dict[str, str]) -> list[str]:
     return [
         f"* differs from {baseline} at p < {SIGNIFICANCE_LEVEL} in a paired test",
-        *(f"{METRICS[metric]}: {signature}" for metric, signature in signatures.items()),
+        *_signatures(signatures),
     ]
+
+
+def _signatures(signatures: dict[str, str]) -> list[str]:
+    note = "This is tokenised BLEU, which cannot be compared with BLEU on raw text."
+    lines = [f"{METRICS[metric]}: {signature}" for metric, signature in signatures.items()]
+    return lines + [note] * ("|tok:none|" in signatures["bleu"])

@@ -44,19 +44,20 @@ def known_bytes(line: str, symbols: list[str], text: TextProcessor, dictionary: 
 def pair_batch(
     translator: Translator, sources: Sequence[list[int]], targets: Sequence[list[int]]
 ) -> Forced:
-    """Of token indices, with their ends."""
-    previous = translator.pad([[one[-1], *one[:-1]] for one in targets], left=False)
+    """Of token indices, with their ends. A language token is read, but not predicted."""
+    start, prefix = translator.codec.start, translator.codec.prefix
+    previous = translator.pad([[start, *prefix, *one[:-1]] for one in targets], left=False)
     inputs = {"src_tokens": translator.pad(sources), "prev_output_tokens": previous}
-    return Forced(inputs, translator.pad(targets, left=False))
+    unasked = [translator.model.decoder.pad] * len(prefix)
+    return Forced(inputs, translator.pad([[*unasked, *one] for one in targets], left=False))
 
 
 def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) -> Iterator[Forced]:
-    """Without the pairs that are blank or longer than the model's limits."""
-    limit, stream = translator.model.max_decoder_positions(), iter(pairs)
-    text = TextProcessor(translator.vocabulary, translator.vocabulary.target_lang)
-    dictionary = translator.model.decoder.dictionary
+    """With each source's first translation, and without the pairs that are blank or too long."""
+    codec, stream, dictionary = translator.codec, iter(pairs), translator.model.decoder.dictionary
+    limit, text = translator.model.max_decoder_positions() - len(codec.prefix), codec.target_text
     while window := list(islice(stream, _WINDOW)):
-        rows = [(translator.source_tokens(a), translator.target_tokens(b), b) for a, b in window]
+        rows = [(translator.source_tokens(a), codec.encode_target(b), b) for a, b, *_ in window]
         kept = [(a[0], b, line) for a, b, line in rows if len(a) == 1 and 1 < len(b) <= limit]
         for places in batches([max(map(len, one[:2])) for one in kept], _BATCH):
             sources, targets, lines = zip(*(kept[place] for place in places), strict=True)

@@ -14,6 +14,7 @@ from depthplug.analysis.significance import Scoring
 from depthplug.analysis.teacher_forcing import translation_batches
 from depthplug.base.errors import DepthplugError
 from depthplug.search.policy import Policy
+from depthplug.text.metrics import References, first_references
 from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ class Candidates:
 def screen(
     translator: Translator,
     sources: list[str],
-    references: list[str],
+    references: References,
     names: Collection[str],
     encoder_depth: int | None,
     selector: Policy | None,
@@ -54,7 +55,8 @@ def screen(
     """The fixed cells worth decoding, and a ladder for each of the policies `names`."""
     full, layers = translator.encoder_layers, translator.decoder_layers
     depth = encoder_depth or full
-    batches = list(translation_batches(translator, zip(sources, references, strict=True)))
+    pairs = zip(sources, first_references(references), strict=True)
+    batches = list(translation_batches(translator, pairs))
     if not batches:
         raise DepthplugError("--source and --reference have no pair with text on both sides")
     searched = range(1, full + 1) if encoder_depth is None and "fixed" in names else [depth]
@@ -126,7 +128,7 @@ def run_trials(
     candidates: Candidates,
     goal: Goal,
     sources: list[str],
-    references: list[str],
+    references: References,
     scoring: Scoring,
     options: dict[str, Any],
 ) -> tuple[list[Trial], str]:

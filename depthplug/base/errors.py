@@ -1,6 +1,9 @@
 """The one exception that stands for a user's mistake."""
 
 from collections.abc import Collection
+from numbers import Real
+
+_LARGEST = 2**31 - 1
 
 
 class DepthplugError(ValueError):
@@ -12,10 +15,18 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_at_least(name: str, value: object, minimum: int) -> None:
-    """Refuse an option that is not a whole number of at least `minimum`."""
+def check_at_least(name: str, value: object, minimum: int, *, most: int = _LARGEST) -> None:
+    """Refuse an option that is not a whole number from `minimum` to `most`."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
         raise DepthplugError(f"{flag(name)} {value!r}: must be a whole number, {minimum} or more")
+    if value.__index__() > most:
+        raise DepthplugError(f"{flag(name)} {value!r}: must be at most {most:,}")
+
+
+def check_between(name: str, value: object, least: float, most: float) -> None:
+    """Refuse an option that is not a number in this range."""
+    if not (isinstance(value, Real) and least <= float(value) <= most):
+        raise DepthplugError(f"{flag(name)} {value!r}: must be a number from {least:g} to {most:g}")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -5,14 +5,21 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from depthplug.cli import shared
-from depthplug.text.lines import read_columns
+from depthplug.base.errors import DepthplugError
+from depthplug.cli import scored_text, text_flags
+from depthplug.text.languages import UNKNOWN_LANGUAGE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("baseline", type=Path, help="the baseline's translations")
     parser.add_argument("systems", type=Path, nargs="+", help="other translations of the same text")
-    parser.add_argument("--reference", type=Path, required=True, help="the raw translation")
+    scored_text.add_references(parser, "the raw translation", required=True)
+    parser.add_argument(
+        "-t",
+        "--target-lang",
+        default=UNKNOWN_LANGUAGE,
+        help="for BLEU's tokeniser (default: by the script), and of a file with several languages",
+    )
     parser.add_argument(
         "--test",
         choices=["bs", "ar"],
@@ -22,19 +29,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--samples", type=int, help="default: 1,000 for bs and 10,000 for ar")
     parser.add_argument("--lowercase", action="store_true", help="ignore case")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
-    shared.add_bleu_argument(parser)
-    shared.add_encoding_argument(parser)
+    scored_text.add_bleu(parser)
+    text_flags.add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from depthplug.analysis.significance import Scoring
     from depthplug.analysis.tables import comparison_table
+    from depthplug.corpus.rows import TARGET
 
     scoring = Scoring(
-        tokenize=args.bleu_tokenizer, lowercase=args.lowercase, test=args.test, samples=args.samples
+        target_lang=args.target_lang,
+        tokenize=args.bleu_tokenizer,
+        lowercase=args.lowercase,
+        test=args.test,
+        samples=args.samples,
     )
-    paths = [args.baseline, *args.systems]
-    references, *outputs = read_columns([args.reference, *paths], args.encoding)
+    paths, count = [args.baseline, *args.systems], len(args.reference)
+    text_flags.check_columns(args, files := [*args.reference, *paths])
+    reader = text_flags.reader(args, (UNKNOWN_LANGUAGE, args.target_lang))
+    if not (rows := list(reader.aligned(files, [TARGET] * len(files)))):
+        raise DepthplugError(f"{files[0]} is empty")
+    references = [scored_text.present(sum(row[:count], ())) for row in rows]
+    outputs = [[row[place][0] for row in rows] for place in range(count, len(files))]
     comparison = scoring.compare(outputs, references)
     names = [str(path) for path in paths]
     if not args.json:

@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 
 import depthplug
-from depthplug.cli import shared
+from depthplug.cli import model_flags, search_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_checkpoint_arguments(parser)
-    parser.add_argument("--encoder-depth", type=int, metavar="N", help=shared.ALL_LAYERS)
-    parser.add_argument("--decoder-depth", type=int, metavar="M", help=shared.ALL_LAYERS)
+    model_flags.add_checkpoint(parser)
+    parser.add_argument("--encoder-depth", type=int, metavar="N", help=search_flags.ALL_LAYERS)
+    parser.add_argument("--decoder-depth", type=int, metavar="M", help=search_flags.ALL_LAYERS)
     parser.add_argument(
         "--format", choices=["fairseq", "ctranslate2"], default="fairseq", help="default: fairseq"
     )
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    translator = depthplug.load(args.checkpoint, **shared.stock_options(args), device="cpu")
+    translator = depthplug.load(args.checkpoint, **model_flags.stock_options(args), device="cpu")
     from depthplug.conversion.export import export
     from depthplug.models.checkpoint import Checkpoint
 

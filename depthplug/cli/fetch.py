@@ -4,6 +4,9 @@ import argparse
 from pathlib import Path
 
 from depthplug.base.errors import DepthplugError
+from depthplug.cli.parser import name_list
+
+_LANGS = ["de", "en"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "corpus", choices=["multi30k", "ted", "generated"], help="generated is a toy corpus"
     )
     parser.add_argument("--out", type=Path, required=True, help="the folder for the text")
-    parser.add_argument("--langs", default="de,en", help="of Multi30k or TED (default: de,en)")
+    parser.add_argument(
+        "--langs", type=name_list, default=_LANGS, help="of Multi30k or TED (default: de,en)"
+    )
     ted = parser.add_argument_group("TED")
     ted.add_argument(
         "--given",
@@ -28,14 +33,16 @@ def run(args: argparse.Namespace) -> None:
         from depthplug.corpus.archives import Origins
         from depthplug.corpus.ted import fetch_ted
 
-        fetch_ted(args.out, args.langs.split(","), Origins(args.given, args.mirror))
+        fetch_ted(args.out, args.langs, Origins(args.given, args.mirror))
     elif args.given or args.mirror:
         raise DepthplugError(f"--given and --mirror are for ted, not {args.corpus}")
     elif args.corpus == "generated":
         from depthplug.corpus.generated import write_generated_corpus
 
+        if sorted(args.langs) != _LANGS:
+            raise DepthplugError(f"--langs {','.join(args.langs)}: the toy corpus has de and en")
         write_generated_corpus(args.out)
     else:
         from depthplug.corpus.multi30k import fetch_multi30k
 
-        fetch_multi30k(args.out, args.langs.split(","))
+        fetch_multi30k(args.out, args.langs)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import depthplug
 from depthplug.base.errors import DepthplugError, flag
-from depthplug.cli import shared
-from depthplug.text.lines import read_aligned, read_lines
+from depthplug.cli import model_flags, text_flags
 from depthplug.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -25,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser, default: Path | None = None) 
         help="raw text" + " (default: standard input)" * (default is not None),
     )
     parser.add_argument("--reference", type=Path, help="its translation, for a translation model")
-    shared.add_encoding_argument(parser)
-    shared.add_checkpoint_arguments(parser)
-    shared.add_device_argument(parser)
+    text_flags.add_reading(parser)
+    text_flags.add_tokenized(parser)
+    model_flags.add_checkpoint(parser)
+    model_flags.add_device(parser)
 
 
 def load(
@@ -35,26 +35,30 @@ def load(
 ) -> tuple["DepthModel", Vocabulary, "Iterator[Forced] | None"]:
     """With text, a multilingual model is that of its pair."""
     from depthplug.analysis import teacher_forcing
+    from depthplug.corpus.reader import file_kind
     from depthplug.loading import MONOLINGUAL, load_monolingual
     from depthplug.models.checkpoint import Checkpoint
 
+    options = {**model_flags.stock_options(args), "tokenized": args.tokenized}
     if (checkpoint := Checkpoint.read(args.checkpoint)).architecture in MONOLINGUAL:
-        for name, value in {"reference": args.reference, **shared.stock_options(args)}.items():
+        for name, value in {"reference": args.reference, **options}.items():
             if value:
                 raise DepthplugError(f"{flag(name)}: {args.checkpoint} is no translation model")
         model, vocabulary = load_monolingual(checkpoint, args.device)
         if source is None:
             return model, vocabulary, None
-        lines, task = read_lines(source, args.encoding), checkpoint.task
-        return model, vocabulary, teacher_forcing.text_batches(model, vocabulary, task, lines)
-    if bool(source) != bool(args.reference):
+        lines = text_flags.model_reader(args, vocabulary, source).sources(source)
+        batches = teacher_forcing.text_batches(model, vocabulary, checkpoint.task, lines)
+        return model, vocabulary, batches
+    if bool(source) != bool(args.reference) and (source is None or file_kind(source) == "lines"):
         raise DepthplugError(
             f"{args.checkpoint} is a translation model: pass both --source and --reference"
         )
-    translator = depthplug.load(args.checkpoint, **shared.stock_options(args), device=args.device)
+    translator = depthplug.load(args.checkpoint, **options, device=args.device)
     if source is None:
         return translator.model, translator.vocabulary, None
     translator = translator.for_pair()
-    pairs = read_aligned([source, args.reference], args.encoding)
+    paths = [source, *filter(None, [args.reference])]
+    pairs = filter(None, text_flags.model_reader(args, translator.vocabulary, *paths).pairs(paths))
     batches = teacher_forcing.translation_batches(translator, pairs)
     return translator.model, translator.vocabulary, batches

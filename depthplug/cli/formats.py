@@ -1,25 +1,44 @@
-"""The ways in which `depthplug translate` prints a translation, each as one line."""
+"""The ways in which `depthplug translate` prints a translation."""
 
+import itertools
 import json
 import math
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from depthplug.translator.api import Translation
+    from depthplug.translator.translation import Translation
 
 _GREEN_TO_RED = 34, 70, 142, 178, 208, 196  # of a terminal's 256 colours
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
+def as_text(translation: "Translation") -> str:
+    return translation.text
+
+
+class NbestLines:
+    """A line for each entry: the input line's index from 0, the score and the text, with tabs."""
+
+    def __init__(self) -> None:
+        self._indices = itertools.count()
+
+    def __call__(self, translation: "Translation") -> str:
+        index = next(self._indices)
+        return "\n".join(f"{index}\t{score:.4f}\t{text}" for text, score in translation.nbest)
+
+
 def as_json(translation: "Translation") -> str:
     record = {
         "text": translation.text,
+        "score": round(translation.score, 4),
         "symbols": translation.symbols,
         "exits": translation.exits,
         "probabilities": [round(math.exp(one), 4) for one in translation.log_probs],
         "encoder_depths": translation.encoder_depths,
         "flops": translation.flops,
     }
+    if translation.nbest:
+        record["nbest"] = [{"text": x.text, "score": round(x.score, 4)} for x in translation.nbest]
     return json.dumps(record, ensure_ascii=False)
 
 

@@ -4,26 +4,32 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from depthplug.base.outputs import whole_report, write_text
-from depthplug.cli import shared
+from depthplug.base.outputs import Report, write_text
+from depthplug.cli import model_flags, report_flags, scored_text, search_flags
+from depthplug.cli.parser import number_list
 from depthplug.search.policy import Policy
+
+_REPORT = Report(
+    "grid.json",
+    r"grid\.(png|txt)|(translations|tokenised)/(\d+\+\d+(t\d+)?|policy-\d+|oracle)\.txt",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_scored_text_arguments(parser)
-    shared.add_report_arguments(parser, "grid.json, grid.png and the outputs")
+    scored_text.add_arguments(parser)
+    report_flags.add_arguments(parser, _REPORT, "grid.json, grid.png and the outputs")
     for stack in "encoder", "decoder":
         parser.add_argument(
             f"--{stack}-depth",
             dest=f"{stack}_depths",
-            type=shared.number_list,
+            type=number_list,
             metavar="N,...",
             help=f"only these {stack} depths, beside full depth (default: all)",
         )
     parser.add_argument(
         "--decode-thoughts",
         dest="thoughts",
-        type=shared.number_list,
+        type=number_list,
         metavar="K,...",
         help="only so many thoughts, beside the most (default: all that the model allows)",
     )
@@ -36,19 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also decode with this policy; may be given several times",
     )
-    shared.add_model_arguments(parser)
+    model_flags.add_model(parser)
+    search_flags.add_search(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = shared.decode_options(args)
+    options = search_flags.decode_options(args)
     policies = [Policy.read(path) for path in args.policy_files]
-    sources, references = shared.read_scored_text(args)
-    shared.check_report_folder(args)
-    translator = shared.load_model(args)
+    report_flags.check_folder(args)
+    translator, sources, references, scoring = scored_text.load(args)
     from depthplug.analysis import decoding, grid, plots, tables
     from depthplug.analysis.selection import cell_name
 
-    scoring = shared.scoring(args, translator)
     cells = grid.choose_cells(translator, args.encoder_depths, args.decoder_depths, args.thoughts)
     for policy in policies:
         translator.plan(policy_file=policy)
@@ -71,13 +76,13 @@ def run(args: argparse.Namespace) -> None:
     names = [*map(cell_name, cells), *(f"policy-{place + 1}" for place in range(len(policies)))]
     outputs = {name: one.lines for name, one in zip(names, decodings, strict=True)}
     table = tables.grid_table(report)
-    with whole_report(args.out / "grid.json", report) as out:
+    with _REPORT.written(args.out, report) as out:
         for name, lines in {**outputs, "oracle": oracle}.items():
             write_text(out / "translations" / f"{name}.txt", "\n".join(lines) + "\n")
         if translator.vocabulary.pipeline.tokenizer is not None:
             for name, one in zip(names, decodings, strict=True):
-                text = "".join(f"{translator.tokenised(line)}\n" for line in one.translations)
-                write_text(out / "tokenised" / f"{name}.txt", text)
+                lines = [translator.codec.words(line.symbols) for line in one.translations]
+                write_text(out / "tokenised" / f"{name}.txt", "\n".join(lines) + "\n")
         plots.plot_grid(report, out / "grid.png")
         write_text(out / "grid.txt", table + "\n")
     print(table)

@@ -4,14 +4,16 @@ import argparse
 import io
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
 from importlib import import_module
-from typing import NoReturn
 
 from depthplug import __version__
 from depthplug.base.errors import DepthplugError
+from depthplug.cli.overwrites import check_outputs
+from depthplug.cli.parser import Parser
 
 _COMMANDS = (
     *("path", "fetch", "prepare", "corpus"),
@@ -19,22 +21,16 @@ _COMMANDS = (
     *("score", "probe"),
     *("average", "export", "recipe", "table"),
 )
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message}\n")
+_NO_MEMORY = re.compile("can't allocate memory|out of memory")  # as PyTorch says it
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="depthplug", description=__doc__)
+    parser = Parser(prog="depthplug", description=__doc__)
     parser.add_argument("--version", action="version", version=f"depthplug {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in _COMMANDS:
         module = import_module(f"depthplug.cli.{name}")
-        command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-        )
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser
@@ -50,6 +46,7 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     try:
+        check_outputs(args)
         args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -61,9 +58,16 @@ def main(argv: list[str] | None = None) -> int:
         if error.name != "fairseq":
             raise
         advice = "install conda-forge's, or install depthplug with Python 3.11 or later"
-        print(f"depthplug {args.command}: error: fairseq is missing: {advice}", file=sys.stderr)
-        return 1
+        return _fail(args, f"fairseq is missing: {advice}")
     except (DepthplugError, OSError) as error:
-        print(f"depthplug {args.command}: error: {error}", file=sys.stderr)
-        return getattr(error, "exit_status", 1)
+        return _fail(args, str(error), getattr(error, "exit_status", 1))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        return _fail(args, "out of memory" + ": lower --batch-size or --beam" * ("beam" in args))
     return 0
+
+
+def _fail(args: argparse.Namespace, message: str, status: int = 1) -> int:
+    print(f"depthplug {args.command}: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status

@@ -6,12 +6,20 @@ import re
 from pathlib import Path
 
 import depthplug
-from depthplug.base.errors import DepthplugError, check_at_least
-from depthplug.cli import shared
+from depthplug.base.errors import DepthplugError, check_at_least, flag
+from depthplug.cli import text_flags
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.text.vocabulary import Pipeline, Vocabulary, parse_pairs, split_pair
+from depthplug.text.pipeline import Pipeline
+from depthplug.text.vocabulary import Vocabulary, parse_pairs, split_pair
 
 logger = logging.getLogger(__name__)
+
+_WITHOUT_EFFECT = {
+    "like": ("character_coverage",),
+    "valid": ("seed",),
+    "only_source": ("max_length", "max_ratio", "keep_duplicates", "keep_overlap"),
+    "lang_pairs": ("columns",),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     other.add_argument("--only-source", action="store_true", help="monolingual text, in -s")
     other.add_argument("--lang-pairs", metavar="S-T,...", help="several pairs, with one vocabulary")
     parser.add_argument("--train", required=True, metavar="PREFIX", help="the text to learn from")
-    parser.add_argument("--valid", required=True, metavar="PREFIX", help="the text to tune on")
+    parser.add_argument(
+        "--valid", metavar="PREFIX", help="the text to tune on (default: held out from --train)"
+    )
+    parser.add_argument("--seed", type=int, help="chooses the pairs to hold out (default: 1)")
     parser.add_argument("--test", metavar="PREFIX", help="no line of it is ever dropped")
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     vocabulary = parser.add_mutually_exclusive_group(required=True)
@@ -42,29 +53,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--character-coverage",
         type=float,
-        default=1.0,
-        help="share of the characters that a new vocabulary covers (default: %(default)s)",
+        help="share of the characters that get a type; the rest go as bytes (default: 1)",
     )
-    shared.add_text_arguments(parser)
+    text_flags.add_steps(parser)
+    text_flags.add_tokenized(parser)
     parser.add_argument(
         "--max-length",
         type=int,
-        default=Cleaning.max_length,
-        help="drop pairs with more subwords on a side (default: %(default)s)",
+        help=f"drop pairs with more subwords on a side (default: {Cleaning.max_length})",
     )
     parser.add_argument(
         "--max-ratio",
         type=float,
-        default=Cleaning.max_ratio,
-        help="drop pairs with a larger ratio of lengths (default: %(default)s)",
+        help=f"drop pairs with a larger ratio of lengths (default: {Cleaning.max_ratio:g})",
     )
+    parser.add_argument("--keep-duplicates", action="store_true", help="of training pairs")
     parser.add_argument(
-        "--columns",
-        type=shared.number_list,
-        metavar="S,T",
-        help="the source and target columns of a TSV file, counted from 1",
+        "--keep-overlap",
+        action="store_true",
+        help="keep training pairs whose source is in --valid or --test",
     )
-    shared.add_encoding_argument(parser)
+    text_flags.add_reading(parser)
 
 
 def _languages(args: argparse.Namespace) -> list[tuple[str, str]]:
@@ -88,56 +97,62 @@ def _languages(args: argparse.Namespace) -> list[tuple[str, str]]:
 def _check(args: argparse.Namespace) -> None:
     if args.vocab_size is not None:
         check_at_least("vocab_size", args.vocab_size, 5)
-    if not 0.98 <= args.character_coverage <= 1:
+    if args.character_coverage is not None and not 0.98 <= args.character_coverage <= 1:
         raise DepthplugError(f"--character-coverage {args.character_coverage}: must be 0.98 to 1")
-    if args.columns and (
-        len(args.columns) != 2 or len(set(args.columns)) != 2 or min(args.columns) < 1
-    ):
-        given = ",".join(map(str, args.columns))
-        raise DepthplugError(f"--columns {given}: must be two different numbers, from 1")
-    if args.columns and args.target_lang is None:
-        raise DepthplugError("--columns is for one pair, and needs -t")
+    for other, names in _WITHOUT_EFFECT.items():
+        for name in names if vars(args)[other] else ():
+            if vars(args)[name] is not None and vars(args)[name] is not False:
+                raise DepthplugError(f"{flag(name)} has no effect with {flag(other)}: leave it out")
 
 
 def _vocabulary(args: argparse.Namespace, source: str, target: str) -> Vocabulary:
     from depthplug.loading import vocabulary_like
 
     if args.like is not None:
-        return vocabulary_like(args.like, source, target)
+        return vocabulary_like(args.like, source, target).with_steps(args.tokenizer, args.lowercase)
+    steps = {"tokenizer": args.tokenizer, "lowercase": args.lowercase}
     return Vocabulary(
         source_lang=source,
         target_lang=target,
         source_dictionary="",
         target_dictionary="",
-        pipeline=Pipeline(),
+        pipeline=Pipeline(lossless=True, split_hyphens=args.tokenizer is not None, **steps),
     )
 
 
 def run(args: argparse.Namespace) -> None:
     languages = _languages(args)
     _check(args)
-    cleaning = Cleaning(args.max_length, args.max_ratio)
+    limits = {name: vars(args)[name] for name in ("max_length", "max_ratio")}
+    cleaning = Cleaning(**{name: one for name, one in limits.items() if one is not None})
     depthplug.register()
-    from depthplug.corpus.parallel import MonolingualReader, ParallelReader
-    from depthplug.corpus.prepare import NewSubwords, Text, prepare
+    from depthplug.corpus.prefixes import locate
+    from depthplug.corpus.prepare import NewSubwords, prepare
+    from depthplug.corpus.splits import Rules, Split
 
-    texts, columns = [], args.columns and (args.columns[0], args.columns[1])
+    given, several = [], args.lang_pairs is not None
     for source, target in languages:
-        vocabulary = _vocabulary(args, source, target).with_steps(args.tokenizer, args.lowercase)
-        reader = (
-            MonolingualReader(source, args.encoding)
-            if args.only_source
-            else ParallelReader(source, target, args.encoding, columns)
-        )
+        vocabulary = _vocabulary(args, source, target)
         names = {"pair": f"{source}-{target}", "source": source, "target": target}
-        for split in filter(vars(args).get, ("train", "valid", "test")):
-            prefix, name = vars(args)[split], split
-            if args.lang_pairs is not None:
-                name = f"{split}.{names['pair']}"
-                for key, value in names.items():
-                    prefix = prefix.replace(f"{{{key}}}", value)
-            texts.append(Text(reader, prefix, split, name, vocabulary))
-    subwords = None if args.like else NewSubwords(args.vocab_size, args.character_coverage)
-    prepare(texts, subwords, cleaning, args.out)
-    for text in texts:
-        logger.info("%s: %s", text.name, text.report)
+        for kind in filter(vars(args).get, ("train", "valid", "test")):
+            prefix = vars(args)[kind]
+            for key, value in names.items() if several else ():
+                prefix = prefix.replace(f"{{{key}}}", value)
+            paths = locate(prefix, [source] if args.only_source else [source, target])
+            reader, suffix = (
+                text_flags.reader(args, (source, target)),
+                f".{names['pair']}" * several,
+            )
+            given.append(Split(reader, prefix, paths, kind, suffix, vocabulary))
+    text_flags.check_columns(args, [path for one in given for path in one.paths])
+    rules = Rules(
+        tokenized=args.tokenized,
+        both_ways=several or args.only_source,
+        keep_duplicates=args.keep_duplicates,
+        keep_overlap=args.keep_overlap,
+        seed=None if args.valid else 1 if args.seed is None else args.seed,
+    )
+    subwords = None if args.like else NewSubwords(args.vocab_size, args.character_coverage or 1.0)
+    for split in prepare(given, rules, subwords, cleaning, args.out):
+        origin = "" if split.paths else f", held out from --train with seed {rules.seed}"
+        logger.info("%s%s: %s", split.name, origin, split.report)

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 import depthplug
 from depthplug import combinations
 from depthplug.base.errors import DepthplugError
-from depthplug.base.outputs import whole_report
-from depthplug.cli import forcing, shared
+from depthplug.base.outputs import Report
+from depthplug.base.progress import progress
+from depthplug.cli import forcing, report_flags
 
 if TYPE_CHECKING:
     from depthplug.analysis.teacher_forcing import Forced
     from depthplug.models.base import DepthModel
 
 _PROBES = "angles", "causal", "permutation", "pruning", "lens", "routes", "norms", "gradients"
+_REPORT = Report("probe.json", r"(posteriors|gradients|encoder|decoder)\.png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,14 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--probes", nargs="+", choices=_PROBES, default=_PROBES, help="default: all"
     )
     parser.add_argument("--stack", choices=["encoder", "decoder"], help="default: each that it has")
-    shared.add_report_arguments(parser, "probe.json and the plots")
+    report_flags.add_arguments(parser, _REPORT, "probe.json and the plots")
 
 
 def _on_text(
     model: "DepthModel", batches: "Iterable[Forced]", args: argparse.Namespace
 ) -> dict[str, Any]:
-    from tqdm import tqdm
-
     from depthplug.analysis import probes
     from depthplug.analysis.layer_probes import LayerProbes
 
@@ -43,7 +43,7 @@ def _on_text(
 
     def probed() -> "Iterator[Forced]":
         """The text is read once, as it may be a pipe."""
-        for batch in tqdm(batches, "probing", unit=" batches", disable=None):
+        for batch in progress(batches, "probing", "batches"):
             for one in stacks.values():
                 one.add(batch)
             yield batch
@@ -66,7 +66,7 @@ def _summary(report: dict[str, Any]) -> Iterator[str]:
 
 
 def run(args: argparse.Namespace) -> None:
-    shared.check_report_folder(args)
+    report_flags.check_folder(args)
     depthplug.register()
     from depthplug.analysis import decoding, probe_plots, probes
 
@@ -79,9 +79,11 @@ def run(args: argparse.Namespace) -> None:
     }
     if batches is not None:
         report.update(pair=own, **_on_text(model, batches, args))
+    elif args.stack or args.probes is not _PROBES:
+        raise DepthplugError("--probes and --stack need text: pass it as --source")
     elif not report["gates"]:
         raise DepthplugError(f"{args.checkpoint} has no gates to draw: pass text as --source")
-    with whole_report(args.out / "probe.json", report) as out:
+    with _REPORT.written(args.out, report) as out:
         if report["gates"]:
             probe_plots.plot_posteriors(report, out / "posteriors.png")
         if "gradient_norms" in report:

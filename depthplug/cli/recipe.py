@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from depthplug.base.errors import DepthplugError, check_at_least, flag
-from depthplug.cli import shared
+from depthplug.cli.parser import number_list
 
 if TYPE_CHECKING:
     from depthplug.recipes.experiment import Experiment
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting"
     )
     parser.add_argument(
-        "--seeds", type=shared.number_list, default=[1], metavar="N,...", help="default: 1"
+        "--seeds", type=number_list, default=[1], metavar="N,...", help="default: 1"
     )
     parser.add_argument("--start", type=_path, help="the checkpoint that a recipe starts from")
     parser.add_argument(

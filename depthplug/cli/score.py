@@ -6,16 +6,16 @@ from pathlib import Path
 import depthplug
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_json
-from depthplug.cli import forcing, shared
+from depthplug.cli import forcing, search_flags
 from depthplug.text.lines import STDIN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     forcing.add_arguments(parser, STDIN)
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
-    parser.add_argument("--encoder-depth", type=int, metavar="N", help=shared.ALL_LAYERS)
-    parser.add_argument("--decoder-depth", type=int, metavar="M", help=shared.ALL_LAYERS)
-    shared.add_thoughts_argument(parser)
+    parser.add_argument("--encoder-depth", type=int, metavar="N", help=search_flags.ALL_LAYERS)
+    parser.add_argument("--decoder-depth", type=int, metavar="M", help=search_flags.ALL_LAYERS)
+    search_flags.add_thoughts(parser)
 
 
 def run(args: argparse.Namespace) -> None:

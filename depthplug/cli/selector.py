@@ -5,22 +5,22 @@ from pathlib import Path
 
 from depthplug import combinations
 from depthplug.base.errors import DepthplugError
-from depthplug.cli import shared
+from depthplug.cli import model_flags, scored_text, search_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The text should be held out from the model's training. Every cell decodes it."
-    shared.add_scored_text_arguments(parser, bleu=False)
+    scored_text.add_arguments(parser, bleu=False)
     parser.add_argument("--out", type=Path, required=True, help="the policy file to write")
-    shared.add_model_arguments(parser)
+    model_flags.add_model(parser)
+    search_flags.add_search(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = shared.decode_options(args)
-    lines, references = shared.read_scored_text(args)
+    options = search_flags.decode_options(args)
     if args.out.is_dir():
         raise DepthplugError(f"--out {args.out} is a folder, but a file name is needed")
-    translator = shared.load_model(args)
+    translator, lines, references, scoring = scored_text.load(args)
     from depthplug.analysis import decoding, selector_training, tables
 
     translator.model.check_combines({combinations.SELECTOR: True})
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         translator,
         [lines[place] for place in usable],
         [references[place] for place in usable],
-        shared.scoring(args, translator),
+        scoring,
         options,
     )
     origin = {**decoding.describe_run(translator, args.source.name, options), **figures}

@@ -7,17 +7,18 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_file
-from depthplug.cli import formats, shared
+from depthplug.base.progress import progress
+from depthplug.cli import formats, model_flags, search_flags, text_flags
 from depthplug.search.flops import Tally
-from depthplug.text.lines import STDIN, read_lines
+from depthplug.text.lines import STDIN
 
 if TYPE_CHECKING:
-    from depthplug.translator.api import Translation
+    from depthplug.translator.translation import Translation
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +35,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="print tokens with their exits, in colour in a terminal",
     )
     shown.add_argument("--json", action="store_true", help="print JSON lines, with the exits")
-    shared.add_encoding_argument(parser)
-    shared.add_policy_arguments(parser)
-    shared.add_draft_arguments(parser)
-    shared.add_model_arguments(parser)
+    parser.add_argument(
+        "--nbest", type=int, metavar="N", help="print the N best translations, with their scores"
+    )
+    parser.add_argument(
+        "--no-split-sentences",
+        dest="split_sentences",
+        action="store_false",
+        help="give each line to the model whole",
+    )
+    text_flags.add_reading(parser)
+    search_flags.add_policy(parser)
+    search_flags.add_draft(parser)
+    model_flags.add_model(parser)
+    search_flags.add_search(parser)
 
 
 def _format(
@@ -46,32 +57,29 @@ def _format(
     if args.json:
         return formats.as_json
     if not args.show_exits:
-        return attrgetter("text")
+        return formats.as_text if args.nbest is None else formats.NbestLines()
     if output.isatty() and not os.environ.get("NO_COLOR"):
         return partial(formats.in_colour, layers=layers)
     return formats.with_exits
 
 
 def run(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
-    options = shared.decode_options(args)
+    options = search_flags.decode_options(args)
+    if args.show_exits and args.nbest is not None:
+        raise DepthplugError("--show-exits cannot be combined with --nbest: --json gives both")
     if args.input == STDIN and sys.stdin.isatty():
         options["batch_size"] = 1
-    translator = shared.load_model(args)
-    translations = translator.stream(read_lines(args.input, args.encoding), **options)
+    translator = model_flags.load_model(args)
+    lines = text_flags.model_reader(args, translator.vocabulary, args.input).sources(args.input)
+    translations = translator.stream(lines, **options)
     with ExitStack() as stack:
         output = sys.stdout
         if args.output not in (None, Path("-")):
             scratch = stack.enter_context(whole_file(args.output))
             output = stack.enter_context(scratch.open("w", encoding="utf-8", newline="\n"))
         quiet = options["batch_size"] == 1 or output.isatty()
-        seconds = 1 if sys.stderr.isatty() else 30
-        progress = tqdm(
-            translations, unit=" lines", delay=seconds, mininterval=seconds, disable=quiet
-        )
         show, tally = _format(args, output, translator.decoder_layers), Tally()
-        for translation in progress:
+        for translation in progress(translations, "translating", "lines", disable=quiet):
             print(show(translation), file=output, flush=True)
             tally.add(translation.exits, translation.flops, translation.drafts)
     adaptive = translator.plan(**options).policy.exit_policy != "fixed"

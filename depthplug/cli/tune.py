@@ -8,23 +8,28 @@ from typing import TYPE_CHECKING
 from depthplug import combinations
 from depthplug.analysis.goals import GOALS, Goal
 from depthplug.base.errors import DepthplugError, check_choice, flag
-from depthplug.base.outputs import whole_report, write_text
-from depthplug.cli import shared
+from depthplug.base.outputs import Report, write_text
+from depthplug.cli import model_flags, report_flags, scored_text, search_flags
+from depthplug.cli.parser import name_list
 from depthplug.search.policy import POLICIES, Policy
 
 if TYPE_CHECKING:
     from depthplug.translator.api import Translator
 
+_REPORT = Report("tune.json", r"tune\.(png|txt)|policy\.json")
+_WITHOUT_POLICY = Report("tune.json", r"tune\.(png|txt)")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_scored_text_arguments(parser)
-    shared.add_report_arguments(parser, "policy.json, tune.json and tune.png")
+    scored_text.add_arguments(parser)
+    report_flags.add_arguments(parser, _REPORT, "policy.json, tune.json and tune.png")
     goal = parser.add_argument_group("goal (one of)").add_mutually_exclusive_group(required=True)
     for name, description in GOALS.items():
         goal.add_argument(flag(name), type=float, metavar="X", help=description)
     parser.add_argument(
         "--exit-policy",
         dest="policy_names",
+        type=name_list,
         metavar="NAME,...",
         help="choose only among these (default: all that the checkpoint can serve)",
     )
@@ -36,14 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of all candidates (default: all layers, and fewer too for fixed depths)",
     )
     parser.add_argument("--selector", type=Path, metavar="FILE", help="from `depthplug selector`")
-    shared.add_model_arguments(parser)
+    model_flags.add_model(parser)
+    search_flags.add_search(parser)
 
 
-def _policy_names(text: str | None, translator: "Translator", selector: Policy | None) -> list[str]:
+def _policy_names(
+    names: list[str] | None, translator: "Translator", selector: Policy | None
+) -> list[str]:
     served = {"learned": translator.model.decoder.halting, "selector": selector}
-    if text is None:
+    if names is None:
         return [name for name in POLICIES if served.get(name, True) is not None]
-    names = text.replace(" ", "").split(",")
+    if selector is not None and "selector" not in names:
+        raise DepthplugError("--selector has no effect unless --exit-policy names selector")
     for name in names:
         check_choice("exit_policy", name, POLICIES)
         if name == "learned":
@@ -54,23 +63,21 @@ def _policy_names(text: str | None, translator: "Translator", selector: Policy |
 
 
 def run(args: argparse.Namespace) -> None:
-    options = shared.decode_options(args)
+    options = search_flags.decode_options(args)
     (goal,) = (Goal(name, bound) for name in GOALS if (bound := vars(args)[name]) is not None)
     selector = None if args.selector is None else Policy.read(args.selector)
     if selector is not None and selector.exit_policy != "selector":
         raise DepthplugError(
             f"--selector {args.selector} holds {selector.exit_policy}, no selector"
         )
-    sources, references = shared.read_scored_text(args)
-    shared.check_report_folder(args)
-    translator = shared.load_model(args)
+    report_flags.check_folder(args)
+    translator, sources, references, scoring = scored_text.load(args)
     from depthplug.analysis import decoding, exit_plots, tables, tuning
     from depthplug.generators.plan import model_sizes
 
     translator.model.check_combines({combinations.TUNE: True})
     names = _policy_names(args.policy_names, translator, selector)
     translator.plan(encoder_depth=args.only_encoder_depth, policy_file=selector)
-    scoring = shared.scoring(args, translator)
     depth = args.only_encoder_depth
     candidates = tuning.screen(translator, sources, references, names, depth, selector)
     args.out.mkdir(parents=True, exist_ok=True)
@@ -95,7 +102,7 @@ def run(args: argparse.Namespace) -> None:
     ]
     report = {**head, "trials": rows}
     table = tables.tuning_table(report)
-    with whole_report(args.out / "tune.json", report) as out:
+    with (_REPORT if best else _WITHOUT_POLICY).written(args.out, report) as out:
         exit_plots.plot_tuning(report, out / "tune.png")
         write_text(out / "tune.txt", table + "\n")
         if best is not None:

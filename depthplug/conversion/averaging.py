@@ -59,8 +59,6 @@ def choose(folder: Path, count: int, *, best: bool) -> list[Path]:
 
 def average(paths: Sequence[Path], out: Path) -> None:
     """Write the last of `paths` with the mean weights of all, and without its optimiser."""
-    if out.exists() and any(one.exists() and out.samefile(one) for one in paths):
-        raise DepthplugError(f"--out {out} is one of the checkpoints to average")
     *others, last = checkpoints = [Checkpoint.read(path) for path in paths]
     for other in others:
         _check_same_network(other, last)

@@ -17,7 +17,8 @@ from depthplug.base.outputs import whole_folder
 from depthplug.models.architecture import ADDITIONS, LAYERDROPS, OWN_OPTIONS, Options
 from depthplug.models.checkpoint import write_state
 from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.text.vocabulary import UNKNOWN_LANGUAGE, Vocabulary
+from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.vocabulary import Vocabulary
 
 Weights = dict[str, Tensor]
 
@@ -35,6 +36,10 @@ def export(
         kind: "fairseq" or "ctranslate2".
     """
     cell.check_combines({combinations.EXPORT: True})
+    if vocabulary.tags is not None:
+        raise DepthplugError(
+            "a stock multilingual model cannot be exported, as it would lose its language tokens"
+        )
     if vocabulary.source_lang == UNKNOWN_LANGUAGE:
         raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
     if cell.pair is not None:

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from depthplug.corpus.cleaning import Cleaning
 from depthplug.corpus.workers import map_chunks
 from depthplug.models.dictionaries import build_dictionaries
+from depthplug.text.pipeline import Pipeline
 from depthplug.text.subwords import build_segmenter
-from depthplug.text.vocabulary import Pipeline, Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 Pairs = Iterable[Sequence[str]]
 Chunk = Sequence[Sequence[str]]
@@ -44,15 +45,18 @@ class SplitReport:
 
 
 class _Splitter:
-    def __init__(self, pipeline: Pipeline, cleaning: Cleaning | None) -> None:
-        self._segmenter, self._cleaning = build_segmenter(pipeline), cleaning
+    def __init__(
+        self, pipeline: Pipeline, cleaning: Cleaning | None, langs: Sequence[str] = ("", "")
+    ) -> None:
+        self._segmenters = [build_segmenter(pipeline, lang) for lang in langs]
+        self._cleaning = cleaning
 
     def split(self, pairs: Chunk) -> tuple[list[list[list[str]]], Counter[str]]:
         """For each language the symbols of the clean pairs, and why the others were dropped."""
         kept: list[list[list[str]]] = [[] for _ in pairs[0]]
         dropped: Counter[str] = Counter()
         for pair in pairs:
-            sides = [self._segmenter.split(side) for side in pair]
+            sides = [one.split(side) for one, side in zip(self._segmenters, pair, strict=False)]
             if self._cleaning is not None and (fault := self._cleaning.fault(*sides)):
                 dropped[fault] += 1
                 continue
@@ -68,7 +72,8 @@ class _SymbolCounter(_Splitter):
 
 class _Indexer(_Splitter):
     def __init__(self, vocabulary: Vocabulary, cleaning: Cleaning | None) -> None:
-        super().__init__(vocabulary.pipeline, cleaning)
+        langs = vocabulary.source_lang, vocabulary.target_lang
+        super().__init__(vocabulary.pipeline, cleaning, langs)
         self._dictionaries = build_dictionaries(vocabulary)
 
     def __call__(self, pairs: Chunk) -> tuple[list[Sentences], Counter[str]]:

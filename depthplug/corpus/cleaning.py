@@ -6,6 +6,8 @@ from depthplug.base.errors import DepthplugError, check_at_least
 
 EMPTY = "an empty side"
 MALFORMED = "a wrong number of columns"
+DUPLICATE = "the same text as an earlier pair"
+OVERLAP = "a source that is in the validation or test set"
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from fairseq.data import Dictionary, data_utils
 from torch import Tensor
-from tqdm import tqdm
 
 from depthplug.base.errors import DepthplugError
+from depthplug.base.progress import progress
 from depthplug.search.shortlist import Shortlist
 from depthplug.text.vocabulary import SPECIAL_TYPES
 
@@ -61,7 +61,7 @@ def build_shortlist(
     copies = counts.new_tensor([target.index(symbol) for symbol in source.symbols])
 
     blocks, size = [], max(_BLOCK_COUNTS // len(target), 1)
-    for start in tqdm(range(0, len(source), size), "counting", unit=" blocks", delay=5):
+    for start in progress(range(0, len(source), size), "counting", "blocks"):
         rows = min(size, len(source) - start)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")

@@ -1,5 +1,6 @@
 """Corpus files, from the folder `DEPTHPLUG_DATA` or by a checksummed download."""
 
+import filecmp
 import logging
 import os
 import shutil
@@ -7,10 +8,10 @@ from pathlib import Path
 
 import pooch
 import requests
-from tqdm import tqdm
 
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_file
+from depthplug.base.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,10 @@ def fetch(name: str, url: str, sha256: str, destination: Path) -> None:
     if destination.is_file() and pooch.file_hash(str(destination)) == sha256:
         return
     data = os.environ.get("DEPTHPLUG_DATA")
-    if data and (local := Path(data, name)).is_file():
+    local = Path(data, name) if data and Path(data, name).is_file() else None
+    if destination.is_file() and not (local and filecmp.cmp(local, destination, shallow=False)):
+        raise DepthplugError(f"{destination} is not {name}: remove it, or choose another --out")
+    if local is not None:
         if pooch.file_hash(str(local)) != sha256:
             logger.warning("%s differs from the published file, so scores may too", local)
         with whole_file(destination) as scratch:
@@ -92,11 +96,10 @@ def _download_rest(url: str, part: Path) -> bool:
         response.raw.headers.pop("Content-Encoding", None)
         length = response.headers.get("Content-Length", "")
         total = start + int(length) if length.isdigit() else None
-        shown = {"unit": "B", "unit_scale": True, "delay": 5, "mininterval": 5}
         with (
             part.open("ab" if start else "wb") as file,
-            tqdm(desc=part.stem, initial=start, total=total, **shown) as progress,
+            progress(None, part.stem, "B", initial=start, total=total, unit_scale=True) as shown,
         ):
             for block in response.iter_content(_BLOCK):
-                progress.update(file.write(block))
+                shown.update(file.write(block))
     return total in (None, _size(part))

@@ -8,6 +8,7 @@ number and case, and verbs in number. Scores on it say nothing about real text.
 import random
 from pathlib import Path
 
+from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
 
 SIZES = {"train": 12_000, "valid": 200, "test": 200}
@@ -108,6 +109,7 @@ def write_generated_corpus(folder: Path) -> None:
     """Write `{train,valid,test}.{de,en}`, the same every time. No source occurs twice."""
     rng = random.Random(1)
     seen: set[str] = set()
+    texts = {}
     for split, size in SIZES.items():
         pairs: list[tuple[str, str]] = []
         while len(pairs) < size:
@@ -116,4 +118,9 @@ def write_generated_corpus(folder: Path) -> None:
                 seen.add(pair[0])
                 pairs.append(pair)
         for side, lang in enumerate(("de", "en")):
-            write_text(folder / f"{split}.{lang}", "".join(f"{pair[side]}\n" for pair in pairs))
+            texts[folder / f"{split}.{lang}"] = "".join(f"{pair[side]}\n" for pair in pairs)
+    for path, text in texts.items():
+        if path.is_file() and path.read_bytes() != text.encode():
+            raise DepthplugError(f"{path} holds other text: remove it, or choose another --out")
+    for path, text in texts.items():
+        write_text(path, text)

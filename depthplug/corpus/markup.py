@@ -1,90 +1,99 @@
-"""The tagged formats of WMT and IWSLT."""
+"""The tagged formats of WMT and IWSLT that hold one language. No XML parser reads them."""
 
+import html
 import re
-from collections.abc import Iterator
-from pathlib import Path
-from xml.etree import ElementTree
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 from depthplug.base.errors import DepthplugError
-from depthplug.text.lines import one_line, open_bytes, read_lines
+from depthplug.corpus.rows import Row
+from depthplug.text.characters import one_line
 
-_SEGMENT = re.compile(r"<seg\b[^>]*>(.*?)</seg\s*>", re.I)
+_ELEMENT = re.compile(
+    r"<(?P<outer>doc|refset)\b(?P<about>[^>]*)>|<seg\b(?P<own>[^>]*?)(?:/>|>(?P<text>.*?)</seg\s*>)",
+    re.I,
+)
 _SEGMENT_START = re.compile(r"<seg\b", re.I)
+_ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);")
+_TALK_ID = re.compile(r"\s*<talkid>\s*(.*?)\s*</talkid>")
 _TALK_METADATA = re.compile(r"\s*</?(doc|url|talkid|keywords|speaker|reviewer|translator)\b")
 _TALK_TAGS = re.compile(r"</?(title|description|transcript)>")
 
 
-def read_side(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The sentences of one language, from the format that the file's name shows."""
-    if re.search(r"\.(sgm|xml)(\.(gz|xz|bz2))?$", path.name, re.I):
-        return _segments(path, encoding)
-    if path.name.startswith("train.tags."):
-        lines = read_lines(path, encoding)
-        return (_TALK_TAGS.sub("", one).strip() for one in lines if not _TALK_METADATA.match(one))
-    return read_lines(path, encoding)
+class Segment(NamedTuple):
+    """A `text` as it stands in the file. Its `author` is the system or the reference."""
+
+    text: str
+    document: str
+    number: str = ""
+    author: str = ""
 
 
-def _segments(path: Path, encoding: str | None) -> Iterator[str]:
-    """These files have bare ampersands, so no XML parser reads them. Entities stay as they are."""
+def segments(lines: Iterable[str], name: str) -> Iterator[Segment]:
+    """Each <seg> of a test set."""
     pending, count = "", 0
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        pending = f"{pending} {line}"
-        end = 0
-        for match in _SEGMENT.finditer(pending):
-            if _SEGMENT_START.search(match[1]):
-                raise DepthplugError(f"{path}, line {number}: the <seg> before is not closed")
-            end, count = match.end(), count + 1
-            yield match[1].strip()
+    outer: dict[str, dict[str, str]] = {"doc": {}, "refset": {}}
+    for number, line in enumerate(lines, 1):
+        pending, end = f"{pending} {line}", 0
+        for match in _ELEMENT.finditer(pending):
+            text = match["text"] or ""
+            if _SEGMENT_START.search(text):
+                raise DepthplugError(f"{name}, line {number}: the <seg> before is not closed")
+            if _SEGMENT_START.search(pending, end, match.start()):
+                break
+            end = match.end()
+            if match["outer"]:
+                outer[match["outer"].lower()] = _attributes(match["about"])
+                continue
+            count, document = count + 1, outer["doc"]
+            author = document.get("sysid") or outer["refset"].get("refid", "")
+            own = _attributes(match["own"]).get("id", "")
+            yield Segment(text.strip(), document.get("docid", ""), own, author)
         opened = _SEGMENT_START.search(pending, end)
         pending = pending[opened.start() :] if opened else ""
     if pending or not count:
-        raise DepthplugError(f"{path} {'ends inside a' if pending else 'has no'} <seg>")
+        raise DepthplugError(f"{name} {'ends inside a' if pending else 'has no'} <seg>")
 
 
-def read_wmt_xml(
-    path: Path, langs: tuple[str, str], encoding: str | None
-) -> Iterator[tuple[str, str]]:
-    """The pairs of the XML that WMT uses since 2021, with each document's first reference.
-
-    Documents without a reference, which are test suites, are no part of the test set.
-    """
-    seen: set[str] = set()
-    for document in xml_elements(path, "doc", encoding, "XML"):
-        sides: dict[str, dict[str | None, str]] = {}
-        for side in *document.iterfind("src"), *document.iterfind("ref"):
-            texts = {one.get("id"): one_line("".join(one.itertext())) for one in side.iter("seg")}
-            sides.setdefault(side.get("lang", ""), texts)
-        seen.update(sides)
-        if all(lang in sides for lang in langs):
-            sources, targets = (sides[lang] for lang in langs)
-            yield from ((text, targets.get(key, "")) for key, text in sources.items())
-    for lang in set(langs) - seen:
-        present = ", ".join(sorted(seen)) or "none"
-        raise DepthplugError(f"{path} has no <src> or <ref> in '{lang}' (languages: {present})")
+def segment_rows(lines: Iterable[str], name: str) -> Iterator[Row]:
+    """A segment that several authors have is one row."""
+    rows: dict[str, list[str]] = {}
+    seen: Counter[tuple[str, ...]] = Counter()
+    for one in segments(lines, name):
+        seen[one[1:]] += 1
+        key = f"segment {one.number or 'without id'} of document '{one.document}'"
+        if (count := seen[one[1:]]) > 1:
+            key += f" (no. {count})"
+        rows.setdefault(key, []).append(_unescaped(one.text))
+    return (Row(tuple(texts), key) for key, texts in rows.items())
 
 
-def xml_elements(
-    path: Path, tag: str, encoding: str | None, kind: str
-) -> Iterator[ElementTree.Element]:
-    """Each element of one tag, which is then forgotten. `kind` names the format in errors."""
-    parents: list[ElementTree.Element] = []
-    with open_bytes(path) as stream:
-        try:
-            parser = ElementTree.XMLParser(encoding=encoding)
-            for event, element in ElementTree.iterparse(stream, ("start", "end"), parser):
-                if event == "start":
-                    parents.append(element)
-                    continue
-                parents.pop()
-                if local_tag(element) == tag and parents:
-                    yield element
-                    parents[-1].remove(element)
-        except (ElementTree.ParseError, LookupError, ValueError) as error:
-            raise DepthplugError(
-                f"{path} is not valid {kind}: {error}; if its encoding is not the one that it "
-                "declares, pass --encoding"
-            ) from error
+def talk_lines(lines: Iterable[str]) -> Iterator[Segment]:
+    """Of IWSLT's training talks. Titles and descriptions count as text."""
+    talk = ""
+    for line in lines:
+        if named := _TALK_ID.match(line):
+            talk = named[1]
+        if not _TALK_METADATA.match(line):
+            yield Segment(_TALK_TAGS.sub("", line).strip(), talk)
 
 
-def local_tag(element: ElementTree.Element) -> str:
-    return element.tag.rpartition("}")[2]
+def talk_rows(lines: Iterable[str]) -> Iterator[Row]:
+    """A talk's length is in its keys, so that one which lacks a line pairs with nothing."""
+    for talk, group in groupby(talk_lines(lines), itemgetter(1)):
+        texts = [_unescaped(one.text) for one in group]
+        for number, text in enumerate(texts, 1):
+            yield Row((text,), f"line {number} of {len(texts)} in talk {talk}" if talk else None)
+
+
+def _attributes(text: str) -> dict[str, str]:
+    return {name.lower(): "".join(value) for name, *value in _ATTRIBUTE.findall(text)}
+
+
+def _unescaped(text: str) -> str:
+    """These files have bare ampersands too."""
+    return one_line(_ENTITY.sub(lambda found: html.unescape(found[0]), text))

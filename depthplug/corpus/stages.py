@@ -7,24 +7,26 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from tqdm import tqdm
-
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_folder, write_json
+from depthplug.base.progress import progress
 from depthplug.base.records import read_record
 from depthplug.corpus.archives import Archive, Origins, obtain
 from depthplug.corpus.binarize import binarize, count_symbols, dictionary_text
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.corpus.markup import read_side
+from depthplug.corpus.learning import learn_byte_pairs, learn_sentencepiece, piece_dictionary
+from depthplug.corpus.markup import segments, talk_lines
+from depthplug.corpus.reader import file_kind
 from depthplug.corpus.standard import Corpus, Part
 from depthplug.corpus.workers import map_chunks
-from depthplug.text.lines import read_aligned
+from depthplug.text.lines import read_aligned, read_lines, side_by_side
+from depthplug.text.pipeline import Pipeline
 from depthplug.text.processor import TextProcessor
-from depthplug.text.subwords import learn_byte_pairs, learn_sentencepiece, piece_dictionary
-from depthplug.text.vocabulary import Pipeline, Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +84,17 @@ def _vocabulary(corpus: Corpus, pipeline: Pipeline, dictionaries: Pair = ("", ""
 
 
 def _progress(items: Iterable[ItemT], label: str) -> Iterable[ItemT]:
-    return tqdm(items, label, unit=" pairs", unit_scale=True, delay=5, mininterval=5)
+    return iter(progress(items, label, "pairs", unit_scale=True))
+
+
+def _as_published(path: Path) -> Iterator[str]:
+    """The standard preparations pair lines by their place, and leave entities as they are."""
+    lines, kind = read_lines(path), file_kind(path)
+    if kind == "lines":
+        return lines
+    return (
+        one.text for one in (talk_lines(lines) if kind == "talks" else segments(lines, str(path)))
+    )
 
 
 class _Tokenized(NamedTuple):
@@ -98,7 +110,10 @@ class _Tokenizer:
         self._apostrophes = split == "test" and pipeline.tokenizer is not None
         if split == "test":
             pipeline = replace(pipeline, normalization="NFC")
-        self._sides = [TextProcessor(_vocabulary(corpus, pipeline), one) for one in corpus.langs]
+        vocabulary = _vocabulary(corpus, pipeline)
+        self._sides = [
+            TextProcessor(vocabulary, one, source=one == corpus.langs[0]) for one in corpus.langs
+        ]
         self._cleaning: Cleaning | None = corpus.word_cleaning if split == "train" else None
 
     def __call__(self, pairs: list[Pair]) -> list[_Tokenized]:
@@ -120,7 +135,8 @@ def _tokenize(
 
     def read(parts: tuple[Part, ...]) -> Iterator[Pair]:
         for archive, *members in parts:
-            yield from read_aligned([files[archive, one] for one in members], read=read_side)
+            paths = [files[archive, one] for one in members]
+            yield from side_by_side(paths, list(map(_as_published, paths)))
 
     (folder / "text").mkdir()
     sizes = dict.fromkeys(SPLITS, 0)
@@ -168,8 +184,12 @@ def _binarize(corpus: Corpus, tok: Path, folder: Path, workers: int) -> None:
     cleaning = corpus.subword_cleaning
     logger.info("learning the subwords")
     if corpus.pipeline.subwords == "sentencepiece":
-        sentences = (side for pair in pairs("train", "sampling") for side in pair if side)
-        model = learn_sentencepiece(sentences, corpus.size, _CHARACTER_COVERAGE, at_most=True)
+        model = learn_sentencepiece(
+            lambda: chain.from_iterable(pairs("train", "sampling")),
+            corpus.size,
+            _CHARACTER_COVERAGE,
+            at_most=True,
+        )
         pipeline = replace(corpus.pipeline, subword_model=model)
         dictionaries: Pair = (piece_dictionary(model),) * 2
     else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from depthplug.corpus.archives import Archive
 from depthplug.corpus.cleaning import Cleaning
-from depthplug.text.vocabulary import Pipeline
+from depthplug.text.pipeline import Pipeline
 
 
 class Part(NamedTuple):
@@ -122,7 +122,7 @@ CORPORA = {
             _part(_RAPID, "rapid2016.de-en.{lang}", _EN_DE),
         ),
         test=(_part(_TEST_18, "test/newstest2018-ende-{role}.{lang}.sgm", _EN_DE),),
-        pipeline=Pipeline(subwords="sentencepiece"),
+        pipeline=Pipeline(lossless=True, subwords="sentencepiece"),
         valid=(_part(_DEV, "dev/newstest2017-ende-{role}.{lang}.sgm", _EN_DE),),
         size=32_000,
         subword_cleaning=Cleaning(),

@@ -1,54 +1,58 @@
-"""Sentence pairs from a translation memory in TMX."""
+"""A translation memory in TMX."""
 
-from collections.abc import Collection, Iterator
-from pathlib import Path
+import io
+import re
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from depthplug.base.errors import DepthplugError
-from depthplug.corpus.markup import local_tag, xml_elements
-from depthplug.text.lines import one_line
+from depthplug.corpus.elements import local_tag, xml_elements
+from depthplug.corpus.rows import Request, Row
+from depthplug.text.characters import one_line
+from depthplug.text.languages import find_language
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-_MARKUP = {"bpt", "ept", "it", "ph", "ut"}
+_CODES = {"bpt", "ept", "it", "ph", "ut"}
+# The types of TMX, and the codes of HTML, Word and RTF, that stand between two words.
+_BREAK_TYPE = re.compile(r"(x-)?(lb|pb|cb|br|tab|break|line-?break)", re.I)
+_BREAK_CODE = re.compile(r"</?(\w+:)?(br|cr|tab|p|li|td)\b|\\(tab|line|par|n|t)\b|^\s+$", re.I)
+_BREAK = re.compile(r" *(?:\0 *)+")
 
 
-def read_tmx(path: Path, langs: tuple[str, str], encoding: str | None) -> Iterator[tuple[str, str]]:
-    """Each translation unit's pair. A language that a unit lacks is an empty string."""
+def read_tmx(text: io.TextIOWrapper, request: Request) -> Iterator[Row]:
+    """Each translation unit. A language that it lacks is an empty string."""
     seen: set[str] = set()
-    for unit in _units(path, encoding):
-        seen.update(unit)
-        source, target = (unit[key] if (key := _match(unit, lang)) else "" for lang in langs)
-        yield source, target
-    for lang in langs:
-        if _match(seen, lang) is None:
-            present = ", ".join(sorted(seen)) or "none"
-            raise DepthplugError(f"{path} has no segment in '{lang}' (languages: {present})")
-
-
-def _units(path: Path, encoding: str | None) -> Iterator[dict[str, str]]:
-    """Each translation unit, as its text by language."""
-    for unit in xml_elements(path, "tu", encoding, "TMX"):
-        yield {
-            _code(one.get(_XML_LANG) or one.get("lang") or ""): one_line(_text(segment))
+    for unit in xml_elements(text, request.name, "tu", "TMX"):
+        segments = {
+            one.get(_XML_LANG) or one.get("lang") or "": segment
             for one in unit.iterfind("{*}tuv")
             for segment in one.iterfind("{*}seg")
         }
+        seen.update(segments)
+        labels = _labels(request.langs, list(segments))
+        found = (segments.get(labels[side] or "?") for side in request.sides)
+        yield Row(tuple("" if one is None else _line(one) for one in found))
+    request.check_languages(seen, "segment")
 
 
-def _code(lang: str) -> str:
-    return lang.lower().replace("_", "-")
+def _labels(langs: tuple[str, str], labels: list[str]) -> list[str | None]:
+    """Between two varieties of a language, one label never stands for both."""
+    found = [find_language(lang, labels) for lang in langs]
+    if found[0] is not None and found[0] == found[1]:
+        found[find_language(found[0], langs) == langs[0]] = None
+    return found
 
 
-def _match(codes: Collection[str], lang: str) -> str | None:
-    """`lang` itself, else a regional form such as en-gb."""
-    lang = _code(lang)
-    regional = (code for code in codes if code.startswith(f"{lang}-"))
-    return lang if lang in codes else next(regional, None)
+def _line(segment: ElementTree.Element) -> str:
+    return one_line(_BREAK.sub(" ", _text(segment).strip("\0")))
 
 
 def _text(element: ElementTree.Element) -> str:
-    """The text without the original document's formatting codes."""
-    inner = (
-        ("" if local_tag(one) in _MARKUP else _text(one)) + (one.tail or "") for one in element
-    )
-    return (element.text or "") + "".join(inner)
+    """Without the original document's formatting codes, and with a NUL for each break."""
+    parts = [element.text or ""]
+    for one in element:
+        if local_tag(one) not in _CODES:
+            parts.append(_text(one))
+        elif _BREAK_TYPE.fullmatch(one.get("type", "")) or _BREAK_CODE.search(one.text or ""):
+            parts.append("\0")
+        parts.append(one.tail or "")
+    return "".join(parts)

@@ -45,6 +45,8 @@ def own_generator(
         return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
     options = SearchOptions(**given(*(option.name for option in fields(SearchOptions))))
+    if (nbest := getattr(args, "nbest", 1)) not in range(1, options.beam + 1):
+        raise DepthplugError(f"--nbest {nbest}: must be from 1 to --beam, which is {options.beam}")
     switches = given("sampling", "constraints", "match_source_len", "prefix_allowed_tokens_fn")
     sizes = given("diverse_beam_groups", "sampling_topk", "sampling_topp")
     if (

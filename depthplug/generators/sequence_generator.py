@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from depthplug.base.errors import check_between
 from depthplug.generators.plan import Plan
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.beam import BeamSearch, Hypothesis, Symbols
@@ -82,6 +83,7 @@ class DepthSequenceGenerator:
         self.models = [plan.model.eval() for plan in self.plans]
         self.tally = Tally()
         self.options = options
+        check_between("max_len_a", max_len_a, 0, 1e6)
         self.max_len_a = max_len_a
         self.max_len_b = max_len_b
         self.pad = self.models[0].decoder.dictionary.pad()

@@ -11,6 +11,8 @@ from torch import Tensor
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_file
 from depthplug.compat import reading_checkpoint
+from depthplug.formats import pickles
+from depthplug.formats.checksums import check_archive
 from depthplug.models.architecture import Options, flatten, given_options, resolve
 from depthplug.text.vocabulary import Vocabulary
 
@@ -58,10 +60,11 @@ class Checkpoint:
 
 
 def read_state(path: Path) -> Any:
-    """Tensors are mapped, so those that nobody uses, such as the optimiser's, are not read."""
+    """Tensors are mapped, so those that nobody uses, such as the optimiser's, take no memory."""
     with reading_checkpoint(path):
+        check_archive(str(path))
         mmap = zipfile.is_zipfile(path)
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        return pickles.load(str(path), map_location="cpu", weights_only=True, mmap=mmap)
 
 
 def write_state(state: dict[str, Any], path: Path) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from depthplug.base.errors import DepthplugError
 from depthplug.models.checkpoint import Checkpoint
-from depthplug.text.vocabulary import SPECIAL_TYPES, UNKNOWN_LANGUAGE, Vocabulary, symbols
+from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
 
 def read_vocabulary(

@@ -122,9 +122,10 @@ class Experiment:
         sources, targets = (data.with_name(f"taught.{lang}") for lang in self.langs)
         yield Step(["ln", "-sf", str(text), str(sources)], sources)
         decoding = self._decoding(teacher, self.langs, machines)
-        yield _step(targets, "translate", *decoding, "--input", text, "--output", targets)
+        files = "--input", text, "--output", targets
+        yield _step(targets, "translate", *decoding, "--no-split-sentences", *files)
         splits = "--train", data.with_name("taught"), "--valid", self.out / "text/valid"
-        like = "--like", self.data, "--out", data
+        like = "--like", self.data, "--keep-duplicates", "--keep-overlap", "--out", data
         yield _step(data, "prepare", "-s", source, "-t", target, *splits, *like)
 
     def _loading(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
@@ -226,4 +227,15 @@ class Experiment:
 
 
 def _step(makes: Path, *arguments: object) -> Step:
-    return Step([*_DEPTHPLUG, *map(str, arguments)], makes)
+    """A flag of a run takes the place of the same flag of the recipe, which comes before it."""
+    groups: list[list[str]] = [[]]
+    for word in map(str, arguments):
+        groups += [[]] * word.startswith("--")
+        groups[-1] = [*groups[-1], word]
+    names = [one[0].partition("=")[0] for one in groups]
+    kept = (
+        group
+        for place, (name, group) in enumerate(zip(names, groups, strict=True))
+        if name == "--policy-file" or name not in names[place + 1 :]
+    )
+    return Step([*_DEPTHPLUG, *chain.from_iterable(kept)], makes)

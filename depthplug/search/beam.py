@@ -155,8 +155,6 @@ class BeamSearch:
         """Edit (sentences, hypotheses, types) `scores` in place."""
         options, (pad, eos, unk) = self._options, self._symbols
         scores.select(2, pad).fill_(-torch.inf)
-        if options.unkpen:
-            scores[:, :, unk] -= options.unkpen
         if history is not None:
             ending = scores[:, :, eos].clone()
             block_repeated_ngrams(scores, history, options.no_repeat_ngram_size)
@@ -168,9 +166,13 @@ class BeamSearch:
                 forced[row] = eos
             elif step < len(self._prefixes[sentence]):
                 forced[row] = self._prefixes[sentence][step]
+        free = [row for row in range(len(scores)) if row not in forced] if forced else ...
+        if options.unkpen is None:
+            scores.select(2, unk)[free] = -torch.inf
+        elif options.unkpen:
+            scores[:, :, unk] -= options.unkpen
         if step < options.min_len:
-            free = [row for row in range(len(scores)) if row not in forced]
-            scores.select(2, eos)[free if forced else ...] = -torch.inf
+            scores.select(2, eos)[free] = -torch.inf
         if forced:
             rows, tokens = torch.tensor([list(forced), list(forced.values())], device=scores.device)
             force_tokens(scores, rows, tokens)

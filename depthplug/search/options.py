@@ -5,32 +5,37 @@ import os
 from dataclasses import dataclass
 
 from depthplug import combinations
-from depthplug.base.errors import DepthplugError, check_at_least
+from depthplug.base.errors import DepthplugError, check_at_least, check_between
 from depthplug.search.policy import Policy, Thresholds
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions:
-    """fairseq's search flags, with its names, meanings and defaults."""
+    """fairseq's search flags, with its names and meanings.
+
+    The defaults are fairseq's too, but that an `unkpen` of None never chooses the unknown token.
+    """
 
     beam: int = 5
     lenpen: float = 1.0
-    unkpen: float = 0.0
+    unkpen: float | None = None
     min_len: int = 1
     no_repeat_ngram_size: int = 0
     temperature: float = 1.0
     unnormalized: bool = False
 
     def __post_init__(self) -> None:
-        check_at_least("beam", self.beam, 1)
+        check_at_least("beam", self.beam, 1, most=10_000)
         check_at_least("min_len", self.min_len, 0)
         check_at_least("no_repeat_ngram_size", self.no_repeat_ngram_size, 0)
-        if not 0 < self.temperature < math.inf:
-            raise DepthplugError(f"--temperature {self.temperature}: must be above 0")
-        if not math.isfinite(self.lenpen):
-            raise DepthplugError(f"--lenpen {self.lenpen}: must be a finite number")
-        if not self.unkpen > -math.inf:
-            raise DepthplugError(f"--unkpen {self.unkpen}: must be a number or inf")
+        check_between("temperature", self.temperature, 1e-6, 1e6)
+        check_between("lenpen", self.lenpen, -50, 50)
+        if self.unnormalized and self.lenpen != 1:
+            raise DepthplugError(f"--lenpen {self.lenpen} has no effect with --unnormalized")
+        if self.unkpen == math.inf:
+            object.__setattr__(self, "unkpen", None)
+        if self.unkpen is not None:
+            check_between("unkpen", self.unkpen, -1e6, math.inf)
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Draft:
 
     def __post_init__(self) -> None:
         check_at_least("draft_depth", self.depth, 1)
-        check_at_least("draft_tokens", self.tokens, 1)
+        check_at_least("draft_tokens", self.tokens, 1, most=1000)
 
     @classmethod
     def from_flags(cls, depth: int | None, tokens: int | None) -> "Draft | None":
@@ -58,7 +63,7 @@ class Draft:
 
 def length_limit(source_length: int, max_len_a: float, max_len_b: int, positions: int) -> int:
     """The most tokens that an output may have before its end-of-sentence token."""
-    return min(int(max_len_a * source_length + max_len_b), positions - 1)
+    return int(min(max_len_a * source_length + max_len_b, positions - 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +83,18 @@ class DecodeOptions(SearchOptions):
     shortlist: str | os.PathLike[str] | None = None
     draft_depth: int | None = None
     draft_tokens: int | None = None
+    nbest: int | None = None
+    split_sentences: bool = True
 
     @property
     def draft(self) -> Draft | None:
         return Draft.from_flags(self.draft_depth, self.draft_tokens)
+
+    def policy(self) -> Policy:
+        policy = Policy.from_flags(self)
+        if self.seed is not None and policy.exit_policy != "random":
+            raise DepthplugError(f"--seed {self.seed} has no effect without --exit-policy random")
+        return policy
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,8 +103,14 @@ class DecodeOptions(SearchOptions):
         check_at_least("batch_size", self.batch_size, 1)
         if self.max_len_b is not None:
             check_at_least("max_len_b", self.max_len_b, 0)
-        if self.max_len_a is not None and not 0 <= self.max_len_a < math.inf:
-            raise DepthplugError(f"--max-len-a {self.max_len_a}: must be 0 or more")
+        if self.max_len_a is not None:
+            check_between("max_len_a", self.max_len_a, 0, 1e6)
+        if self.nbest is not None:
+            check_at_least("nbest", self.nbest, 1)
+            if self.nbest > self.beam:
+                raise DepthplugError(
+                    f"--nbest {self.nbest} needs a beam at least as wide, but --beam is {self.beam}"
+                )
 
     def limit(self, source_length: int, positions: int) -> int:
         """One output's length limit. Without flags: fairseq's 200, or twice a long source."""

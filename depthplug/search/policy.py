@@ -41,7 +41,7 @@ class Policy:
 
     def __post_init__(self) -> None:
         check_choice("exit_policy", self.exit_policy, POLICIES)
-        check_at_least("seed", self.seed, 0)
+        check_at_least("seed", self.seed, 0, most=2**128)
         if self.exit_thresholds is not None:
             object.__setattr__(self, "exit_thresholds", parse_thresholds(self.exit_thresholds))
             combinations.check({"exit_thresholds": True, "exit_policy": self.exit_policy})

@@ -94,7 +94,8 @@ class Shortlist:
             source, target = record["languages"]
             if source == vocabulary.target_lang and target == vocabulary.source_lang:
                 raise DepthplugError(f"it is for {source}-{target}, the other direction")
-            if vocabulary.pairs and target != vocabulary.target_lang:
+            own = vocabulary.source_lang, vocabulary.target_lang
+            if vocabulary.offered_pairs and (source, target) != own:
                 raise DepthplugError(f"it is for {source}-{target}, another pair")
             if record["dictionaries"] != _fingerprint(vocabulary):
                 raise DepthplugError(

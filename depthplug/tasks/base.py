@@ -19,7 +19,7 @@ from depthplug.models.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocab
 from depthplug.models.precision import has_fast_bf16
 from depthplug.nn.config import StackConfig
 from depthplug.tasks.config import DepthTaskConfig
-from depthplug.text.vocabulary import Pipeline, Vocabulary
+from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class DepthTask(FairseqTask):
         checkpoint = Checkpoint.read(path)
         if (known := checkpoint.vocabulary) is not None:
             self._check_vocabulary(known, path)
-            if self.vocabulary.pipeline == Pipeline():
+            if self.vocabulary.pipeline.is_empty:
                 self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
         logger.info("the model's sizes are those of %s", path)
         return checkpoint, resumed
@@ -118,6 +118,8 @@ class DepthTask(FairseqTask):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if (known := stored_vocabulary(state_dict, "the checkpoint")) is not None:
             self._check_vocabulary(known, "the checkpoint")
+            if known.pipeline.subwords is not None or self.vocabulary.pipeline.is_empty:
+                self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
 
 
 def data_folder(cfg: Any) -> Path:

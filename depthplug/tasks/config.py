@@ -52,7 +52,17 @@ class DepthTranslationConfig(DepthTaskConfig, TranslationConfig):
     precision: Optional[str] = option(
         "decode in fp32, fp16, bf16 or int8; default fp32, or fp16 with --fp16"
     )
+    no_split_sentences: bool = option("fairseq-interactive gives the model each line whole", False)
+    tokenized: bool = option("the text that is read and written is tokenised", False)
     exit_freeze_model: bool = option("train the halting classifier alone", False)
+
+
+DECODING_FLAGS = (
+    *("encoder_depth", "decoder_depth", "decode_thoughts", "exit_policy", "exit_thresholds"),
+    *("policy_file", "shortlist", "draft_depth", "draft_tokens", "tokenized"),
+)
+"""Those that also serve --eval-bleu."""
+ONLY_DECODING_FLAGS = "precision", "no_split_sentences"
 
 
 @dataclass

@@ -1,23 +1,25 @@
 """The `depth_translation` task."""
 
 import functools
-import json
 import logging
+import math
 import weakref
-from argparse import Namespace
-from collections.abc import Sequence
+from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq.data import data_utils, encoders
+from fairseq.data import data_utils
 from fairseq.tasks import register_task
-from fairseq.tasks.translation import TranslationTask
 
 from depthplug import combinations
-from depthplug.base.errors import DepthplugError, check_choice
+from depthplug.base.errors import DepthplugError, check_choice, flag
+from depthplug.compat import on_command_line
+from depthplug.formats.fairseq_tasks import MULTILINGUAL, task_name
 from depthplug.generators.choice import own_generator
 from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
+from depthplug.models.architecture import flatten
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.precision import PRECISIONS
@@ -26,25 +28,33 @@ from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
-from depthplug.tasks.config import DepthTranslationConfig
+from depthplug.tasks.config import DECODING_FLAGS, ONLY_DECODING_FLAGS, DepthTranslationConfig
+from depthplug.tasks.raw_text import SpellingDictionary
+from depthplug.tasks.text_hooks import TextHooks
 from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 
 @register_task("depth_translation", dataclass=DepthTranslationConfig)
-class DepthTranslationTask(DepthTask, TranslationTask):
+class DepthTranslationTask(DepthTask, TextHooks):
     """fairseq's translation task, with a depth to decode at and self-contained checkpoints."""
 
     cfg: DepthTranslationConfig
     model_class = DepthTransformerModel
 
     def __init__(self, cfg: DepthTranslationConfig, vocabulary: Vocabulary) -> None:
-        super().__init__(cfg, *build_dictionaries(vocabulary))
+        super().__init__(cfg, *build_dictionaries(vocabulary, SpellingDictionary))
         self.vocabulary = vocabulary
         self.policy = Policy.from_flags(cfg)
         self._draft = Draft.from_flags(cfg.draft_depth, cfg.draft_tokens)
         self._read_shortlist = functools.cache(Shortlist.read)
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        if parser.get_default("unkpen") is not None:
+            parser.set_defaults(unkpen=math.inf)
 
     @classmethod
     def setup_task(cls, cfg: DepthTranslationConfig, **kwargs: Any) -> "DepthTranslationTask":
@@ -61,6 +71,37 @@ class DepthTranslationTask(DepthTask, TranslationTask):
             raise DepthplugError(f"{folder} does not tell the language pair: pass -s and -t")
         return Vocabulary.read(folder, cfg.source_lang, cfg.target_lang)
 
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        super().load_dataset(split, *args, **kwargs)
+        if split != self.cfg.train_subset:
+            self.note_targets(
+                split, (self.cfg.source_lang, self.cfg.target_lang), self.dataset(split)
+            )
+
+    def check_loaded(self, path: str, trained: Any, overrides: dict[str, Any]) -> None:
+        """Of a checkpoint that fairseq has loaded. `trained` is the config of its own task."""
+        if task_name(flatten(trained), path) == MULTILINGUAL:
+            raise DepthplugError(
+                f"{path} needs its language tokens: decode it with `depthplug translate`, "
+                f"or at full depth with --task {MULTILINGUAL}"
+            )
+        given = {key.removeprefix("task_"): value for key, value in flatten(overrides).items()}
+        for name in filter(given.__contains__, (*DECODING_FLAGS, *ONLY_DECODING_FLAGS)):
+            raise DepthplugError(
+                f"--model-overrides cannot set {name}: pass {flag(name)} {given[name]} instead"
+            )
+
+    def _refuse_unused(self, is_given: Callable[[str], object]) -> None:
+        """Training and validation decode only for --eval-bleu."""
+        for name in filter(is_given, ONLY_DECODING_FLAGS):
+            raise DepthplugError(f"{flag(name)} has no effect here, as it is a flag of decoding")
+        for name in filter(is_given, () if self.cfg.eval_bleu else DECODING_FLAGS):
+            raise DepthplugError(f"{flag(name)} has no effect here without --eval-bleu")
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+        self._refuse_unused(lambda name: on_command_line(flag(name)))  # for fairseq-validate
+        return super().valid_step(sample, model, criterion)
+
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> DepthTransformerModel:
         model: DepthTransformerModel = super().build_model(cfg, from_checkpoint)
         if self.cfg.exit_freeze_model and not from_checkpoint:
@@ -70,12 +111,11 @@ class DepthTranslationTask(DepthTask, TranslationTask):
         self._plan(self._for_checking(model))  # Refuse a bad depth or policy early.
         if from_checkpoint and self.cfg.precision is not None:
             model.set_precision(self.cfg.precision)
+        if not from_checkpoint:
+            self._refuse_unused(lambda name: getattr(self.cfg, name) not in (None, False))
         if self.cfg.eval_bleu:
-            detokenizer = json.loads(self.cfg.eval_bleu_detok_args)
-            self.tokenizer = encoders.build_tokenizer(
-                Namespace(tokenizer=self.cfg.eval_bleu_detok, **detokenizer)
-            )
-            self.sequence_generator = self._bleu_generator(self._for_checking(model))
+            self.sequence_generator = self.bleu_generator(self._for_checking(model))
+            self.validation_text(self._for_checking(model)).check_libraries()
         return model
 
     def _for_checking(self, model: DepthTransformerModel) -> DepthTransformerModel:
@@ -88,16 +128,8 @@ class DepthTranslationTask(DepthTask, TranslationTask):
     def _plan(self, model: DepthTransformerModel) -> Plan:
         model, shortlist = self._for_decoding(model), None
         if self.cfg.shortlist:
-            vocabulary = self.vocabulary.for_pair(model.pair) if model.pair else self.vocabulary
-            shortlist = self._read_shortlist(self.cfg.shortlist, vocabulary)
+            shortlist = self._read_shortlist(self.cfg.shortlist, self.vocabulary_of(model))
         return Plan(model, self.policy, shortlist=shortlist, draft=self._draft)
-
-    def _bleu_generator(self, model: DepthTransformerModel) -> Any:
-        return self.build_generator([model], Namespace(**json.loads(self.cfg.eval_bleu_args)))
-
-    def _inference_with_bleu(self, generator: Any, sample: Any, model: Any) -> Any:
-        """With a new generator, as the selected layers change with the pair and in training."""
-        return super()._inference_with_bleu(self._bleu_generator(model), sample, model)
 
     def build_generator(
         self, models: Sequence[DepthTransformerModel], args: Any, **kwargs: Any
@@ -105,6 +137,7 @@ class DepthTranslationTask(DepthTask, TranslationTask):
         """Our search, or fairseq's for the flags that need it. Both run at the task's depth."""
         plans = [self._plan(model) for model in models]
         generator = own_generator(plans, args)
+        self._decoder, self._constrained = plans[0].model, bool(getattr(args, "constraints", None))
         extras = {**kwargs, **(kwargs.get("extra_gen_cls_kwargs") or {})}
         for harmless in "extra_gen_cls_kwargs", "lm_weight":  # fairseq-generate always passes them
             extras.pop(harmless, None)

@@ -79,6 +79,8 @@ class DepthMultilingualTask(DepthTranslationTask):
             task.load_dataset(split, epoch, combine)
         except FileNotFoundError as error:
             raise DepthplugError(f"{self.cfg.data} has no {split} data for {pair}") from error
+        if split != self.cfg.train_subset:
+            self.note_targets(split, split_pair(pair), task.dataset(split))
         return task.dataset(split)
 
     def _for_checking(self, model: DepthTransformerModel) -> DepthTransformerModel:

@@ -1,7 +1,7 @@
 """Cutting a line that is longer than a model's limit."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from depthplug.text.subwords import Segmenter
 
@@ -30,7 +30,9 @@ def _between_words(symbols: list[str], limit: int, segmenter: Segmenter) -> Iter
     start = 0
     while len(symbols) - start > limit:
         places = range(start + limit, start, -1)
-        stop = next((one for one in places if segmenter.starts_word(symbols, one)), start + limit)
+        words = (one for one in places if segmenter.starts_word(symbols, one))
+        characters = (one for one in places if segmenter.starts_character(symbols[one]))
+        stop = next(chain(words, characters), start + limit)
         yield symbols[start:stop]
         start = stop
     yield symbols[start:]

@@ -1,62 +1,114 @@
 """A model's text pipeline at work: raw text to dictionary symbols, and back."""
 
-from collections.abc import Callable
-from functools import partial
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from depthplug.base.errors import DepthplugError, check_choice
-from depthplug.text.lines import one_line
-from depthplug.text.subwords import Words, build_segmenter
-from depthplug.text.vocabulary import TOKENIZERS, Vocabulary, symbols
+from depthplug.base.errors import DepthplugError
+from depthplug.text.characters import one_line, plain_source, single_spaces
+from depthplug.text.pipeline import OWN_SUBWORD_FILES
+from depthplug.text.sentences import split_sentences
+from depthplug.text.subwords import build_segmenter, marked_subwords
+from depthplug.text.vocabulary import Vocabulary, symbols
+
+if TYPE_CHECKING:
+    from depthplug.text.moses import Moses
+
+_NO_SUBWORD = re.compile(r".|madeupword.*|[<\[_].*[>\]_]")
+_CHECKED_SYMBOLS = 8000  # The rarest are often stray characters.
 
 
 class TextProcessor:
-    """Normalisation, Moses tokenisation, lowercasing and subwords, for one language."""
+    """Normalisation, Moses tokenisation, lowercasing and subwords, for one language.
 
-    def __init__(self, vocabulary: Vocabulary, lang: str) -> None:
-        pipeline = vocabulary.pipeline
-        self.segmenter = build_segmenter(pipeline)
-        self._lowercase = pipeline.lowercase
-        self._normalize: Callable[[str], str] = str
-        self._tokenize: Callable[[str], str] = str
-        self._detokenize: Callable[[list[str]], str] | None = None
+    Each library is imported when its step first runs.
+    """
 
-        known = symbols(vocabulary.source_dictionary) + symbols(vocabulary.target_dictionary)
-        subwords = sum(one.startswith("▁") or one.endswith("@@") for one in known)
-        if isinstance(self.segmenter, Words) and subwords > len(known) / 20:
-            raise DepthplugError(
-                "the model's dictionary holds subwords, but no subword model is known: pass --data "
-                "with a folder that has its dict.*.txt and its sentencepiece.model or bpecodes"
-            )
-        if pipeline.normalization == "moses":
-            from depthplug.text.moses import punctuation_normalizer
+    def __init__(
+        self, vocabulary: Vocabulary, lang: str, *, source: bool = False, tokenized: bool = False
+    ) -> None:
+        """
+        Args:
+            source: whether the text is only ever read by a model, and so may be normalised.
+            tokenized: whether the text that comes in and goes out is tokenised.
+        """
+        self._pipeline = pipeline = vocabulary.pipeline
+        if tokenized and pipeline.tokenizer is None:
+            raise DepthplugError("--tokenized needs a model with a tokeniser, or --tokenizer moses")
+        self._lang, self._source, self._tokenized = lang, source, tokenized
+        is_target = lang == vocabulary.target_lang and not source
+        dictionary = vocabulary.target_dictionary if is_target else vocabulary.source_dictionary
+        self._symbols = [] if pipeline.lossless else symbols(dictionary)
+        kind = pipeline.subwords or marked_subwords(self._symbols)
+        self.has_subwords = kind is not None
+        self.segmenter = build_segmenter(replace(pipeline, subwords=kind), lang)
+        self._checked = False
 
-            self._normalize = punctuation_normalizer(lang)
-        if pipeline.tokenizer is not None:
-            check_choice("tokenizer", pipeline.tokenizer, TOKENIZERS)
-            from sacremoses import MosesDetokenizer, MosesTokenizer
+    @cached_property
+    def _moses(self) -> "Moses":
+        from depthplug.text.moses import Moses
 
-            from depthplug.text.moses import PerlTokenizer
+        return Moses(self._pipeline, self._lang)
 
-            # Recipes differ in these two settings, and the dictionary shows which were used.
-            split_hyphens = pipeline.split_hyphens
-            if split_hyphens is None:
-                split_hyphens = any("@-@" in one for one in known)
-            self._tokenize = partial(
-                (MosesTokenizer if pipeline.tokenizer == "moses" else PerlTokenizer)(lang).tokenize,
-                aggressive_dash_splits=split_hyphens,
-                escape=not any("'" in one or '"' in one for one in known),
-                return_str=True,
-            )
-            self._detokenize = MosesDetokenizer(lang).detokenize
+    @cached_property
+    def _normalize_punctuation(self) -> Callable[[str], str]:
+        from depthplug.text.moses import punctuation_normalizer
+
+        return punctuation_normalizer(self._lang)
+
+    def check(self) -> None:
+        """Refuse a subword model that is missing, damaged, or not that of the dictionary."""
+        pipeline, lang = self._pipeline, self._lang
+        if pipeline.subwords is None:
+            if marked_subwords(self._symbols):
+                raise DepthplugError(
+                    "the model's dictionary holds subwords, but no subword model is known: pass "
+                    "--data with a folder that has its dict.*.txt and its sentencepiece.model or "
+                    "bpecodes"
+                )
+        else:
+            name = OWN_SUBWORD_FILES[pipeline.subwords].format(lang)
+            advice = f"put that language's own beside the dictionary, as {name}"
+            if not (pipeline.subword_model or lang in pipeline.subword_models):
+                raise DepthplugError(f"there is no subword model for '{lang}': {advice}")
+            self.segmenter.split("")
+            common = self._symbols[:_CHECKED_SYMBOLS]
+            made = [self.segmenter.can_make(x) for x in common if not _NO_SUBWORD.fullmatch(x)]
+            if sum(made) < 0.8 * len(made):
+                raise DepthplugError(
+                    f"the subword model makes only {sum(made) / len(made):.0%} of the subwords in "
+                    f"dict.{lang}.txt: {advice}"
+                )
+        self._checked = True
+
+    def sentences(self, text: str) -> list[str]:
+        """Those of a source line, for `encode`."""
+        text = one_line(text)
+        return split_sentences(plain_source(text) if self._pipeline.lossless else text, self._lang)
 
     def words(self, text: str) -> str:
         """Every step before the subwords."""
-        text = self._tokenize(" ".join(self._normalize(one_line(text)).split()))
-        return text.lower() if self._lowercase else text
+        pipeline, text = self._pipeline, one_line(text)
+        if not pipeline.lossless:
+            text = text.lstrip("\ufeff")
+            if pipeline.normalization == "moses":
+                text = self._normalize_punctuation(text)
+            text = " ".join(text.split())
+        else:
+            text = plain_source(text) if self._source else single_spaces(text)
+        if pipeline.tokenizer is not None:
+            text = self._moses.escape_once(text) if self._tokenized else self._moses.tokenize(text)
+        return text.lower() if pipeline.lowercase else text
 
     def encode(self, text: str) -> list[str]:
+        if not self._checked:
+            self.check()
         return self.segmenter.split(self.words(text))
 
-    def decode(self, pieces: list[str]) -> str:
+    def decode(self, pieces: Sequence[str]) -> str:
         text = self.segmenter.join(pieces)
-        return one_line(text if self._detokenize is None else self._detokenize(text.split()))
+        if self._pipeline.tokenizer is not None and not self._tokenized:
+            text = self._moses.detokenize(text)
+        return one_line(text)

@@ -1,61 +1,93 @@
-"""Subword models: applying and learning SentencePiece or subword-nmt BPE."""
+"""Applying a subword model: SentencePiece, or the BPE of subword-nmt and fastBPE.
+
+Joining subwords needs no model, so a model and its library are loaded only to split.
+"""
 
 import io
 import re
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, redirect_stderr
-from typing import Protocol
-
-import sentencepiece
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 from depthplug.base.errors import DepthplugError
-from depthplug.text.vocabulary import SUBWORD_FILES, Pipeline
+from depthplug.text.pipeline import SUBWORD_FILES, Pipeline
 
-# SentencePiece holds its training text in memory, so it gets a random sample of a large corpus.
-_SAMPLE_SENTENCES = 2_000_000
+_SPACE = "\u2581"
+_BYTES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_CONTINUATION = re.compile(r"<0x[89AB].>")
 
 
-class Segmenter(Protocol):
+def byte_pieces(text: str) -> list[str]:
+    return [f"<0x{byte:02X}>" for byte in text.encode()]
+
+
+def decode_bytes(text: str) -> str:
+    """`text` with characters for its runs of byte pieces. Bytes that make none are left out."""
+    return _BYTES.sub(
+        lambda run: bytes.fromhex("".join(_BYTE.findall(run[0]))).decode(errors="ignore"), text
+    )
+
+
+class Segmenter:
+    """With no subwords, a symbol is a word."""
+
     def split(self, text: str) -> list[str]:
         """Text to dictionary symbols."""
-
-    def join(self, symbols: list[str]) -> str:
-        """Dictionary symbols to text."""
-
-    def starts_word(self, symbols: list[str], place: int) -> bool:
-        """Whether `symbols[place]`, which is not the first, begins a word."""
-
-
-class Words:
-    """No subwords."""
-
-    def split(self, text: str) -> list[str]:
         return text.split()
 
-    def join(self, symbols: list[str]) -> str:
+    def join(self, symbols: Sequence[str]) -> str:
+        """Dictionary symbols to text."""
         return " ".join(symbols)
 
-    def starts_word(self, symbols: list[str], place: int) -> bool:
+    def starts_word(self, symbols: Sequence[str], place: int) -> bool:
+        """Whether `symbols[place]`, which is not the first, begins a word."""
         return True
 
+    def starts_character(self, symbol: str) -> bool:
+        return not _CONTINUATION.fullmatch(symbol)
 
-class SentencePiece:
+    def can_make(self, symbol: str) -> bool:
+        """Whether `split` may give this symbol of several characters."""
+        return not has_subword_mark(symbol)
+
+
+class SentencePiece(Segmenter):
     def __init__(self, model: bytes) -> None:
-        self._model = sentencepiece.SentencePieceProcessor()
-        self._model.LoadFromSerializedProto(model)
-        self._has_bytes = self._model.is_byte(self._model.piece_to_id("<0x41>"))
+        self._stored = model
+
+    @cached_property
+    def _model(self) -> Any:
+        import sentencepiece
+
+        model = sentencepiece.SentencePieceProcessor()
+        try:
+            model.LoadFromSerializedProto(self._stored)
+        except RuntimeError as error:
+            raise _damaged("sentencepiece") from error
+        return model
 
     def split(self, text: str) -> list[str]:
-        return list(self._model.encode(text, out_type=str))
+        if _SPACE not in text or self._model.encode("\n", out_type=str)[-1:] != ["<0x0A>"]:
+            return list(self._model.encode(text, out_type=str))
+        # SentencePiece would take its own mark for a space. No line holds a line feed.
+        pieces = self._model.encode(text.replace(_SPACE, "\n"), out_type=str)
+        return [x for one in pieces for x in (byte_pieces(_SPACE) if one == "<0x0A>" else [one])]
 
-    def join(self, symbols: list[str]) -> str:
-        if self._has_bytes:
-            return str(self._model.decode_pieces(symbols))
-        return "".join(symbols).replace("▁", " ").strip()  # keeps <unk>, as fairseq does
+    def join(self, symbols: Sequence[str]) -> str:
+        parts = (
+            bytes.fromhex(byte[1])
+            if (byte := _BYTE.fullmatch(one))
+            else one.replace(_SPACE, " ").encode()
+            for one in symbols
+        )
+        return b"".join(parts).decode(errors="ignore").strip(" ")
 
-    def starts_word(self, symbols: list[str], place: int) -> bool:
-        return symbols[place].startswith("▁")
+    def starts_word(self, symbols: Sequence[str], place: int) -> bool:
+        return symbols[place].startswith(_SPACE)
+
+    def can_make(self, symbol: str) -> bool:
+        return not self._model.is_unknown(self._model.piece_to_id(symbol))
 
     def symbols(self) -> list[str]:
         """All pieces but the special ones."""
@@ -67,89 +99,58 @@ class SentencePiece:
         ]
 
 
-class BytePairs:
+class BytePairs(Segmenter):
     """The codes of subword-nmt, or of fastBPE, which adds a count to each merge."""
 
     def __init__(self, codes: bytes) -> None:
+        self._stored = codes
+
+    @cached_property
+    def _codes(self) -> Any:
         from subword_nmt.apply_bpe import BPE
 
-        lines = [line.rstrip("\r ") for line in codes.decode("utf-8-sig").strip().split("\n")]
+        text = self._stored.decode("utf-8-sig", "replace")
+        lines = [line.rstrip("\r ") for line in text.strip().split("\n")]
         if all(line.count(" ") == 2 for line in lines):
             lines = ["#version: 0.2", *(line.rsplit(" ", 1)[0] for line in lines)]
         if any(line.count(" ") != 1 for line in lines):
-            raise ValueError("each line must be one merge")
-        self._codes = BPE(io.StringIO("\n".join(lines)))
+            raise _damaged("bpe")
+        return BPE(io.StringIO("\n".join(lines)))
 
     def split(self, text: str) -> list[str]:
         if len(self._codes.cache) > 100_000:  # subword-nmt remembers every word
             self._codes.cache.clear()
         return list(self._codes.segment_tokens(text.split()))
 
-    def join(self, symbols: list[str]) -> str:
+    def join(self, symbols: Sequence[str]) -> str:
         return (" ".join(symbols) + " ").replace("@@ ", "").rstrip()
 
-    def starts_word(self, symbols: list[str], place: int) -> bool:
+    def starts_word(self, symbols: Sequence[str], place: int) -> bool:
         return not symbols[place - 1].endswith("@@")
 
+    def can_make(self, symbol: str) -> bool:
+        merged, merges = symbol.removesuffix("@@"), self._codes.bpe_codes_reverse
+        return len(merged) == 1 or merged in merges or f"{merged}</w>" in merges
 
-def build_segmenter(pipeline: Pipeline) -> Segmenter:
+
+def has_subword_mark(symbol: str) -> bool:
+    return symbol.startswith(_SPACE) or symbol.endswith("@@")
+
+
+def marked_subwords(symbols: Sequence[str]) -> str | None:
+    """The kind of subwords that a dictionary's symbols show, for a model that records none."""
+    marked = [one for one in symbols if has_subword_mark(one)]
+    if len(marked) <= len(symbols) / 20:
+        return None
+    return "bpe" if 2 * sum(one.endswith("@@") for one in marked) > len(marked) else "sentencepiece"
+
+
+def build_segmenter(pipeline: Pipeline, lang: str = "") -> Segmenter:
     if pipeline.subwords is None:
-        return Words()
-    try:
-        if pipeline.subwords == "sentencepiece":
-            return SentencePiece(pipeline.subword_model)
-        return BytePairs(pipeline.subword_model)
-    except (RuntimeError, ValueError) as error:
-        name = SUBWORD_FILES[pipeline.subwords]
-        raise DepthplugError(f"{name} is cut off or is not a subword model") from error
+        return Segmenter()
+    model = pipeline.subword_models.get(lang, pipeline.subword_model)
+    return SentencePiece(model) if pipeline.subwords == "sentencepiece" else BytePairs(model)
 
 
-def learn_byte_pairs(words: Mapping[str, int], merges: int) -> bytes:
-    """subword-nmt's codes from word counts. It stops early if no pair occurs twice."""
-    from subword_nmt.learn_bpe import learn_bpe
-
-    codes, counts = io.StringIO(), (f"{word} {count}\n" for word, count in words.items())
-    # Its progress bar would fill a log file.
-    with nullcontext() if sys.stderr.isatty() else redirect_stderr(io.StringIO()):
-        learn_bpe(counts, codes, merges, is_dict=True)
-    return codes.getvalue().encode()
-
-
-def piece_dictionary(model: bytes) -> str:
-    """Every piece gets an entry, so that no text which the subword model covers is unknown."""
-    return "".join(f"{symbol} 1\n" for symbol in SentencePiece(model).symbols())
-
-
-def learn_sentencepiece(
-    sentences: Iterator[str], size: int, character_coverage: float, *, at_most: bool = False
-) -> bytes:
-    """A BPE model of `size` types, or `at_most` so many, with fairseq's four special symbols."""
-    model = io.BytesIO()
-    sentencepiece.set_random_generator_seed(1)
-    try:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=sentences,
-            model_writer=model,
-            model_type="bpe",
-            vocab_size=size,
-            hard_vocab_limit=not at_most,
-            character_coverage=character_coverage,
-            input_sentence_size=_SAMPLE_SENTENCES,
-            bos_id=0,
-            pad_id=1,
-            eos_id=2,
-            unk_id=3,
-            minloglevel=2,
-        )
-    except (RuntimeError, ValueError) as error:
-        if most := re.search(r"value <= (\d+)", str(error)):
-            reason = f"too large for this text, which allows at most {most[1]}"
-        elif least := re.search(r"\d+ vs (\d+)", str(error)):
-            reason = (
-                f"too small for this text's characters, which need at least {least[1]} "
-                "(or lower --character-coverage)"
-            )
-        else:
-            reason = f"SentencePiece failed: {' '.join(str(error).split())}"
-        raise DepthplugError(f"--vocab-size {size}: {reason}") from error
-    return model.getvalue()
+def _damaged(kind: str) -> DepthplugError:
+    return DepthplugError(f"{SUBWORD_FILES[kind]} is cut off or is not a subword model")

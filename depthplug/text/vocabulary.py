@@ -1,32 +1,18 @@
 """A model's dictionaries and text pipeline, as plain data that a checkpoint can carry."""
 
-import base64
-import json
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from depthplug.base.errors import DepthplugError, check_format_version
+from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.pipeline import FORMAT_VERSION, Pipeline
+from depthplug.text.tags import Frame, LanguageTags
 
-FORMAT_VERSION = 1
 SPECIAL_TYPES = 4  # fairseq's first indices, which a dictionary file does not list
-TOKENIZERS = "moses", "moses-perl"
-UNKNOWN_LANGUAGE = "und"
-PIPELINE_FILE = "pipeline.json"
-SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Pipeline:
-    """The steps from raw text to dictionary symbols, in order."""
-
-    normalization: str = "NFC"  # or "moses", which also normalises punctuation
-    tokenizer: str | None = None  # or one of TOKENIZERS
-    split_hyphens: bool | None = None  # Moses' "@-@"; None leaves it to the dictionary to show
-    lowercase: bool = False
-    subwords: str | None = None  # or a key of SUBWORD_FILES
-    subword_model: bytes = b""
+_LISTED_PAIRS = 20
+_STORED = "source_lang", "target_lang", "source_dictionary", "target_dictionary"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +21,7 @@ class Vocabulary:
 
     Attributes:
         pairs: of a multilingual model, such as "en-de". The two languages are one of them.
+        tags: of a stock multilingual model, which has no `pairs`.
     """
 
     source_lang: str
@@ -43,10 +30,25 @@ class Vocabulary:
     target_dictionary: str
     pipeline: Pipeline
     pairs: tuple[str, ...] = ()
+    tags: LanguageTags | None = None
+
+    @property
+    def offered_pairs(self) -> tuple[str, ...]:
+        """Those among which a multilingual model of either kind lets one choose."""
+        return self.pairs if self.tags is None else self.tags.pairs
+
+    @property
+    def frame(self) -> Frame:
+        return self.tags.frame(self.source_lang, self.target_lang) if self.tags else Frame()
+
+    @property
+    def language_tokens(self) -> tuple[str, ...]:
+        own = sorted({language_token(split_pair(one)[1]) for one in self.pairs})
+        return tuple(own) if self.tags is None else self.tags.symbols
 
     def dictionaries(self) -> tuple[str, str]:
-        """As the model has them: with a token for each target language of its `pairs`."""
-        tokens = sorted({language_token(split_pair(one)[1]) for one in self.pairs})
+        """As the model has them: with its language tokens."""
+        tokens = self.language_tokens
 
         def extended(text: str) -> str:
             known = set(symbols(text)) if tokens else set()
@@ -56,17 +58,19 @@ class Vocabulary:
         return extended(self.source_dictionary), extended(self.target_dictionary)
 
     def matching_pairs(self, source: str | None, target: str | None, origin: object) -> list[str]:
-        """Those of `pairs` that have the given languages, which some must."""
+        """Those of `offered_pairs` that have the given languages, which some must."""
         found = [
             one
-            for one in self.pairs
+            for one in self.offered_pairs
             if source in (None, split_pair(one)[0]) and target in (None, split_pair(one)[1])
         ]
         if not found:
             given = " ".join(
                 f"-{k} {lang}" for k, lang in zip("st", (source, target), strict=True) if lang
             )
-            raise DepthplugError(f"{given}: {origin} translates only {', '.join(self.pairs)}")
+            raise DepthplugError(
+                f"{given}: {origin} translates only {list_pairs(self.offered_pairs)}"
+            )
         return found
 
     def for_pair(self, pair: str) -> "Vocabulary":
@@ -75,21 +79,24 @@ class Vocabulary:
 
     def state_dict(self) -> dict[str, Any]:
         """Strings, numbers and booleans only."""
-        state = asdict(self)
-        state["pipeline"]["subword_model"] = base64.b64encode(self.pipeline.subword_model).decode()
-        if pairs := state.pop("pairs"):
-            state["pairs"] = ",".join(pairs)
-        return {"format_version": FORMAT_VERSION, **state}
+        return {
+            "format_version": FORMAT_VERSION,
+            **{name: getattr(self, name) for name in _STORED},
+            "pipeline": self.pipeline.state_dict(),
+            **({"pairs": ",".join(self.pairs)} if self.pairs else {}),
+        }
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], origin: object) -> "Vocabulary":
         """The inverse of `state_dict`. `origin` names the file in errors."""
         try:
-            fields = _versioned(state, origin)
-            steps = fields.pop("pipeline")
-            fields["pairs"] = tuple(fields["pairs"].split(",")) if "pairs" in fields else ()
-            model = base64.b64decode(steps["subword_model"])
-            return cls(**fields, pipeline=Pipeline(**{**steps, "subword_model": model}))
+            check_format_version(origin, version := state["format_version"], FORMAT_VERSION)
+            known = symbols(state["source_dictionary"]) + symbols(state["target_dictionary"])
+            return cls(
+                **{name: state[name] for name in _STORED},
+                pipeline=Pipeline.from_state_dict(state["pipeline"], version, known),
+                pairs=tuple(state["pairs"].split(",")) if "pairs" in state else (),
+            )
         except (KeyError, TypeError) as error:
             raise DepthplugError(f"{origin}: its vocabulary is damaged ({error})") from error
 
@@ -119,40 +126,44 @@ class Vocabulary:
             target_lang=lang,
             source_dictionary=text,
             target_dictionary=text,
-            pipeline=_read_pipeline(folder),
+            pipeline=Pipeline.read(folder, symbols(text)),
         )
 
     @classmethod
-    def read(cls, folder: Path, source_lang: str, target_lang: str) -> "Vocabulary":
-        """Read a folder that `depthplug prepare` or `fairseq-preprocess` wrote."""
+    def read(
+        cls, folder: Path, source_lang: str, target_lang: str, names: tuple[str, str] = ("", "")
+    ) -> "Vocabulary":
+        """Read a folder that `depthplug prepare` or `fairseq-preprocess` wrote.
+
+        Args:
+            names: of the dictionaries, where they are not dict.LANG.txt.
+        """
         if not folder.is_dir():
             raise DepthplugError(f"{folder}: no such folder")
+        source = _read_dictionary(folder / (names[0] or f"dict.{source_lang}.txt"))
+        target = _read_dictionary(folder / (names[1] or f"dict.{target_lang}.txt"))
         return cls(
             source_lang=source_lang,
             target_lang=target_lang,
-            source_dictionary=_read_dictionary(folder / f"dict.{source_lang}.txt"),
-            target_dictionary=_read_dictionary(folder / f"dict.{target_lang}.txt"),
-            pipeline=_read_pipeline(folder),
+            source_dictionary=source,
+            target_dictionary=target,
+            pipeline=Pipeline.read(folder, symbols(source) + symbols(target)),
         )
 
     def write(self, folder: Path) -> None:
         """The inverse of `read`."""
         (folder / f"dict.{self.source_lang}.txt").write_bytes(self.source_dictionary.encode())
         (folder / f"dict.{self.target_lang}.txt").write_bytes(self.target_dictionary.encode())
-        steps = asdict(self.pipeline)
-        model = steps.pop("subword_model")
-        if self.pipeline.subwords is not None:
-            (folder / SUBWORD_FILES[self.pipeline.subwords]).write_bytes(model)
-        record = {"format_version": FORMAT_VERSION, **steps}
-        (folder / PIPELINE_FILE).write_text(json.dumps(record, indent=2) + "\n")
+        self.pipeline.write(folder)
 
     def with_steps(self, tokenizer: str | None, lowercase: bool) -> "Vocabulary":
         """Add the steps that a stock model's files do not record."""
-        pipeline = replace(
-            self.pipeline,
-            tokenizer=tokenizer or self.pipeline.tokenizer,
-            lowercase=lowercase or self.pipeline.lowercase,
-        )
+        pipeline = replace(self.pipeline, lowercase=lowercase or self.pipeline.lowercase)
+        if tokenizer is not None and pipeline.tokenizer is not None:
+            pipeline = replace(pipeline, tokenizer=tokenizer)
+        elif tokenizer is not None:
+            known = symbols(self.source_dictionary) + symbols(self.target_dictionary)
+            pipeline = pipeline.with_moses(tokenizer, known)
         return replace(self, pipeline=pipeline)
 
     def check_same_symbols(self, other: "Vocabulary", name: object, other_name: object) -> None:
@@ -184,6 +195,12 @@ def split_pair(pair: str) -> tuple[str, str]:
     return source, target
 
 
+def list_pairs(pairs: tuple[str, ...]) -> str:
+    """For a message."""
+    more = len(pairs) - _LISTED_PAIRS
+    return ", ".join(pairs[:_LISTED_PAIRS]) + f" and {more} more" * (more > 0)
+
+
 def parse_pairs(text: str) -> tuple[str, ...]:
     """The value of --lang-pairs."""
     pairs = tuple(one.strip() for one in text.split(","))
@@ -210,12 +227,6 @@ def language_pair(data: Path) -> tuple[str, str]:
     return split_pair(pairs[0])
 
 
-def _versioned(record: dict[str, Any], origin: object) -> dict[str, Any]:
-    fields = dict(record)
-    check_format_version(origin, fields.pop("format_version"), FORMAT_VERSION)
-    return fields
-
-
 def _read_dictionary(path: Path) -> str:
     if not path.is_file():
         present = ", ".join(sorted(found.name for found in path.parent.glob("dict*.txt")))
@@ -224,24 +235,3 @@ def _read_dictionary(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DepthplugError(f"{path}: a dictionary must be UTF-8 text") from error
-
-
-def _read_pipeline(folder: Path) -> Pipeline:
-    path = folder / PIPELINE_FILE
-    if path.is_file():
-        try:
-            pipeline = Pipeline(**_versioned(json.loads(path.read_bytes()), path))
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-            raise DepthplugError(f"{path} is damaged ({error})") from error
-    else:
-        present = [kind for kind, name in SUBWORD_FILES.items() if (folder / name).is_file()]
-        if len(present) > 1:
-            names = " and ".join(SUBWORD_FILES.values())
-            raise DepthplugError(f"{folder} holds both {names}: keep the one that the model uses")
-        pipeline = Pipeline(subwords=present[0] if present else None)
-    if pipeline.subwords is None:
-        return pipeline
-    model = folder / SUBWORD_FILES.get(pipeline.subwords, pipeline.subwords)
-    if not model.is_file():
-        raise DepthplugError(f"{model}: no such file, though {path} asks for it")
-    return replace(pipeline, subword_model=model.read_bytes())

@@ -3,9 +3,9 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import pairwise
-from typing import Any
+from typing import Any, overload
 
 import torch
 from fairseq.data.data_utils import collate_tokens
@@ -16,12 +16,13 @@ from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import search
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.beam import Hypothesis
+from depthplug.search.nbest import best_combinations
 from depthplug.search.options import DecodeOptions
-from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
-from depthplug.text.pieces import cut_into_pieces
-from depthplug.text.processor import TextProcessor
-from depthplug.text.vocabulary import Vocabulary
+from depthplug.text.characters import check_characters
+from depthplug.text.codec import Codec, Encoded
+from depthplug.text.vocabulary import Vocabulary, list_pairs
+from depthplug.translator.translation import Scored, Translation
 
 logger = logging.getLogger(__name__)
 
@@ -31,43 +32,17 @@ _WINDOW_BATCHES = 32
 _TOKENS_PER_LINE = 64
 
 
-@dataclass(frozen=True)
-class Translation:
-    """One line's translation.
-
-    Attributes:
-        tokens: how many were generated, end-of-sentence tokens included.
-        pieces: in how many parts the line was translated. A blank line has none.
-        reached_limit: whether an output was stopped by the length limit.
-        symbols: the generated tokens, as the dictionary spells them.
-        exits: for each, the decoder depth that predicted it.
-        log_probs: for each, its log-probability in nats.
-        encoder_depths: for each piece.
-        flops: of the decoder, by the count of `DecoderCost`.
-        drafts: how many drafted tokens were accepted, and how many were checked.
-    """
-
-    text: str
-    tokens: int
-    pieces: int
-    reached_limit: bool
-    symbols: tuple[str, ...] = ()
-    exits: tuple[int, ...] = ()
-    log_probs: tuple[float, ...] = ()
-    encoder_depths: tuple[int | None, ...] = ()
-    flops: int = 0
-    drafts: tuple[int, int] = (0, 0)
-
-
 class Translator:
     """A loaded model with its text pipeline. `depthplug.load` makes one."""
 
-    def __init__(self, model: DepthTransformerModel, vocabulary: Vocabulary) -> None:
-        self.model = model
-        self.vocabulary = vocabulary
-        self._source_text = TextProcessor(vocabulary, vocabulary.source_lang)
-        self._target_text = TextProcessor(vocabulary, vocabulary.target_lang)
-        self._source_limit = model.encoder.max_positions() - 1  # one is for the end of sentence
+    def __init__(
+        self, model: DepthTransformerModel, vocabulary: Vocabulary, *, tokenized: bool = False
+    ) -> None:
+        self.model, self.vocabulary, self.tokenized = model, vocabulary, tokenized
+        dictionaries = model.encoder.dictionary, model.decoder.dictionary
+        positions = model.encoder.max_positions()
+        self.codec = Codec(vocabulary, *dictionaries, positions, tokenized=tokenized)
+        self._has_pair = not vocabulary.offered_pairs or model.pair is not None
         self._shortlists: dict[tuple[int, ...], Shortlist] = {}
         self._by_pair: dict[str, Translator] = {}
 
@@ -79,20 +54,29 @@ class Translator:
         It shares the weights. Without any language, a translator that has its pair returns itself.
         """
         vocabulary = self.vocabulary
-        if not vocabulary.pairs:
-            own = vocabulary.source_lang, vocabulary.target_lang
-            if (source_lang or own[0], target_lang or own[1]) != own:
-                raise DepthplugError(f"this model translates only {'-'.join(own)}")
+        if not vocabulary.offered_pairs:
+            langs = vocabulary.source_lang, vocabulary.target_lang
+            if (source_lang or langs[0], target_lang or langs[1]) != langs:
+                raise DepthplugError(f"this model translates only {'-'.join(langs)}")
             return self
-        if self.model.pair and not (source_lang or target_lang):
+        if self._has_pair and not (source_lang or target_lang):
             return self
         pair, *others = vocabulary.matching_pairs(source_lang, target_lang, "this model")
         if others:
-            pairs = ", ".join(vocabulary.pairs)
+            pairs = list_pairs(vocabulary.offered_pairs)
             raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
         if pair not in self._by_pair:
-            self._by_pair[pair] = Translator(self.model.for_pair(pair), vocabulary.for_pair(pair))
+            model = self.model.for_pair(pair) if vocabulary.pairs else self.model
+            own = Translator(model, vocabulary.for_pair(pair), tokenized=self.tokenized)
+            own._has_pair = True
+            self._by_pair[pair] = own
         return self._by_pair[pair]
+
+    def for_tokenized_text(self) -> "Translator":
+        """The same, but reading and writing tokenised text."""
+        other = Translator(self.model, self.vocabulary, tokenized=True)
+        other._has_pair = self._has_pair
+        return other
 
     @property
     def encoder_layers(self) -> int:
@@ -102,12 +86,23 @@ class Translator:
     def decoder_layers(self) -> int:
         return self.model.decoder.config.layers
 
-    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
-        """One translation per line, in order.
+    @overload
+    def translate(
+        self, lines: Iterable[str], *, nbest: int, **options: Any
+    ) -> list[list[Scored]]: ...
+
+    @overload
+    def translate(
+        self, lines: Iterable[str], *, nbest: None = None, **options: Any
+    ) -> list[str]: ...
+
+    def translate(self, lines: Iterable[str], *, nbest: int | None = None, **options: Any) -> Any:
+        """One translation per line, in order. With `nbest`, each line gets a list with scores.
 
         The options are the fields of `DecodeOptions`, and the two arguments of `for_pair`.
         """
-        return [translation.text for translation in self.stream(lines, **options)]
+        found = self.stream(lines, nbest=nbest, **options)
+        return [one.text if nbest is None else list(one.nbest) for one in found]
 
     def stream(
         self, lines: Iterable[str], *, warn: bool = True, **options: Any
@@ -123,10 +118,10 @@ class Translator:
         plan, decoding = own.plan(**options), DecodeOptions(**options)
         translations = (
             translation
-            for window in own._windows(lines, decoding.batch_size)
+            for window in own._windows(lines, decoding)
             for translation in own._translate_window(plan, window, decoding)
         )
-        return self._with_warnings(translations) if warn else translations
+        return own._with_warnings(translations) if warn else translations
 
     def plan(self, **options: Any) -> Plan:
         """Check the options of `translate` against the model."""
@@ -135,7 +130,7 @@ class Translator:
             raise DepthplugError(f"unknown option '{name}': the options are {', '.join(known)}")
         given = DecodeOptions(**options)
         shortlist = None if given.shortlist is None else self._shortlist(given.shortlist)
-        return Plan(self.model, Policy.from_flags(given), shortlist=shortlist, draft=given.draft)
+        return Plan(self.model, given.policy(), shortlist=shortlist, draft=given.draft)
 
     def _shortlist(self, path: str | os.PathLike[str]) -> Shortlist:
         """The latest file is kept until it changes, as reading costs more than a sentence."""
@@ -150,26 +145,18 @@ class Translator:
         return shortlist
 
     def source_tokens(self, line: str) -> list[list[int]]:
-        """The token indices of each piece of a line. A blank line has no piece."""
-        dictionary, text = self.model.encoder.dictionary, self._source_text
-        symbols = text.encode(line)
-        pieces = cut_into_pieces(symbols, self._source_limit, text.segmenter) if symbols else []
-        return [[*map(dictionary.index, one), dictionary.eos()] for one in pieces]
+        """The token indices of a line, in one piece if it fits the model. A blank one has none."""
+        return self.codec.encode(line, split=False).pieces
 
-    def target_tokens(self, line: str) -> list[int]:
-        """The token indices of a reference translation."""
-        dictionary = self.model.decoder.dictionary
-        return [*map(dictionary.index, self._target_text.encode(line)), dictionary.eos()]
-
-    def _windows(self, lines: Iterable[str], batch_size: int) -> Iterator[list[list[list[int]]]]:
-        """Runs of lines, each line as the token indices of its pieces."""
-        size = 1 if batch_size == 1 else batch_size * _WINDOW_BATCHES
+    def _windows(self, lines: Iterable[str], options: DecodeOptions) -> Iterator[list[Encoded]]:
+        size = 1 if options.batch_size == 1 else options.batch_size * _WINDOW_BATCHES
         window, tokens = [], 0
         for number, line in enumerate(lines, 1):
             if not isinstance(line, str):
                 raise DepthplugError(f"line {number} is of type {type(line).__name__}, not str")
-            window.append(self.source_tokens(line))
-            tokens += sum(len(piece) - 1 for piece in window[-1])
+            check_characters(line, f"line {number}")
+            window.append(self.codec.encode(line, split=options.split_sentences))
+            tokens += sum(len(piece) - 1 for piece in window[-1].pieces)
             if len(window) == size or tokens > size * _TOKENS_PER_LINE:
                 yield window
                 window, tokens = [], 0
@@ -177,33 +164,48 @@ class Translator:
             yield window
 
     def _translate_window(
-        self, plan: Plan, window: list[list[list[int]]], options: DecodeOptions
+        self, plan: Plan, window: list[Encoded], options: DecodeOptions
     ) -> Iterator[Translation]:
-        sources = [piece for line in window for piece in line]
+        sources, codec = [piece for line in window for piece in line.pieces], self.codec
         limits = [options.limit(len(one), self.model.max_decoder_positions()) for one in sources]
-        outputs: dict[int, Hypothesis] = {}
+        outputs: dict[int, list[Hypothesis]] = {}
         for batch in batches([len(one) for one in sources], options.batch_size):
-            tokens = self.pad([sources[place] for place in batch])
-            found = search([plan], tokens, options, [limits[place] for place in batch])
-            outputs.update((place, best[0]) for place, best in zip(batch, found, strict=True))
+            tokens, prefixes = self.pad([sources[x] for x in batch]), [codec.prefix] * len(batch)
+            found = search(
+                [plan], tokens, options, [limits[x] for x in batch], prefixes, codec.start
+            )
+            outputs.update(zip(batch, (best[: options.nbest or 1] for best in found), strict=True))
 
-        start, spell = 0, self.model.decoder.dictionary.symbols
+        start = 0
         for line in window:
-            places = range(start, start + len(line))
-            start += len(line)
-            pieces = [outputs[place] for place in places]
+            places = range(start, start := start + len(line.pieces))
+            ranked = self._ranked([outputs[place] for place in places], options.nbest or 1)
+            best = {place: outputs[place][0] for place in places}
+            pieces = best.values()
             yield Translation(
-                text=" ".join(filter(None, (self._text(one.tokens) for one in pieces))),
+                text=ranked[0].text,
                 tokens=sum(len(one.tokens) for one in pieces),
-                pieces=len(line),
-                reached_limit=any(len(outputs[place].tokens) > limits[place] for place in places),
-                symbols=tuple(spell[token] for one in pieces for token in one.tokens),
+                pieces=len(pieces),
+                reached_limit=any(len(best[place].tokens) > limits[place] for place in places),
+                symbols=tuple(codec.spell(token for one in pieces for token in one.tokens)),
                 exits=tuple(depth for one in pieces for depth in one.exits),
                 log_probs=tuple(b - a for one in pieces for a, b in pairwise([0.0, *one.totals])),
                 encoder_depths=tuple(one.encoder_depth for one in pieces),
-                flops=sum(plan.cost.flops(outputs[one].exits, len(sources[one])) for one in places),
+                flops=sum(plan.cost.flops(best[one].exits, len(sources[one])) for one in places),
                 drafts=(sum(one.drafts[0] for one in pieces), sum(one.drafts[1] for one in pieces)),
+                was_cut=len(pieces) > line.sentences,
+                score=ranked[0].score,
+                nbest=tuple(ranked) if options.nbest else (),
             )
+
+    def _ranked(self, pieces: list[list[Hypothesis]], count: int) -> list[Scored]:
+        """A line's best translations, from the outputs of each of its pieces."""
+        ranked = []
+        for ranks in best_combinations([[one.score for one in each] for each in pieces], count):
+            chosen = [each[rank] for each, rank in zip(pieces, ranks, strict=True)]
+            text = self.codec.decode(self.codec.spell(one.tokens) for one in chosen)
+            ranked.append(Scored(text, sum(one.score for one in chosen) / max(len(chosen), 1)))
+        return ranked
 
     def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:
         """Token indices as one (batch, time) tensor on the model's device."""
@@ -211,26 +213,14 @@ class Translator:
         tensors = [torch.tensor(row, device="cpu") for row in rows]
         return collate_tokens(tensors, self.model.encoder.pad, left_pad=left).to(device)
 
-    def _text(self, tokens: list[int]) -> str:
-        dictionary = self.model.decoder.dictionary
-        silent = dictionary.eos(), dictionary.bos()
-        return self._target_text.decode([dictionary[one] for one in tokens if one not in silent])
-
-    def tokenised(self, translation: Translation) -> str:
-        """Its text as the model spells it: with the subwords joined, but not detokenised."""
-        dictionary = self.model.decoder.dictionary
-        silent = dictionary.eos_word, dictionary.bos_word
-        symbols = [one for one in translation.symbols if one not in silent]
-        return self._target_text.segmenter.join(symbols)
-
     def warn_of_pieces(self, number: int, translation: Translation) -> None:
-        """Log it if the line `number` was too long to be translated whole."""
-        if translation.pieces > 1:
+        """Log it if a sentence of the line `number` was too long to be translated whole."""
+        if translation.was_cut:
             logger.warning(
                 "line %d is longer than the model's limit of %d tokens, "
                 "and was translated in %d pieces",
                 number,
-                self._source_limit,
+                self.codec.limit,
                 translation.pieces,
             )
 

@@ -9,7 +9,8 @@ from depthplug.models.architecture import Options, resolve
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.search.shortlist import Shortlist
-from depthplug.text.vocabulary import SPECIAL_TYPES, Pipeline, Vocabulary
+from depthplug.text.pipeline import Pipeline
+from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary
 
 FREQUENT_TYPES = 2000
 TYPES_PER_TOKEN = 10

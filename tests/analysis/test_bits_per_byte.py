@@ -10,7 +10,8 @@ from depthplug.models.architecture import resolve
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.language_model import DepthLM
 from depthplug.models.presets import LM
-from depthplug.text.vocabulary import Pipeline, Vocabulary
+from depthplug.text.pipeline import Pipeline
+from depthplug.text.vocabulary import Vocabulary
 
 
 def bits(lines, end, mode="none"):

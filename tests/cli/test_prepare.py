@@ -5,13 +5,14 @@ import sentencepiece
 from fairseq.data import Dictionary, indexed_dataset
 
 import depthplug
+from depthplug.text.subwords import decode_bytes
 from tests.helpers import OURS, fairseq_train
 
 
 def binarised(folder, split, lang):
     dictionary = Dictionary.load(str(folder / f"dict.{lang}.txt"))
     dataset = indexed_dataset.make_dataset(str(folder / f"{split}.de-en.{lang}"), "mmap")
-    return [dictionary.string(dataset[i], "sentencepiece") for i in range(len(dataset))]
+    return [decode_bytes(dictionary.string(one, "sentencepiece")) for one in dataset]
 
 
 def contents(folder):
@@ -27,8 +28,8 @@ def test_the_binarised_data_is_the_text(data, corpus):
         for lang in "de", "en":
             expected = (corpus / f"{split}.{lang}").read_text("utf-8").splitlines()
             assert binarised(data, split, lang) == expected
-    assert len(Dictionary.load(str(data / "dict.de.txt"))) == 400
-    assert len(sentencepiece.SentencePieceProcessor(str(data / "sentencepiece.model"))) == 400
+    assert len(Dictionary.load(str(data / "dict.de.txt"))) == 656
+    assert len(sentencepiece.SentencePieceProcessor(str(data / "sentencepiece.model"))) == 656
     assert (data / "text/test.de").read_bytes() == (corpus / "test.de").read_bytes()
 
 
@@ -69,7 +70,7 @@ def test_cleaning_drops_whole_pairs_says_why_and_spares_the_test_set(cli, data, 
 
 
 def test_moses_and_lowercasing_travel_with_the_checkpoint(cli, corpus, tmp_path):
-    flags = "--vocab-size 120 --tokenizer moses --lowercase --out"
+    flags = "--vocab-size 376 --tokenizer moses --lowercase --out"
     cli("prepare -s de -t en", *splits(corpus / "test"), flags, tmp_path / "bin")
     assert all(
         line.islower() and line.endswith(" .") for line in binarised(tmp_path / "bin", "test", "de")
@@ -85,7 +86,7 @@ def test_rare_hyphens_are_split_again_as_they_were_for_training(cli, corpus, tmp
         text = (corpus / f"test.{lang}").read_text("utf-8")
         (tmp_path / f"raw.{lang}").write_text(text + "Ein T-Shirt.\n", "utf-8")
     first, second, raw = tmp_path / "first", tmp_path / "second", splits(tmp_path / "raw")
-    cli("prepare -s de -t en", *raw, "--vocab-size 80 --tokenizer moses --out", first)
+    cli("prepare -s de -t en", *raw, "--vocab-size 336 --tokenizer moses --out", first)
     assert "@-@" not in (first / "dict.de.txt").read_text("utf-8")
     cli("prepare -s de -t en", *raw, "--like", first, "--out", second)
     assert binarised(second, "test", "de")[-1] == "Ein T @-@ Shirt ."
@@ -97,24 +98,25 @@ def test_rare_hyphens_are_split_again_as_they_were_for_training(cli, corpus, tmp
     [
         ("--vocab-size 90000", "--vocab-size 90000: too large for this text, which allows at most"),
         ("--vocab-size 10", "--vocab-size 10: too small"),
-        ("--vocab-size 100 --max-length 1", "has no usable pair (dropped: 24 with more than 1"),
-        ("--vocab-size 100 -t fr", "test.fr: no such file"),
-        ("--vocab-size 100 -t de", "they must differ"),
-        ("--vocab-size 100 -t en-US", "-t en-US: use only letters"),
-        ("--vocab-size 100 --columns 1", "--columns 1: must be two"),
+        ("--vocab-size 356 --max-length 1", "has no usable pair (dropped: 24 with more than 1"),
+        ("--vocab-size 356 -t fr", "test.fr: no such file"),
+        ("--vocab-size 356 -t de", "they must differ"),
+        ("--vocab-size 356 -t en-US", "-t en-US: use only letters"),
+        ("--vocab-size 356 --columns 1", "--columns 1: must be two"),
         ("--like nowhere", "nowhere: cannot read the checkpoint"),
         ("", "one of the arguments --vocab-size --like is required"),
     ],
 )
 def test_a_mistake_leaves_nothing_behind(cli_error, corpus, tmp_path, flags, message):
-    command = "prepare -s de -t en", *splits(corpus / "test"), "--out", tmp_path / "out"
+    langs = "-s de" + " -t en" * (" -t " not in flags)
+    command = "prepare", langs, *splits(corpus / "test"), "--out", tmp_path / "out"
     assert message in cli_error(*command, flags)
     assert not any(tmp_path.iterdir())
 
 
 def test_an_existing_folder_is_left_alone(cli_error, corpus, tmp_path):
     (tmp_path / "mine").write_text("keep")
-    command = "prepare -s de -t en --vocab-size 100", *splits(corpus / "test"), "--out", tmp_path
+    command = "prepare -s de -t en --vocab-size 356", *splits(corpus / "test"), "--out", tmp_path
     assert "already exists" in cli_error(*command)
     assert contents(tmp_path) == {"mine": b"keep"}
 
@@ -138,7 +140,7 @@ def test_several_pairs_share_one_vocabulary(multilingual_data, corpus, cli, tmp_
 def test_monolingual_text_keeps_every_line(corpus, cli, tmp_path):
     lines = [*(corpus / "train.en").read_text().splitlines(), "", " ".join(["dog"] * 400)]
     (text := tmp_path / "book.txt").write_text("\n".join(lines))
-    cli("prepare -s en --only-source --vocab-size 200", *splits(text), "--out", tmp_path / "bin")
+    cli("prepare -s en --only-source --vocab-size 456", *splits(text), "--out", tmp_path / "bin")
     dictionary = Dictionary.load(str(tmp_path / "bin/dict.txt"))
     dataset = indexed_dataset.make_dataset(str(tmp_path / "bin/train"), "mmap")
     assert [dictionary.string(dataset[i], "sentencepiece") for i in range(len(dataset))] == lines

@@ -20,7 +20,7 @@ def test_gradient_norms_are_those_of_stock_fairseqs_model(
     translator = depthplug.load(stock_checkpoint, data=data, device="cpu")
     (stock,), _ = checkpoint_utils.load_model_ensemble([str(stock_checkpoint)])
     source = translator.pad([translator.source_tokens(line)[0] for line in sides[0]])
-    target = translator.pad(list(map(translator.target_tokens, sides[1])), left=False)
+    target = translator.pad(list(map(translator.codec.encode_target, sides[1])), left=False)
     previous = F.pad(target[:, :-1], (1, 0), value=EOS)
     logits = stock.eval()(source, source.ne(PAD).sum(dim=1), previous)[0]
     loss = F.cross_entropy(logits.transpose(1, 2), target, ignore_index=PAD)

@@ -1,13 +1,16 @@
 import pytest
 
 from depthplug import DepthplugError
-from depthplug.corpus.markup import read_side
-from depthplug.corpus.parallel import ParallelReader
+from depthplug.corpus.prefixes import locate
+from depthplug.corpus.reader import Reader
 
 
 def pairs(prefix, *langs):
-    reader = ParallelReader(*langs)
-    return list(reader.read(reader.locate(str(prefix)), strict=True))
+    return list(Reader(langs).pairs(locate(str(prefix), langs)))
+
+
+def read_side(path):
+    return Reader(("de", "en")).sources(path)
 
 
 @pytest.mark.parametrize(

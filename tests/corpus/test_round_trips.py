@@ -8,8 +8,9 @@ from xml.sax.saxutils import escape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from depthplug.corpus.parallel import ParallelReader
-from depthplug.text.lines import one_line
+from depthplug.corpus.prefixes import locate
+from depthplug.corpus.reader import Reader
+from depthplug.text.characters import one_line
 
 WORDS = st.text("au\"'&<>,;\\ü猫😀\u0308", min_size=1, max_size=4)
 SENTENCES = st.lists(WORDS, min_size=1, max_size=3).map(" ".join)
@@ -47,6 +48,6 @@ def test_pairs_come_back(tmp_path_factory, pairs, write, encoding, ending, packe
     for kind, text in write(pairs).items():
         with (gzip.open if packed else open)(f"{prefix}.{kind}{'.gz' * packed}", "wb") as file:
             file.write(text.replace("\n", ending).encode(encoding))
-    reader = ParallelReader("de", "en")
-    found = list(reader.read(reader.locate(prefix), strict=True))
+    reader = Reader(("de", "en"))
+    found = list(reader.pairs(locate(prefix, reader.langs)))
     assert found == [tuple(map(one_line, pair)) for pair in pairs]

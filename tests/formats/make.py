@@ -1,9 +1,9 @@
 """Writes the fixture of a new format version: `python -m tests.formats.make OUT.tar.xz`.
 
-The fixtures of earlier versions stay as they are. All text is from the generated corpus.
+It holds what that version stores in a new way, and the fixtures of earlier versions, which stay as
+they are, hold the other kinds of model. All text is from the generated corpus.
 """
 
-import io
 import json
 import os
 import sys
@@ -11,7 +11,6 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import sentencepiece
 import torch
 
 import depthplug
@@ -19,15 +18,12 @@ from depthplug.cli.main import main
 from depthplug.loading import load_monolingual
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.search.policy import Policy
-from depthplug.text.subwords import piece_dictionary
-from depthplug.text.vocabulary import Pipeline, Vocabulary
 from tests.helpers import OURS, arguments, fairseq_train, write_short_corpus
 
 ONE = "--{0}-layers 2 --{0}-embed-dim 8 --{0}-ffn-embed-dim 8 --{0}-attention-heads 2"
 ENCODER, DECODER = ONE.format("encoder"), ONE.format("decoder")
 SMALLEST = f"{OURS} {ENCODER} {DECODER}"
 TEXT = "--tokens-per-sample 32 --criterion latent_depth_loss"
-DESIGNS = "post sandwich lns deepnorm keel hc mhc attnres block-attnres moda"
 MODELS = {
     "nxm": ("data", SMALLEST),
     "halting": (
@@ -39,22 +35,10 @@ MODELS = {
         f"{SMALLEST} --task depth_multilingual_translation --lang-pairs de-en,en-de "
         "--criterion latent_depth_loss --latent-layers both",
     ),
-    "thoughts": (
-        "data",
-        f"{SMALLEST} --criterion refinement_loss --recurrence lrt --thought-tokens 1 "
-        "--sample-thought-tokens",
-    ),
-    "loops": ("data", f"{SMALLEST} --criterion refinement_loss --loops 2 --shared-layers both"),
-    **{name: ("data", f"{SMALLEST} --residual {name}") for name in DESIGNS.split()},
     "lm": (
         "english",
         f"--task depth_language_modeling --arch depth_transformer_lm {DECODER} {TEXT} "
         "--latent-layers decoder",
-    ),
-    "masked-lm": (
-        "english",
-        f"--task depth_masked_language_modeling --arch depth_masked_lm {ENCODER} {TEXT} "
-        "--latent-layers encoder",
     ),
 }
 GREEDY = "--beam 1 --max-len-b 4"
@@ -66,24 +50,9 @@ def command(*parts):
 
 
 def prepare():
-    """With a subword model that lacks the usual 240 KB of normalisation rules."""
     write_short_corpus(Path("raw"), 60, 6)
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        input="raw/train.de,raw/train.en",
-        model_writer=model,
-        vocab_size=80,
-        normalization_rule_name="identity",
-    )
-    words = piece_dictionary(model.getvalue())
-    pipeline = Pipeline(subwords="sentencepiece", subword_model=model.getvalue())
-    dictionaries = {"source_dictionary": words, "target_dictionary": words}
-    Path("like").mkdir()
-    Vocabulary(source_lang="de", target_lang="en", pipeline=pipeline, **dictionaries).write(
-        Path("like")
-    )
     splits = "--train raw/train --valid raw/valid"
-    command("prepare -s de -t en --like like --out data", splits)
+    command("prepare -s de -t en --vocab-size 340 --tokenizer moses --out data", splits)
     return splits
 
 
@@ -92,14 +61,13 @@ def readings():
     for name, (data, _) in MODELS.items():
         own = f"{name}.pt" + " -t en" * (name == "pairs")
         text = PAIR if data == "data" else "--input raw/test.en"
-        yield own if name == "masked-lm" else f"score {own} {text}"
+        yield f"score {own} {text}"
     for flags in (
         "nxm.pt --decoder-depth 1",
         "nxm.pt --shortlist shortlist.json",
         "nxm.pt --policy-file selector.json",
         "halting.pt --policy-file policy.json",
         "pairs.pt -t de",
-        "thoughts.pt --decode-thoughts 0",
     ):
         yield f"translate {flags} --input raw/test.de --json {GREEDY}"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from depthplug.text.vocabulary import FORMAT_VERSION
+from depthplug.text.pipeline import FORMAT_VERSION
 from tests.formats.make import read
 from tests.helpers import fairseq_train, read_checkpoint
 
@@ -36,8 +36,8 @@ def test_training_resumes_on_the_prepared_data(expected, tmp_path):
 
 
 def test_a_newer_checkpoint_is_named_as_such_whatever_it_holds(expected, cli_error):
-    state = read_checkpoint("hc.pt")
+    state = read_checkpoint("nxm.pt")
     state["task_state"]["depthplug"]["format_version"] = FORMAT_VERSION + 1
     state["cfg"]["model"]["residual"] = "a later design"
-    torch.save(state, "hc.pt")
-    assert cli_error("translate hc.pt").endswith(f"up to {FORMAT_VERSION}: upgrade depthplug")
+    torch.save(state, "later.pt")
+    assert cli_error("translate later.pt").endswith(f"up to {FORMAT_VERSION}: upgrade depthplug")

@@ -8,20 +8,21 @@ from hypothesis import strategies as st
 from depthplug import DepthplugError
 from depthplug.text.lines import read_lines
 from depthplug.text.pieces import cut_into_pieces
+from depthplug.text.pipeline import Pipeline
 from depthplug.text.processor import TextProcessor
-from depthplug.text.subwords import BytePairs, Words
-from depthplug.text.vocabulary import Pipeline, Vocabulary
+from depthplug.text.subwords import BytePairs, Segmenter
+from depthplug.text.vocabulary import Vocabulary
 
 CODES = b"#version: 0.2\nl o\nlo w</w>\ne r</w>\n"
 
 
-def processor(symbols, **steps):
+def processor(symbols, tokenizer=None, **steps):
     text = "".join(f"{symbol} 1\n" for symbol in symbols)
     languages = {"source_lang": "en", "target_lang": "de"}
     vocabulary = Vocabulary(
         **languages, source_dictionary=text, target_dictionary=text, pipeline=Pipeline(**steps)
     )
-    return TextProcessor(vocabulary, "en")
+    return TextProcessor(vocabulary.with_steps(tokenizer, False), "en")
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,7 @@ def processor(symbols, **steps):
         (['"'], 'a " well-known " dog .'),
     ],
 )
-def test_moses_settings_follow_the_dictionary(symbols, expected):
+def test_a_stock_models_moses_settings_follow_its_dictionary(symbols, expected):
     text = processor(symbols, tokenizer="moses", lowercase=True)
     assert text.encode('A "well-known" dog.') == expected.split()
     assert text.decode(expected.split()) == 'a "well-known" dog.'
@@ -60,7 +61,7 @@ def test_a_missing_or_damaged_subword_model_is_refused(translator):
         (Pipeline(subwords="bpe", subword_model=gzip.compress(CODES)), "bpecodes is cut off"),
     ):
         with pytest.raises(DepthplugError, match=message):
-            TextProcessor(replace(vocabulary, pipeline=pipeline), "de")
+            TextProcessor(replace(vocabulary, pipeline=pipeline), "de").check()
 
 
 @given(st.lists(st.sampled_from(["a", "b@@", ".", "c@@"]), min_size=1), st.integers(1, 6))
@@ -71,5 +72,8 @@ def test_pieces_fit_and_lose_nothing(symbols, limit):
 
 
 def test_pieces_end_at_sentences_and_then_at_words():
-    assert cut_into_pieces(["a", ".", "b", "c", "!"], 4, Words()) == [["a", "."], ["b", "c", "!"]]
+    assert cut_into_pieces(["a", ".", "b", "c", "!"], 4, Segmenter()) == [
+        ["a", "."],
+        ["b", "c", "!"],
+    ]
     assert cut_into_pieces(["a", "b@@", "c"], 2, BytePairs(CODES)) == [["a"], ["b@@", "c"]]

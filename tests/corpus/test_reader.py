@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 from depthplug import DepthplugError
-from depthplug.corpus.parallel import ParallelReader
+from depthplug.corpus.prefixes import locate
+from depthplug.corpus.reader import Reader
 
 PAIRS = [("Größe", 'a "size"'), ('"Ja", sagt er', "yes")]
 TMX = """<?xml version="1.0" encoding="{}"?>
@@ -18,8 +19,8 @@ sagt er</seg></tuv><tuv lang="en"><seg>yes</seg></tuv></tu>
 
 def read(folder, name, content, strict=False, **options):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    reader = ParallelReader("de", "en", **options)
-    return list(reader.read(reader.locate(str(folder / "text")), strict=strict))
+    reader = Reader(("de", "en"), **options)
+    return list(reader.pairs(locate(str(folder / "text"), reader.langs), strict=strict))
 
 
 @pytest.mark.parametrize(
@@ -76,10 +77,10 @@ def test_mistakes(tmp_path, name, content, message):
 
 
 def test_real_tmx_and_tsv(real_data):
-    pairs = list(ParallelReader("en", "es").read([real_data / "formats/en-es.tmx.gz"], strict=True))
+    pairs = list(Reader(("en", "es")).pairs([real_data / "formats/en-es.tmx.gz"], strict=True))
     assert len(pairs) == 6690
     assert [pair for pair in pairs if not all(pair)] == [("", "")]
     talks = real_data / "ted/all_talks_dev.tsv"
-    pairs = list(ParallelReader("de", "en").read([talks], strict=True))
+    pairs = list(Reader(("de", "en")).pairs([talks], strict=True))
     assert len(pairs) == talks.read_bytes().count(b"\n") - 1
     assert not any("__NULL__" in pair for pair in pairs)

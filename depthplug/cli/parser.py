@@ -1,0 +1,46 @@
+"""The argument parser: errors of one line, and no flag that a later one silently replaces."""
+
+import argparse
+from typing import Any, NoReturn
+
+_GIVEN = "_given"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"allow_abbrev": False, **kwargs})
+        self.register("action", None, _StoreOnce)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {' '.join(message.splitlines())}\n")
+
+
+class _StoreOnce(argparse.Action):
+    """A list grows when its flag comes again. Any other flag may have only one value."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, values: Any, flag: str | None = None
+    ) -> None:
+        given = vars(namespace).setdefault(_GIVEN, set())
+        earlier: Any = getattr(namespace, self.dest, None)
+        if values == "" and self.default != "":
+            parser.error(f"{flag or self.dest} has an empty value")
+        if self.dest in given and isinstance(values, list):
+            values = list(dict.fromkeys([*earlier, *values]))
+        elif self.dest in given and values != earlier:
+            parser.error(f"{flag} is given twice, as {earlier} and {values}: keep one")
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
+def number_list(text: str) -> list[int]:
+    """An argparse type for "1,3,6"."""
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 1,2") from None
+
+
+def name_list(text: str) -> list[str]:
+    """An argparse type for "de,en"."""
+    return text.replace(" ", "").split(",")

@@ -1,0 +1,18 @@
+"""The flags of a command that writes a folder of results."""
+
+import argparse
+from pathlib import Path
+
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser, report: Report, files: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, help=f"the folder for {files}")
+    parser.add_argument("--label", help="the title of the results (default: the source's name)")
+    parser.set_defaults(report=report)
+
+
+def check_folder(args: argparse.Namespace) -> None:
+    if args.out.exists() and not args.out.is_dir():
+        raise DepthplugError(f"--out {args.out} is a file, but a folder is needed")

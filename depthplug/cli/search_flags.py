@@ -1,0 +1,77 @@
+"""The flags that are options of `Translator.translate`."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from depthplug.base.errors import flag
+from depthplug.search.options import DecodeOptions, Draft
+from depthplug.search.policy import POLICIES
+
+_SEARCH_FLAGS = {
+    "beam": (int, "beam width"),
+    "batch_size": (int, "sentences per batch; with 1, each line is answered as it arrives"),
+    "lenpen": (float, "length penalty: above 1 favours longer outputs"),
+    "unkpen": (float, "allow the unknown token, with this penalty (default: it is never chosen)"),
+    "min_len": (int, "fewest output tokens"),
+    "max_len_a": (float, "an output has at most A * its source's length + B tokens"),
+    "max_len_b": (int, "B; without either flag the limit is 200, or twice a longer source"),
+    "no_repeat_ngram_size": (int, "no n-gram of this size occurs twice; 0 is off"),
+    "temperature": (float, "divides the logits"),
+}
+ALL_LAYERS = "default: all layers, or those that gates select"
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    search, defaults = parser.add_argument_group("search"), DecodeOptions()
+    for name, (kind, description) in _SEARCH_FLAGS.items():
+        default = getattr(defaults, name)
+        shown = description if default is None else f"{description} (default: {default})"
+        search.add_argument(flag(name), type=kind, default=default, metavar="N", help=shown)
+    search.add_argument("--unnormalized", action="store_true", help="apply no length penalty")
+    search.add_argument("--shortlist", type=Path, metavar="FILE", help="from `depthplug shortlist`")
+
+
+def add_thoughts(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--decode-thoughts", type=int, metavar="K", help="after each token (default: as trained)"
+    )
+
+
+def add_policy(parser: argparse.ArgumentParser) -> None:
+    depth = parser.add_argument_group("depth")
+    depth.add_argument("--encoder-depth", type=int, metavar="N", help=ALL_LAYERS)
+    depth.add_argument(
+        "--decoder-depth", type=int, metavar="M", help=f"or a policy's ceiling ({ALL_LAYERS})"
+    )
+    add_thoughts(depth)
+    depth.add_argument("--exit-policy", choices=POLICIES, help="who chooses (default: fixed)")
+    depth.add_argument(
+        "--exit-thresholds",
+        metavar="T,...",
+        help="one for all layers, or one for each below the top",
+    )
+    depth.add_argument(
+        "--policy-file", type=Path, help="from `depthplug tune` or `selector`; flags overrule it"
+    )
+    depth.add_argument("--seed", type=int, help="of the random policy (default: 1)")
+
+
+def add_draft(parser: argparse.ArgumentParser) -> None:
+    draft = parser.add_argument_group("drafting, which needs --beam 1")
+    draft.add_argument("--draft-depth", type=int, metavar="M", help="the exit that guesses tokens")
+    draft.add_argument(
+        "--draft-tokens", type=int, metavar="K", help=f"for each check (default: {Draft.tokens})"
+    )
+
+
+def decode_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The checked keyword arguments of `Translator.translate` that the flags hold."""
+    options = {one.name: vars(args)[one.name] for one in fields(DecodeOptions) if one.name in args}
+    policy = DecodeOptions(**options).policy()
+    if options.get("policy_file") is not None:
+        options["policy_file"] = policy  # It is read once, as it may be a pipe.
+    if options.get("shortlist") is not None:
+        options["shortlist"] = str(options["shortlist"])  # Reports record it.
+    return options

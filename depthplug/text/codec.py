@@ -1,0 +1,86 @@
+"""From a line to the token indices that a translation model reads, and from its output to text."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from depthplug.text.pieces import cut_into_pieces
+from depthplug.text.processor import TextProcessor
+from depthplug.text.sentences import join_sentences
+from depthplug.text.vocabulary import Vocabulary
+
+
+class Indices(Protocol):
+    """What is needed of a dictionary."""
+
+    symbols: list[str]
+
+    def index(self, symbol: str, /) -> int: ...
+    def bos(self) -> int: ...
+    def eos(self) -> int: ...
+
+
+class Encoded(NamedTuple):
+    """A line's pieces. There are more of them than `sentences` if one was too long."""
+
+    pieces: list[list[int]]
+    sentences: int
+
+
+class Codec:
+    """Of the language pair that `vocabulary` names.
+
+    Attributes:
+        limit: the most symbols of a source piece.
+        start: the decoder's first input.
+        prefix: what the search must begin each output with.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        source: Indices,
+        target: Indices,
+        positions: int,
+        *,
+        tokenized: bool = False,
+    ) -> None:
+        self.source_text = TextProcessor(
+            vocabulary, vocabulary.source_lang, source=True, tokenized=tokenized
+        )
+        self.target_text = TextProcessor(vocabulary, vocabulary.target_lang, tokenized=tokenized)
+        self._source, self._target, frame = source, target, vocabulary.frame
+        self._before = list(map(source.index, frame.source_prefix))
+        self._end = source.index(frame.source_end) if frame.source_end else source.eos()
+        self.limit = positions - len(self._before) - 1
+        self.start = target.index(frame.start) if frame.start else target.eos()
+        self.prefix = list(map(target.index, frame.target_prefix))
+        self._silent = {target.symbols[one] for one in (target.bos(), target.eos())}
+        self._silent.update(vocabulary.language_tokens)
+
+    def encode(self, line: str, *, split: bool) -> Encoded:
+        """A blank line has no piece."""
+        text = self.source_text
+        sentences = list(filter(None, map(text.encode, text.sentences(line) if split else [line])))
+        pieces = (x for one in sentences for x in cut_into_pieces(one, self.limit, text.segmenter))
+        return Encoded(list(map(self.source_indices, pieces)), len(sentences))
+
+    def source_indices(self, symbols: Sequence[str]) -> list[int]:
+        return [*self._before, *map(self._source.index, symbols), self._end]
+
+    def encode_target(self, line: str) -> list[int]:
+        """A reference translation, with its end."""
+        return [*map(self._target.index, self.target_text.encode(line)), self._target.eos()]
+
+    def spell(self, tokens: Iterable[int]) -> list[str]:
+        return [self._target.symbols[one] for one in tokens]
+
+    def decode(self, pieces: Iterable[Sequence[str]]) -> str:
+        """One line, from the symbols of each piece's output."""
+        return join_sentences(self.target_text.decode(self._spoken(one)) for one in pieces)
+
+    def words(self, symbols: Sequence[str]) -> str:
+        """With the subwords joined, but not detokenised."""
+        return self.target_text.segmenter.join(self._spoken(symbols))
+
+    def _spoken(self, symbols: Sequence[str]) -> list[str]:
+        return [one for one in symbols if one not in self._silent]

@@ -1,0 +1,73 @@
+"""Splitting a line into sentences, and joining their translations."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+
+import regex
+
+from depthplug.text.languages import base_language
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u3001-\u303f\uff01-\uff65"
+_ENCLOSING = regex.compile(r"[\p{Quotation_Mark}\p{Ps}\p{Pe}]")
+_INNER_END = regex.compile(r"\p{Sentence_Terminal}\s+$|[\u3002\uff01\uff1f]$")
+_WORD = regex.compile(rf"[{_UNSPACED}]|\p{{L}}[\p{{L}}\p{{M}}]*")
+_INNER_WORDS = 3  # the fewest of a sentence that is split out of a quotation
+_NO_END = regex.compile(r"[.!?](?=[\p{Latin}\p{Cyrillic}\p{Greek}\d])")  # as in notes.Txt
+_TITLE = regex.compile(r"\b[A-Z][b-df-hj-np-tv-xz]\.\s+$")  # Its lists lack some, such as Ms.
+_ORDINAL = regex.compile(r"(?<![\w.,:-])\d\d?\.\s+$")
+_ORDINALS_WITH_STOP = frozenset("bs cs da de et fi hr hu is lv nb nn no pl sk sl sr tr".split())  # noqa: SIM905
+_NEEDS_NO_SPACE = regex.compile(rf"(?<=(?:^|\S)[{_UNSPACED}]\p{{Pf}}?)\n|\n(?=[\u3001\u3002])")
+
+
+def split_sentences(line: str, lang: str) -> list[str]:
+    """By sentencex's rules for the language. Together, the parts are the whole line."""
+    lang, ends = base_language(lang), []
+    for before, end in pairwise([0, *_ends(line, lang)]):
+        part = line[before:end]
+        if not _WORD.search(part):  # such as the number of a heading
+            continue
+        if not (
+            _NO_END.match(line, end - 1)
+            or _TITLE.search(part)
+            or (lang in _ORDINALS_WITH_STOP and _ORDINAL.search(part))
+        ):
+            ends.append(end)
+    if ends and not _WORD.search(line, ends[-1]):
+        ends.pop()
+    return [line[start:end] for start, end in pairwise([0, *ends, len(line)])]
+
+
+def _ends(line: str, lang: str) -> Iterator[int]:
+    """sentencex keeps a quotation or bracket whole, though it may hold a paragraph."""
+    start = 0
+    for end in _library_ends(line, lang):
+        sentence = line[start:end]
+        if _ENCLOSING.search(sentence):
+            inner = _library_ends(_ENCLOSING.sub("-", sentence), lang)
+            for before, cut, after in zip([0, *inner], inner, inner[1:], strict=False):
+                first, second = sentence[before:cut], sentence[cut:after]
+                if (
+                    _INNER_END.search(first)
+                    and not regex.match(r"[\p{Pe}\p{Pf}\p{Ll}]", second)
+                    and min(len(_WORD.findall(one)) for one in (first, second)) >= _INNER_WORDS
+                ):
+                    yield start + cut
+        yield (start := end)
+
+
+def _library_ends(text: str, lang: str) -> list[int]:
+    import sentencex
+
+    parts = sentencex.segment(lang, text)
+    return list(accumulate(map(len, parts))) if "".join(parts) == text else [len(text)]
+
+
+def looks_tokenized(lines: Iterable[str]) -> bool:
+    """Whether most of the lines that end in a full stop have a space before it."""
+    spaced = [one.endswith(" .") for one in map(str.rstrip, lines) if one.endswith(".")]
+    return 2 * sum(spaced) > len(spaced)
+
+
+def join_sentences(sentences: Iterable[str]) -> str:
+    """With a space between them, but for Chinese and Japanese."""
+    return str(_NEEDS_NO_SPACE.sub("", "\n".join(filter(None, sentences)))).replace("\n", " ")
