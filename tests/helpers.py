@@ -14,11 +14,11 @@ import pytest
 import torch
 from fairseq import checkpoint_utils, options
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
-from fairseq.data import Dictionary
+from fairseq.data import Dictionary, indexed_dataset
 from fairseq.data.data_utils import collate_tokens
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models.transformer import TransformerModel
-from fairseq_cli import generate, train
+from fairseq_cli import generate, interactive, train
 
 from depthplug.corpus.generated import write_generated_corpus
 from depthplug.criterions.latent_depth import LatentDepthConfig, LatentDepthCriterion
@@ -27,6 +27,7 @@ from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.search.shortlist import Shortlist
 
 ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests/cases"
 BIN = Path(sys.executable).parent
 PAD, EOS, UNK = 1, 2, 3
 
@@ -272,12 +273,43 @@ def fairseq_train(data, save_dir, *flags, device="cpu"):
 
 def fairseq_generate(data, checkpoint, *flags, device="cpu"):
     """Decode in this process, and return the printed `(id, text, score)` in order."""
+    return printed_hypotheses(generate_output(data, checkpoint, *flags, device=device))
+
+
+def generate_output(data, checkpoint, *flags, device="cpu"):
+    parser = options.get_generation_parser()
+    return _decode(generate, parser, data, checkpoint, *flags, *["--cpu"] * (device == "cpu"))
+
+
+def fairseq_interactive(data, checkpoint, source, *flags):
+    """As `fairseq_generate`, for the file `source` and the detokenised lines."""
+    parser = options.get_interactive_generation_parser()
+    output = _decode(interactive, parser, data, checkpoint, "--cpu --input", source, *flags)
+    return printed_hypotheses(output, "D-")
+
+
+def _decode(command, parser, data, checkpoint, *flags):
     argv = arguments(data, "--num-workers 0 --max-len-b 40 --path", Path(checkpoint), *flags)
-    argv += ["--cpu"] * (device == "cpu")
-    parsed = options.parse_args_and_arch(options.get_generation_parser(), argv)
+    parsed = options.parse_args_and_arch(parser, argv)
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        generate.main(parsed)
-    return printed_hypotheses(output.getvalue())
+        command.main(parsed)
+    return output.getvalue()
+
+
+def lines_of(path):
+    return path.read_bytes().decode().split("\n")[:-1]
+
+
+def write_lines(path, lines):
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return path
+
+
+def binarised(folder, split, lang, pair="de-en"):
+    """The symbols of each sentence, without its end."""
+    words = Dictionary.load(str(folder / f"dict.{lang}.txt"))
+    dataset = indexed_dataset.make_dataset(str(folder / f"{split}.{pair}.{lang}"), "mmap")
+    return [[words[one] for one in dataset[place][:-1]] for place in range(len(dataset))]
 
 
 def printed_hypotheses(output, prefix="H-"):

@@ -106,6 +106,7 @@ def refusal(multilingual_data):
         flags = merged(places)
         # Precision is chosen after training, and a shortlist is read only with the model.
         later = {"precision": None, "shortlist": None}
+        later |= {"eval_bleu": bool(flags.keys() & DECODING), "eval_bleu_args": '{"beam": 1}'}
         args = Namespace(**{**vars(base), **flags, **later})
         args._name = args.task
         try:
@@ -169,7 +170,7 @@ def train_and_decode(flags, data, lines, folder, device):
     translator = depthplug.load(path, device=device, precision=precision, target_lang="en")
     if "shortlist" in options:
         options["shortlist"] = folder / "shortlist.json"
-        made = random_shortlist(500)
+        made = random_shortlist(756)
         made.write(options["shortlist"], translator.vocabulary)
     for line, found in zip(lines, translator.stream(lines, warn=False, **options), strict=True):
         expected = uncached_scores(translator, line, found, options)

@@ -1,4 +1,5 @@
 import itertools
+import math
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import torch
 
 import depthplug
 from depthplug import DepthplugError
-from tests.helpers import random_shortlist, read_checkpoint
+from tests.helpers import UNK, fairseq_generate, random_shortlist, read_checkpoint
 
 
 def test_a_translation_does_not_depend_on_its_batch(translator, sources):
@@ -45,11 +46,48 @@ def test_a_long_line_is_translated_in_pieces(checkpoint, sources, tmp_path, capl
     state["cfg"]["model"]["max_source_positions"] = 30
     torch.save(state, tmp_path / "short.pt")
     translator = depthplug.load(tmp_path / "short.pt")
-    first, long, endless = translator.translate([sources[0], " ".join(sources[:6]), "Hund " * 70])
+    lines = [sources[0], " ".join(sources[:6]), "Hund " * 70]
+    first, long, endless = translator.translate(lines, split_sentences=False)
     parts = translator.translate(sources[:6])
     assert (first, long) == (parts[0], " ".join(parts))
     assert endless
     assert "line 2 is longer than the model's limit of 29 tokens" in caplog.text
+
+
+def test_an_nbest_list_is_fairseqs(translator, data, checkpoint, sources):
+    flags = "--task depth_translation --nbest 3 --post-process sentencepiece"
+    _, texts, bits = zip(*fairseq_generate(data, checkpoint, flags), strict=True)
+    ours = [one for best in translator.translate(sources, nbest=3, max_len_b=40) for one in best]
+    assert [one.text for one in ours] == list(texts)
+    assert [one.score / math.log(2) for one in ours] == pytest.approx(bits, abs=1e-3)
+
+
+def test_the_nbest_list_of_a_line_has_the_best_choices_for_its_sentences(translator, sources):
+    choices = itertools.product(*translator.translate(sources[:3], nbest=5))
+    expected = sorted(choices, key=lambda each: -sum(one.score for one in each))[:5]
+    found, blank = translator.translate([" ".join(sources[:3]), ""], nbest=5)
+    assert [one.text for one in found] == [" ".join(x.text for x in one) for one in expected]
+    assert found[4].score == pytest.approx(sum(one.score for one in expected[4]) / 3, abs=1e-4)
+    assert blank == [("", 0)]
+
+
+def test_the_unknown_token_is_chosen_only_on_request(checkpoint, data, tmp_path, sources):
+    state = read_checkpoint(checkpoint)
+    table = state["model"]["decoder.embed_tokens.weight"]
+    table[UNK] = 1.5 * table[depthplug.load(checkpoint).codec.encode_target("the.")[-2]]
+    torch.save(state, path := tmp_path / "unknown.pt")
+    translator, task = depthplug.load(path), "--task depth_translation --beam 1"
+    assert "<unk>" in "".join(translator.translate(sources[:4], unkpen=0, max_len_b=20))
+    assert "<unk>" not in "".join(translator.translate(sources[:4], max_len_b=20))
+    assert "<unk>" in str(fairseq_generate(data, path, task, "--unkpen 0"))
+    assert "<unk>" not in str(fairseq_generate(data, path, task))
+
+
+@pytest.mark.parametrize("mark", "\u00ad\u200b\u200c\u200d\u2060\ufeff\u200e")
+def test_a_character_that_only_shapes_a_word_changes_nothing(translator, mark):
+    marked = f"{mark}Die Kat{mark}ze ﬁndet den Hund.{mark} Der Hund."
+    plain = "Die Katze findet den Hund. Der Hund."
+    assert translator.codec.encode(marked, split=True) == translator.codec.encode(plain, split=True)
 
 
 def test_input_is_read_a_window_at_a_time(translator):
@@ -63,7 +101,7 @@ def test_two_threads_share_a_translator(checkpoint, sources, tmp_path, precision
     """From its first call on, in which kernels are made."""
     alone, shared = (depthplug.load(checkpoint, precision=precision) for _ in range(2))
     for seed in 0, 1:
-        random_shortlist(400, seed).write(tmp_path / str(seed), alone.vocabulary)
+        random_shortlist(656, seed).write(tmp_path / str(seed), alone.vocabulary)
     calls = [
         *({"encoder_depth": depth, "decoder_depth": depth} for depth in (1, 3)),
         *({"shortlist": tmp_path / str(seed)} for seed in (0, 1)),
@@ -95,6 +133,8 @@ def test_mistakes(translator):
     for lines, options, message in (
         ("Ein Hund.", {}, "a list of lines"),
         ([None], {}, "line 1 is of type NoneType"),
+        (["Hund", "caf\udce9"], {}, r"line 2 holds the lone surrogate U\+DCE9"),
+        ([], {"lenpen": "1"}, "--lenpen '1': must be a number"),
         ([], {"depth": 2}, "unknown option 'depth'"),
         ([], {"encoder_depth": 2.0}, "--encoder-depth 2.0 is out of range"),
     ):

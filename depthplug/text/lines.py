@@ -105,6 +105,7 @@ def _split(text: io.TextIOWrapper) -> Iterator[str]:
         while "\r" in line:
             *whole, line = line.split("\r")
             yield from whole
+            del whole
             line += text.read(most)
     while line:
         yield line.removesuffix("\n").removesuffix("\r")

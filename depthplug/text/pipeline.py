@@ -46,7 +46,7 @@ class Pipeline:
     lowercase: bool = False
     subwords: str | None = None
     subword_model: bytes = b""
-    subword_models: Mapping[str, bytes] = field(default_factory=dict)
+    subword_models: Mapping[str, bytes] = field(default_factory=dict, hash=False)
 
     @property
     def is_empty(self) -> bool:

@@ -5,14 +5,13 @@ import sentencepiece
 from fairseq.data import Dictionary, indexed_dataset
 
 import depthplug
-from depthplug.text.subwords import decode_bytes
-from tests.helpers import OURS, fairseq_train
+from depthplug.text.subwords import SentencePiece
+from tests import helpers
+from tests.helpers import OURS, fairseq_train, lines_of, write_lines
 
 
 def binarised(folder, split, lang):
-    dictionary = Dictionary.load(str(folder / f"dict.{lang}.txt"))
-    dataset = indexed_dataset.make_dataset(str(folder / f"{split}.de-en.{lang}"), "mmap")
-    return [decode_bytes(dictionary.string(one, "sentencepiece")) for one in dataset]
+    return list(map(SentencePiece(b"").join, helpers.binarised(folder, split, lang)))
 
 
 def contents(folder):
@@ -112,6 +111,44 @@ def test_a_mistake_leaves_nothing_behind(cli_error, corpus, tmp_path, flags, mes
     command = "prepare", langs, *splits(corpus / "test"), "--out", tmp_path / "out"
     assert message in cli_error(*command, flags)
     assert not any(tmp_path.iterdir())
+
+
+def test_repeats_and_held_out_sources_leave_the_training_set(cli, data, corpus, tmp_path, caplog):
+    rows = list(zip(*(lines_of(corpus / f"valid.{lang}") for lang in ("de", "en")), strict=True))
+    retranslated, leaked = (rows[0][0], "Another."), (rows[9][0].replace(" ", "  "), "Other.")
+    texts = {"train": [*rows[:8], *rows[:3], retranslated, leaked], "valid": rows[7:9]}
+    for name, pairs in {**texts, "test": [rows[9]] * 2}.items():
+        write_lines(tmp_path / f"{name}.tsv", map("\t".join, pairs))
+    files = [part for one in ("train", "valid", "test") for part in (f"--{one}", tmp_path / one)]
+    with caplog.at_level(logging.INFO):
+        cli("prepare -s de -t en --max-ratio 99 --like", data, *files, "--out", tmp_path / "a")
+    assert binarised(tmp_path / "a", "train", "en") == [en for _, en in [*rows[:7], retranslated]]
+    assert len(binarised(tmp_path / "a", "test", "en")) == 2
+    assert "dropped 3 with the same text" in caplog.text
+    assert "dropped 2 with a source that is in the validation or test set" in caplog.text
+    flags = "--keep-duplicates --keep-overlap --max-ratio 99 --like"
+    cli("prepare -s de -t en", flags, data, *files, "--out", tmp_path / "b")
+    assert len(binarised(tmp_path / "b", "train", "en")) == 13
+
+
+def test_a_validation_set_is_held_out_by_its_seed(cli, data, corpus, tmp_path):
+    def split(name, flags=""):
+        out = tmp_path / name
+        cli("prepare -s de -t en --train", corpus / "train", "--like", data, flags, "--out", out)
+        assert binarised(out, "valid", "de") == lines_of(out / "text/valid.de")
+        sides = ([binarised(out, one, x) for x in ("de", "en")] for one in ("train", "valid"))
+        return [list(zip(*one, strict=True)) for one in sides]
+
+    train, valid = split("first")
+    whole = zip(lines_of(corpus / "train.de"), lines_of(corpus / "train.en"), strict=True)
+    assert (len(valid), sorted(train + valid)) == (75, sorted(whole))
+    assert split("again", "--seed 1")[1] == valid != split("other", "--seed 2")[1]
+
+
+def test_very_long_lines_teach_the_subwords_and_a_small_size_has_bytes_on_top(cli, tmp_path):
+    text = write_lines(tmp_path / "book", ["Ein Hund.", "Żółw idzie. " * 500])
+    cli("prepare -s pl --only-source --vocab-size 60", *splits(text), "--out", tmp_path / "bin")
+    assert {"▁Żółw 1", "<0xFF> 1"} <= set(lines_of(tmp_path / "bin/dict.txt"))
 
 
 def test_an_existing_folder_is_left_alone(cli_error, corpus, tmp_path):

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import subprocess
 import sys
@@ -73,18 +74,34 @@ def test_a_failure_leaves_the_old_output(cli, cli_error, checkpoint, tmp_path):
         ("--beam 0", "--beam 0: must be a whole number, 1 or more"),
         ("--batch-size -1", "--batch-size -1: must be"),
         ("--threads 0", "--threads 0: must be"),
-        ("--temperature 0", "--temperature 0.0: must be above 0"),
+        ("--temperature 0", "--temperature 0.0: must be a number from"),
         ("--min-len 9 --max-len-b 3", "--min-len 9 is above the length limit of 3"),
         ("--device cuda:99", "--device cuda:99 is not available"),
         ("--device toaster", "--device toaster is not available"),
         ("--fp16 --precision bf16", "--precision bf16 cannot be combined with --fp16"),
-        ("--input nowhere", "cannot read nowhere: No such file"),
+        ("--beam 2 --beam 3", "--beam is given twice, as 2 and 3"),
+        ("--nbest 6", "--nbest 6 needs a beam at least as wide"),
+        ("--nbest 2 --show-exits", "--show-exits cannot be combined with --nbest"),
+        ("--seed 3", "--seed 3 has no effect without --exit-policy random"),
+        ("--unnormalized --lenpen 2", "--lenpen 2.0 has no effect with --unnormalized"),
+        ("--columns 1,2", "--columns has no effect"),
+        ("--tokenized", "--tokenized needs a model with a tokeniser"),
         ("-s en", "was trained with de"),
         ("--data nowhere", "nowhere: no such folder"),
     ],
 )
 def test_bad_flags(cli_error, checkpoint, corpus, flags, message):
     assert message in cli_error("translate", checkpoint, "--input", corpus / "test.de", flags)
+
+
+def test_nbest_lists_as_lines_and_as_json(cli, translator, checkpoint, corpus, sources):
+    command = "translate --nbest 2", checkpoint, "--input", corpus / "test.de"
+    expected = translator.translate(sources, nbest=2)
+    rows = [f"{i}\t{score:.4f}\t{text}" for i, best in enumerate(expected) for text, score in best]
+    assert cli(*command).splitlines() == rows
+    record = json.loads(cli(*command, "--json").splitlines()[0])
+    assert record["nbest"] == [{"text": x.text, "score": round(x.score, 4)} for x in expected[0]]
+    assert record["score"] == record["nbest"][0]["score"]
 
 
 class Hostile:
@@ -107,6 +124,7 @@ def test_bad_checkpoints(cli_error, checkpoint, stock_checkpoint, tmp_path):
 
     assert "No such file" in cli_error("translate", path)
     assert "Is a directory" in cli_error("translate", tmp_path)
+    assert "cannot read nowhere: No such" in cli_error("translate", checkpoint, "--input nowhere")
     assert "pass --data" in cli_error("translate", stock_checkpoint)
     for content in b"", b"Ein Hund.\n", checkpoint.read_bytes()[:-100]:
         assert f"{path}: cannot read the checkpoint" in error(content)

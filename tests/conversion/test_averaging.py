@@ -49,7 +49,7 @@ def test_mistakes(folder, cli_error, tmp_path):
     assert "holds 4 different checkpoints" in cli_error("average --last 5", folder, "--out", out)
     assert "add --last K or --best K" in cli_error("average", folder, "--out", out)
     assert "--best needs one folder" in cli_error("average --best 1", last, "--out", out)
-    assert "is one of the checkpoints" in cli_error("average", last, "--out", last)
+    assert "would overwrite the input" in cli_error("average", last, "--out", last)
     state = read_checkpoint(last)
     model = state["cfg"]["model"]
     (model if isinstance(model, dict) else vars(model))["encoder_attention_heads"] = 4

@@ -67,13 +67,27 @@ def test_a_row_with_a_stray_tab_is_never_misaligned(tmp_path):
         ("text.de", "ja\n", r"text\.en: no such file"),
         ("other.de", "ja\n", "found neither"),
         ("text.tmx", TMX.format("UTF-8")[:-20], "not valid TMX"),
-        ("text.tmx", TMX.format("UTF-8").replace('"de', '"cs'), "no segment in 'de' .*cs, cs-de"),
+        ("text.tmx", TMX.format("UTF-8").replace('"de', '"cs'), "no segment in 'de' .*cs, cs-DE"),
     ],
     ids=range(4),
 )
 def test_mistakes(tmp_path, name, content, message):
     with pytest.raises(DepthplugError, match=message):
         read(tmp_path, name, content)
+
+
+def test_sides_with_identifiers_are_paired_by_them(tmp_path):
+    def sgm(name, *segments):
+        text = "".join(f'<doc docid="{x[0]}"><seg id="{x[1]}">{x}</seg></doc>\n' for x in segments)
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    source, reader = sgm("a.sgm", "a1", "a2", "b1"), Reader(("de", "en"))
+    shuffled, short = sgm("b.sgm", "b1", "a2", "a1"), sgm("c.sgm", "a1", "b1", "b2")
+    assert list(reader.pairs([source, shuffled])) == [(one, one) for one in ("a1", "a2", "b1")]
+    assert ("a2", "") in reader.pairs([source, short], strict=False)
+    with pytest.raises(DepthplugError, match="lacks segment 2 of document"):
+        list(reader.pairs([source, short]))
 
 
 def test_real_tmx_and_tsv(real_data):

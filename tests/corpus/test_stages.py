@@ -121,7 +121,6 @@ def test_memory_is_flat_at_ten_times_the_input(corpus, server, tmp_path, monkeyp
     plain = CORPORA["iwslt14"].pipeline
     recipe = replace(CORPORA["iwslt14"], size=20, pipeline=replace(plain, tokenizer=None))
     monkeypatch.setattr("depthplug.corpus.archives._BLOCK", 2**14)
-    monkeypatch.setattr("depthplug.text.lines._CHUNK_BYTES", 2**12)
     start, peaks = workers._start, []
     monkeypatch.setattr(workers, "_start", lambda build: (tracemalloc.stop(), start(build)))
     for place, repeats in enumerate([1, 2, 20]):  # The first warms up.

@@ -33,7 +33,9 @@ def stock_generator(models, flags):
 
 
 def check_against_fairseq(stock, ours, sample, prefix=None, **flags):
-    flags = Namespace(**{"max_len_b": 12, **flags})
+    flags = Namespace(**{"max_len_b": 12, "unkpen": 0.0, **flags})
+    if getattr(flags, "unnormalized", False):
+        flags.lenpen = 1.0
     for model in ours:
         model.prepare_for_inference_()
     generator = own_generator(ours, flags)
@@ -51,7 +53,7 @@ def check_against_fairseq(stock, ours, sample, prefix=None, **flags):
         {"beam": st.integers(1, 6)},
         optional={
             "lenpen": st.sampled_from([0.0, 0.6, 2.0]),
-            "unkpen": st.sampled_from([-3.0, 5.0]),
+            "unkpen": st.sampled_from([-3.0, 5.0, float("inf")]),
             "min_len": st.integers(0, 4),
             "max_len_a": st.sampled_from([0.5, 1.2]),
             "max_len_b": st.integers(4, 30),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from depthplug.generators.sequence_generator import search
 from depthplug.search.options import SearchOptions
-from tests.helpers import EOS, PAD, random_batch, small_model
+from tests.helpers import EOS, PAD, UNK, random_batch, small_model
 
 
 @torch.no_grad()
@@ -21,7 +21,8 @@ def naive_search(model, source, limit, options):
             candidates += [
                 (total + score, [*tokens, token])
                 for token, score in enumerate(scores.tolist())
-                if token != PAD and (length >= options.min_len if token == EOS else length < limit)
+                if token not in (PAD, UNK)
+                and (length >= options.min_len if token == EOS else length < limit)
             ]
         candidates.sort(reverse=True)
         ended += [one for one in candidates[: options.beam] if one[1][-1] == EOS]

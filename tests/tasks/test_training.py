@@ -14,7 +14,7 @@ from sacrebleu import corpus_chrf
 import depthplug
 from depthplug import DepthplugError
 from depthplug.nn.layers import Layer
-from depthplug.tasks import shared
+from depthplug.tasks import base
 from tests.helpers import (
     BIN,
     OURS,
@@ -88,7 +88,7 @@ def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
     ],
 )
 def test_number_formats(data, tmp_path, monkeypatch, caplog, flags, hardware, dtype):
-    monkeypatch.setattr(shared, "has_fast_bf16", lambda _: hardware)
+    monkeypatch.setattr(base, "has_fast_bf16", lambda _: hardware)
     seen, feed_forward = set(), Layer.feed_forward
 
     def spy(layer, states):
@@ -165,7 +165,7 @@ def test_other_dictionaries_are_refused(data, checkpoint, stock_checkpoint, tmp_
     first, second, *rest = (data / "dict.de.txt").read_bytes().splitlines(keepends=True)
     for lines, start, message in (
         ([second, first, *rest], checkpoint, "dictionary of .* is not the one in"),
-        ([first, second, *rest, b"extra 1\n"], stock_checkpoint, "has 401 types, .* with 400"),
+        ([first, second, *rest, b"extra 1\n"], stock_checkpoint, "has 657 types, .* with 656"),
     ):
         for lang in "de", "en":
             (other / f"dict.{lang}.txt").write_bytes(b"".join(lines))
