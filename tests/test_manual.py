@@ -31,6 +31,7 @@ SMALLER = {
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
     "grid lrt/": "--decoder-depth 6",
     "fairseq-eval-lm": "2>&1",
+    "fairseq-interactive": "--max-len-b 3",
     "fairseq-generate": "--max-len-b 3",
     "depthplug translate": "--max-len-b 3",
     "depthplug exits": "--max-len-b 3",
@@ -121,7 +122,12 @@ def follow(shell, pages):
     printed = {}
     for command in (one for name in pages for one in commands(ROOT / f"docs/{name}.md")):
         flags = [flags for start, flags in SMALLER.items() if start in command]
-        printed[command] = shell(" ".join([command, *flags]))
+        line = command
+        for more in flags:
+            for flag in re.findall(r"--[\w-]+", more) if line.startswith("depthplug") else ():
+                line = re.sub(rf" {flag}( [^-<>\s]\S*)+", "", line)  # A flag has one value.
+            line += f" {more}"
+        printed[command] = shell(line)
 
     def output_of(part):
         (output,) = (text for command, text in printed.items() if part in command)
@@ -152,6 +158,8 @@ def test_the_manual(shell, real_data, corpus):
         assert len(list(shell.folder.glob(f"ted/{name}/train.*.idx"))) == 16
     assert (shell.folder / "shallow.en").read_text().count("\n") == 40
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 40
+    assert (shell.folder / "interactive.log").read_text().count("\nD-") == 40
+    assert (shell.folder / "nbest.tsv").read_text().count("\n") == 120
     as_fairseq = re.findall(
         r"depthplug fp32  .*\| +(\S+) +\|$", output_of("decoding.py --rounds"), re.M
     )
@@ -312,7 +320,7 @@ def test_the_published_outputs_give_the_published_scores(real_data, warm, tmp_pa
 
 
 def test_links_lead_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+    for page in *ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"):
         for name, part in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)

@@ -14,6 +14,7 @@ from timing import add_common_arguments, report
 
 import depthplug
 from depthplug.text.lines import read_columns
+from depthplug.text.subwords import decode_bytes
 
 # Stock fairseq cannot read its own checkpoints without the first line.
 STOCK_FAIRSEQ = """
@@ -36,7 +37,8 @@ def stock_translations(sources: list[str], beam: int, args: argparse.Namespace) 
         encoding="utf-8",
         check=True,
     ).stdout
-    return [line.split("\t")[2] for line in printed.split("\n") if line.startswith("D-")]
+    lines = (line.split("\t")[2] for line in printed.split("\n") if line.startswith("D-"))
+    return list(map(decode_bytes, lines))
 
 
 def main() -> None:
@@ -61,7 +63,9 @@ def main() -> None:
     )
     bleu, rows = BLEU(references=[references]), []
     for beam in 1, 5:
-        ours = translator.translate(sources, beam=beam, max_len_b=args.max_len_b, warn=False)
+        ours = translator.translate(
+            sources, beam=beam, max_len_b=args.max_len_b, warn=False, split_sentences=False
+        )
         stock = stock_translations(sources, beam, args)
         same = sum(a == b for a, b in zip(ours, stock, strict=True))
         rows.append(

@@ -20,9 +20,9 @@ from limits import least_seconds
 from synthetic import add_size_arguments, random_model, random_shortlist, random_sources
 from systems import Batch, System, Worker, steps_for
 from timing import add_common_arguments, median_ratio, report
-from tqdm import tqdm
 
 import depthplug
+from depthplug.base.progress import progress
 from depthplug.conversion.export import export
 from depthplug.models.checkpoint import Checkpoint
 from depthplug.models.precision import PRECISIONS
@@ -145,9 +145,8 @@ class Benchmark:
         of_fairseq = ["fp32", *{"fp16"}.intersection(args.precisions)]
         tuned = {one: self.best_ctranslate2(one, top) for one in of_ctranslate2}
         stock = self.system("fairseq", "fp32", top)
-        for depth in tqdm(
-            args.decoder_depths or sorted({top, min(2, top), 1})[::-1], unit=" cells"
-        ):
+        depths = args.decoder_depths or sorted({top, min(2, top), 1})[::-1]
+        for depth in progress(depths, "timing", "cells"):
             for setting in self.settings():
                 peers = {
                     one: replace(self.system("CTranslate2", one, depth), **tuned[one][setting])

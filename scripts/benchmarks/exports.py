@@ -29,7 +29,7 @@ def export(kind: str, folder: Path, args: argparse.Namespace) -> Path:
 def ctranslate2_translations(
     folder: Path, translator: Translator, sources: list[str], beam: int, args: argparse.Namespace
 ) -> list[str]:
-    text = TextProcessor(translator.vocabulary, translator.vocabulary.source_lang)
+    text = TextProcessor(translator.vocabulary, translator.vocabulary.source_lang, source=True)
     results = ctranslate2.Translator(str(folder), args.device).translate_batch(
         list(map(text.encode, sources)),
         beam_size=beam,
@@ -60,7 +60,9 @@ def main() -> None:
             target_lang=translator.vocabulary.target_lang,
         )
         for beam in 1, 5:
-            ours = translator.translate(sources, beam=beam, warn=False, **options)
+            ours = translator.translate(
+                sources, beam=beam, warn=False, split_sentences=False, **options
+            )
             outputs = {
                 "fairseq": stock_translations(sources, beam, stock),
                 "CTranslate2": ctranslate2_translations(converted, translator, sources, beam, args),

@@ -29,7 +29,9 @@ def translations(run: Path, cell: str, sources: list[str]) -> list[str] | None:
     ):
         translator = depthplug.load(checkpoint, data=run if any(run.glob("dict.*.txt")) else None)
         n, m = map(int, cell.split("+"))
-        lines = translator.translate(sources, encoder_depth=n, decoder_depth=m, warn=False)
+        lines = translator.translate(
+            sources, encoder_depth=n, decoder_depth=m, warn=False, split_sentences=False
+        )
         write_text(saved, "\n".join(lines) + "\n")
     return list(read_lines(saved)) if saved.is_file() else None
 
