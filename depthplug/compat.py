@@ -15,6 +15,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace, TracebackType
 from typing import Any
@@ -189,9 +190,13 @@ def _build_scorer(original: Callable[..., Any], choice: Any, tgt_dict: Any) -> A
     return (text and text.scorer(choice)) or original(choice, tgt_dict)
 
 
-def on_command_line(flag: str) -> bool:
-    """fairseq's configs do not tell a default from the same value given."""
-    return any(one.partition("=")[0] == flag for one in sys.argv)
+def on_command_line(flag: str) -> set[str]:
+    """What follows each use of `flag`.
+
+    fairseq's configs do not tell a default from the same value given, and keep only the last.
+    """
+    words = [part for one in sys.argv for part in one.split("=", one.startswith("--"))]
+    return {value for name, value in pairwise([*words, ""]) if name == flag}
 
 
 def _broadcast_object(original: Callable[..., Any], obj: Any, *args: Any, **kwargs: Any) -> Any:

@@ -83,7 +83,7 @@ def test_the_unknown_token_is_chosen_only_on_request(checkpoint, data, tmp_path,
     assert "<unk>" not in str(fairseq_generate(data, path, task))
 
 
-@pytest.mark.parametrize("mark", "\u00ad\u200b\u200c\u200d\u2060\ufeff\u200e")
+@pytest.mark.parametrize("mark", "\0\u00ad\u200b\u200c\u200d\u2060\ufeff\u200e")
 def test_a_character_that_only_shapes_a_word_changes_nothing(translator, mark):
     marked = f"{mark}Die Kat{mark}ze ﬁndet den Hund.{mark} Der Hund."
     plain = "Die Katze findet den Hund. Der Hund."

@@ -158,5 +158,6 @@ def describe_run(translator: Translator, label: str, options: dict[str, Any]) ->
 
 
 def report_head(model: nn.Module, label: str) -> dict[str, Any]:
+    label = label.encode(errors="replace").decode()  # A file's name may be any bytes.
     machine = describe_machine(next(model.parameters()).device)
     return {"format_version": FORMAT_VERSION, "label": label, "machine": machine}

@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     workers = len(os.sched_getaffinity(0)) if args.workers is None else args.workers
-    check_at_least("workers", workers, 1)
+    check_at_least("workers", workers, 1, most=1024)
     if args.vocab_size is not None:
-        check_at_least("vocab_size", args.vocab_size, 5)
+        check_at_least("vocab_size", args.vocab_size, 5, most=10**6)
     if args.out.exists() and not args.out.is_dir():
         raise DepthplugError(f"{args.out} is a file, but a folder is needed")
     depthplug.register()

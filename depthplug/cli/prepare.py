@@ -96,7 +96,7 @@ def _languages(args: argparse.Namespace) -> list[tuple[str, str]]:
 
 def _check(args: argparse.Namespace) -> None:
     if args.vocab_size is not None:
-        check_at_least("vocab_size", args.vocab_size, 5)
+        check_at_least("vocab_size", args.vocab_size, 5, most=10**6)
     if args.character_coverage is not None and not 0.98 <= args.character_coverage <= 1:
         raise DepthplugError(f"--character-coverage {args.character_coverage}: must be 0.98 to 1")
     for other, names in _WITHOUT_EFFECT.items():

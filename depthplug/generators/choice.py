@@ -16,6 +16,7 @@ _REFUSED = {
     "print_alignment": "its attention kernels return no weights",
     "replace_unk": "its attention kernels return no weights",
     "retain_dropout": "dropout is off when it decodes",
+    "retain_iter_history": "it does not decode in iterations",
 }
 
 

@@ -1,5 +1,6 @@
 """The `depth_translation` task."""
 
+import ast
 import functools
 import logging
 import math
@@ -59,6 +60,15 @@ class DepthTranslationTask(DepthTask, TextHooks):
     @classmethod
     def setup_task(cls, cfg: DepthTranslationConfig, **kwargs: Any) -> "DepthTranslationTask":
         check_number_formats(cfg)
+        for name in *DECODING_FLAGS, *ONLY_DECODING_FLAGS:
+            if len(values := on_command_line(flag(name))) > 1 and getattr(cfg, name) is not True:
+                listed = " and ".join(sorted(values))
+                raise DepthplugError(f"{flag(name)} is given twice, as {listed}: keep one")
+        for text in on_command_line("--model-overrides"):
+            try:
+                dict(**ast.literal_eval(text))
+            except (SyntaxError, TypeError, ValueError) as error:
+                raise DepthplugError(f"--model-overrides {text}: must be a Python dict") from error
         if cfg.precision is not None:
             check_choice("precision", cfg.precision, PRECISIONS)
         return cls(cfg, cls._read_vocabulary(cfg, data_folder(cfg)))

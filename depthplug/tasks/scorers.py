@@ -29,7 +29,10 @@ class TextScorer(BaseScorer):
 
 def text_scorer(choice: Any, defaults: Callable[[], tuple[str, str, bool]]) -> TextScorer | None:
     """None for another scorer. `defaults` gives the arguments of `build_bleu`."""
-    if (name := getattr(choice, "_name", choice)) not in ("sacrebleu", "chrf"):
+    name = getattr(choice, "_name", choice)
+    if name == "bleu" and on_command_line("--sacrebleu"):  # fairseq takes it, and does nothing.
+        name = "sacrebleu"
+    if name not in ("sacrebleu", "chrf"):
         return None
     lang, tokenize, lowercase = defaults()
     if name == "chrf":

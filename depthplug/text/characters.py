@@ -24,7 +24,7 @@ _SHAPING = regex.compile(
     r"|(?<=\p{Line_Break=Complex_Context})\u200b"  # It parts the words of Thai or Khmer.
     r"|(?<=[\p{Extended_Pictographic}\p{Emoji_Modifier}])[\u200d\ufe0f\U000e0020-\U000e007f]+"
     r"|\ufe0f(?=\u20e3)"
-    r")(*SKIP)(*FAIL)|\p{Default_Ignorable_Code_Point}"
+    r")(*SKIP)(*FAIL)|[\p{Default_Ignorable_Code_Point}\0-\x08\x0e-\x1b\x7f]"
 )
 # Ligatures, Arabic's positional forms, and wide, narrow or styled letters and digits.
 _LETTER_FORMS = regex.compile(
@@ -56,7 +56,7 @@ def plain_source(text: str) -> str:
 
     This is less than NFKC, which would also make 102 of 10².
     """
-    if not text.isascii():
+    if not (text.isascii() and text.isprintable()):
         text = _SHAPING.sub("", text)
         text = _LETTER_FORMS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
     return unicodedata.normalize("NFC", " ".join(text.split()))

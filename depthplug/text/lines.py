@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -14,7 +15,7 @@ from xopen import xopen
 from depthplug.base.errors import DepthplugError
 from depthplug.text.characters import one_line
 
-ItemT = TypeVar("ItemT")
+ItemT = TypeVar("ItemT", bound=Sequence[str])
 
 MAX_LINE_BYTES = 2**20
 _START_BYTES = 4096
@@ -77,8 +78,8 @@ def decode_stream(stream: io.BufferedReader, encoding: str | None) -> io.TextIOW
 
 
 def check_decoded(line: str, name: str, number: int, codec: str) -> None:
-    # UTF-16 without its mark is valid UTF-8, with a NUL in the first line or at its end.
-    if "\udcff" in line or (number <= 2 and "\0" in line):
+    # UTF-16 without its mark is valid UTF-8, with a NUL in the first line or just after it.
+    if "\udcff" in line or "\0" in {1: line, 2: line[:1]}.get(number, ""):
         example = "utf-16-le" if "\0" in line else "cp1252"
         raise DepthplugError(
             f"{name}, line {number}: not valid {codec} text: name the file's encoding with "
@@ -115,17 +116,21 @@ def _split(text: io.TextIOWrapper) -> Iterator[str]:
 def side_by_side(
     paths: Sequence[Path], readers: Sequence[Iterator[ItemT]]
 ) -> Iterator[tuple[ItemT, ...]]:
-    """What the readers of parallel files give. Unequal files are refused with their counts."""
+    """What the readers of parallel files give.
+
+    Unequal files are refused with their counts, unless all that is left over is blank.
+    """
     count = 0
     while None not in (row := tuple(next(reader, None) for reader in readers)):
         count += 1
         yield cast(tuple[ItemT, ...], row)
-    counts = [
-        count + (line is not None) + sum(1 for _ in reader)
-        for line, reader in zip(row, readers, strict=True)
-    ]
+    counts, has_text = [count] * len(paths), False
+    for place, (first, reader) in enumerate(zip(row, readers, strict=True)):
+        for item in () if first is None else chain([first], reader):
+            counts[place] += 1
+            has_text = has_text or bool("".join(item).strip())
     for path, lines in zip(paths, counts, strict=True):
-        if lines != counts[0]:
+        if has_text and lines != counts[0]:
             raise DepthplugError(
                 f"{display_name(paths[0])} has {counts[0]} lines, but {display_name(path)} has "
                 f"{lines}: parallel files must have the same number"

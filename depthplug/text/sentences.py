@@ -13,6 +13,7 @@ _INNER_END = regex.compile(r"\p{Sentence_Terminal}\s+$|[\u3002\uff01\uff1f]$")
 _WORD = regex.compile(rf"[{_UNSPACED}]|\p{{L}}[\p{{L}}\p{{M}}]*")
 _INNER_WORDS = 3  # the fewest of a sentence that is split out of a quotation
 _NO_END = regex.compile(r"[.!?](?=[\p{Latin}\p{Cyrillic}\p{Greek}\d])")  # as in notes.Txt
+_DIGIT_AFTER_WORD = regex.compile(r"(?<=\p{L}{5}[.!?] )\d")
 _TITLE = regex.compile(r"\b[A-Z][b-df-hj-np-tv-xz]\.\s+$")  # Its lists lack some, such as Ms.
 _ORDINAL = regex.compile(r"(?<![\w.,:-])\d\d?\.\s+$")
 _ORDINALS_WITH_STOP = frozenset("bs cs da de et fi hr hu is lv nb nn no pl sk sl sr tr".split())  # noqa: SIM905
@@ -58,7 +59,8 @@ def _ends(line: str, lang: str) -> Iterator[int]:
 def _library_ends(text: str, lang: str) -> list[int]:
     import sentencex
 
-    parts = sentencex.segment(lang, text)
+    # In some languages it starts no sentence at a digit. At a letter, its abbreviations decide.
+    parts = sentencex.segment(lang, text := _DIGIT_AFTER_WORD.sub("X", text))
     return list(accumulate(map(len, parts))) if "".join(parts) == text else [len(text)]
 
 

@@ -13,8 +13,9 @@ from sacrebleu.metrics.bleu import BLEU
 from timing import add_common_arguments, report
 
 import depthplug
+from depthplug.text.characters import one_line
 from depthplug.text.lines import read_columns
-from depthplug.text.subwords import decode_bytes
+from depthplug.text.subwords import SentencePiece
 
 # Stock fairseq cannot read its own checkpoints without the first line.
 STOCK_FAIRSEQ = """
@@ -37,8 +38,8 @@ def stock_translations(sources: list[str], beam: int, args: argparse.Namespace) 
         encoding="utf-8",
         check=True,
     ).stdout
-    lines = (line.split("\t")[2] for line in printed.split("\n") if line.startswith("D-"))
-    return list(map(decode_bytes, lines))
+    lines = (line.split("\t")[2] for line in printed.split("\n") if line.startswith("H-"))
+    return [one_line(SentencePiece(b"").join(line.split(" "))) for line in lines]
 
 
 def main() -> None:

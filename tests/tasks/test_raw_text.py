@@ -10,6 +10,7 @@ import sacrebleu
 import depthplug
 from depthplug import DepthplugError
 from tests.helpers import (
+    BIN,
     OURS,
     ROOT,
     TRAINING,
@@ -96,6 +97,25 @@ def test_eval_bleu_is_that_of_the_raw_text(checkpoint, data, corpus, tmp_path, c
 def test_training_refuses_flags_that_it_would_ignore(data, tmp_path, flags, message):
     with pytest.raises(DepthplugError, match=message):
         fairseq_train(data, tmp_path, OURS, flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "stdin", "message"),
+    [
+        ("--decoder-depth 1 --decoder-depth=2", b"", "--decoder-depth is given twice, as 1 and 2"),
+        ("--model-overrides {", b"", "--model-overrides {: must be a Python dict"),
+        ("--sampling", b"", "--sampling requires --nbest to be equal to --beam"),
+        ("", "Größe\n".encode("cp1252"), "encoding"),
+    ],
+    ids=range(4),
+)
+@pytest.mark.usefixtures("warm")
+def test_a_mistake_gets_one_line(checkpoint, data, flags, stdin, message):
+    command = BIN / "fairseq-interactive", data, "--user-dir", ROOT / "depthplug", TASK, "--path"
+    done = run(*command, checkpoint, flags, stdin=stdin, check=False)
+    assert done.returncode
+    assert "Traceback" not in done.stderr
+    assert message in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.usefixtures("warm")

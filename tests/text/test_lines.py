@@ -7,6 +7,7 @@ import unicodedata
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from xopen import zstd
 
 from depthplug import DepthplugError
 from depthplug.text.lines import read_aligned, read_lines
@@ -25,6 +26,7 @@ FORMS = {
     "gz": gzip.compress(TEXT.encode(), mtime=0),
     "xz": lzma.compress(TEXT.encode("utf-16")),
     "bz2": bz2.compress(TEXT.encode()),
+    "zst": zstd.compress(TEXT.encode()),
 }
 
 
@@ -100,6 +102,12 @@ def test_memory_does_not_grow_with_the_file(tmp_path, piece):
     tracemalloc.stop()
     assert outcome == ("refused" if piece.isalpha() else 200_000)
     assert peak < 6e6
+
+
+def test_blank_lines_at_the_end_of_one_file_are_no_mismatch(tmp_path):
+    (tmp_path / "a").write_text("1\n\n")
+    (tmp_path / "b").write_text("1\n2\0\n\n \n")
+    assert list(read_aligned([tmp_path / "a", tmp_path / "b"])) == [("1", "1"), ("", "2\0")]
 
 
 def test_unequal_files_are_refused_with_both_counts(tmp_path):

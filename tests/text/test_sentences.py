@@ -16,6 +16,7 @@ from depthplug.text.sentences import join_sentences, split_sentences
         ("jpn", "犬が走る。|猫が寝る。"),
         ("hi", "वह आया। |वह गया।"),
         ("ar", "هل جاء؟ |نعم جاء."),
+        ("de", "Abs. 2 gilt ggf. 3 Tage im Gebirge. |6 Leute kamen."),
         ("src", "1. The heading. |The text."),
     ],
 )
