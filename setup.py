@@ -18,7 +18,10 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["depthplug", "depthplug.*"]),
-    package_data={"depthplug.nn.native": ["*.c", "*.h"]},
+    package_data={
+        "depthplug.nn.native": ["*.c", "*.h"],
+        "depthplug.recipes": ["library/*.yaml", "library/*/*.yaml"],
+    },
     python_requires=">=3.10",
     install_requires=[
         # Python 3.10 brings its own: pip 24.1 and later cannot resolve fairseq's pins, even if it

@@ -28,6 +28,7 @@ def register() -> None:
         "criterions.refinement",
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
+        *("tasks.resuming", "tasks.stopping"),
     ):
         importlib.import_module(f"depthplug.{module}")
 

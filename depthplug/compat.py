@@ -22,11 +22,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq import checkpoint_utils, scoring
+from fairseq import checkpoint_utils, scoring, utils
 from fairseq.data import data_utils, iterators, token_block_dataset
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.logging import meters, metrics
+from fairseq.nan_detector import NanDetector
 from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.optim.fp16_optimizer import FP16Optimizer
 from omegaconf import DictConfig, OmegaConf
@@ -45,18 +46,20 @@ def apply() -> None:
     _allow_plain_data_in_checkpoints()
     _lend_numpy_compat()
     checkpoint_utils.torch = _TorchForOldConfigs()
-    _wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
-    _wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
-    _wrap(checkpoint_utils, "torch_persistent_save", _save_checkpoint)
-    _wrap(data_utils, "batch_by_size", _keep_the_last_batch)
-    _wrap(distributed_utils, "broadcast_object", _broadcast_object)
-    _wrap(distributed_utils, "_infer_torch_distributed_launch_init", _torchrun_without_gpus)
-    _wrap(FP16Optimizer, "build_optimizer", _fp16_optimizer, static=True)
-    _wrap(metrics, "state_dict", _metrics_state)
-    _wrap(PathManager, "copy", _copy_atomically, static=True)
-    _wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
-    _wrap(scoring, "build_scorer", _build_scorer)
-    _wrap(sys, "excepthook", _report_in_one_line)
+    wrap(checkpoint_utils, "load_checkpoint_to_cpu", _load_checkpoint)
+    wrap(checkpoint_utils, "load_model_ensemble_and_task", _load_ensemble)
+    wrap(checkpoint_utils, "torch_persistent_save", _save_checkpoint)
+    wrap(data_utils, "batch_by_size", _keep_the_last_batch)
+    wrap(distributed_utils, "broadcast_object", _broadcast_object)
+    wrap(distributed_utils, "_infer_torch_distributed_launch_init", _torchrun_without_gpus)
+    wrap(FP16Optimizer, "build_optimizer", _fp16_optimizer, static=True)
+    wrap(metrics, "state_dict", _metrics_state)
+    wrap(PathManager, "copy", _copy_atomically, static=True)
+    wrap(NGramRepeatBlock, "_no_repeat_ngram", _block_ngrams)
+    wrap(NanDetector, "add_hooks", _hook_for_nan)
+    wrap(utils, "split_paths", _split_paths)
+    wrap(scoring, "build_scorer", _build_scorer)
+    wrap(sys, "excepthook", _report_in_one_line)
     atexit.register(_wait_for_loaders)
     # PyTorch prefers cuDNN's attention for half precision on recent GPUs. That builds a plan for
     # each new shape, and most batches and decoding steps have one.
@@ -65,7 +68,7 @@ def apply() -> None:
     warnings.filterwarnings("ignore", message=r"`torch\.cuda\.amp\.autocast")
 
 
-def _wrap(owner: object, name: str, wrapper: Callable[..., Any], *, static: bool = False) -> None:
+def wrap(owner: object, name: str, wrapper: Callable[..., Any], *, static: bool = False) -> None:
     """Replace `owner.name` by `wrapper`, which gets the original as its first argument."""
     original = getattr(owner, name)
 
@@ -204,6 +207,19 @@ def _broadcast_object(original: Callable[..., Any], obj: Any, *args: Any, **kwar
     if isinstance(obj, dict) and isinstance(obj.get("cfg"), DictConfig):
         obj = {**obj, "cfg": OmegaConf.to_container(obj["cfg"], enum_to_str=True)}
     return original(obj, *args, **kwargs)
+
+
+def _hook_for_nan(original: Callable[..., Any], detector: NanDetector, module: Any) -> None:
+    """Its backward hook searches an output for a tensor by indexing, which fails on ours."""
+    if type(module).__module__.startswith("depthplug."):
+        detector.fhooks.append(module.register_forward_hook(detector.fhook_fn))
+    else:
+        original(detector, module)
+
+
+def _split_paths(original: Callable[..., Any], paths: str, *args: Any, **kwargs: Any) -> Any:
+    """A colon parts several paths, but it may also stand in one, as in a time of day."""
+    return [paths] if os.path.exists(paths) else original(paths, *args, **kwargs)
 
 
 def _torchrun_without_gpus(original: Callable[..., Any], cfg: Any) -> None:

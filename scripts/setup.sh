@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds .venv/ in the checkout: fairseq, PyTorch and depthplug. A second run does nothing.
 #   DEPTHPLUG_BUILD  conda or pip; by default conda if micromamba, mamba or conda is on the PATH
+#   DEPTHPLUG_DEVICE cuda or cpu, for conda's PyTorch; by default cuda if this machine or its Slurm has a GPU
 #   DEPTHPLUG_VENV   another folder for the environment
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -13,11 +14,27 @@ fail() {
   exit 1
 }
 
-# The stamp is written last. It holds the build, and a checksum of all that went into it.
+has_gpus() {
+  [[ $(nvidia-smi -L 2> /dev/null) == *GPU* || $(timeout 10 sinfo --noheader --format %G 2> /dev/null) == *gpu* ]]
+}
+variant=${DEPTHPLUG_DEVICE:-}
+[[ $variant =~ ^(cuda|cpu|)$ ]] || fail "DEPTHPLUG_DEVICE=$variant: must be cuda or cpu"
+
+# The stamp is written last. It holds the build, the device, and a checksum of all that went into it.
 stamp=$venv/.depthplug-setup
 inputs=$(cd "$root" && { pwd; cat scripts/setup.sh setup.py environment.yml requirements/{common,pip}.txt; } | cksum)
-built=$(cat "$stamp" 2> /dev/null || true)
-if [[ $built == ${DEPTHPLUG_BUILD:-*}" $inputs" ]]; then
+read -r old_build old_variant old_inputs 2> /dev/null < "$stamp" || true
+# A CUDA build stays, as it serves a login node too, and so does a CPU build that was asked for.
+# One that was only guessed gives way when a GPU appears.
+if [ -z "$variant" ]; then
+  case ${old_variant:-} in
+    cuda | cpu) variant=$old_variant ;;
+    *) variant=$(has_gpus && echo cuda || echo guessed-cpu) ;;
+  esac
+fi
+if [[ ${old_build:-} == ${DEPTHPLUG_BUILD:-?*} && $old_inputs == "$inputs" ]] &&
+  [[ $old_build == pip || ${old_variant#guessed-} == "${variant#guessed-}" ]]; then
+  [ "$old_variant" = "$variant" ] || echo "$old_build $variant $inputs" > "$stamp"
   exit 0
 fi
 
@@ -25,20 +42,23 @@ conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 build=${DEPTHPLUG_BUILD:-$([ -n "$conda" ] && echo conda || echo pip)}
 [[ $build == conda || $build == pip ]] || fail "DEPTHPLUG_BUILD=$build: must be conda or pip"
 [[ $build == pip || -n $conda ]] || fail "DEPTHPLUG_BUILD=conda needs micromamba, mamba or conda"
-variant=$(nvidia-smi -L 2> /dev/null | grep -q GPU && echo cuda || echo cpu)
 
 # Only an environment that this script began is replaced.
 if [ -d "$venv" ] && [ -n "$(ls -A "$venv")" ] && [ ! -e "$stamp" ] && [ ! -e "$venv.unfinished" ]; then
   fail "$venv was not made by this script: remove it, or set DEPTHPLUG_VENV"
 fi
-echo "setup.sh: building $venv ($build, $variant)" >&2
+echo "setup.sh: building $venv ($build, ${variant#guessed-})" >&2
 mkdir -p "$(dirname "$venv")"
 touch "$venv.unfinished"
 rm -rf "$venv"
 pip() { "$venv/bin/python" -m pip --quiet --disable-pip-version-check "$@" >&2; }
 
 if [ "$build" = conda ]; then
-  specs=("pytorch=*=$variant*")
+  specs=("pytorch=*=${variant#guessed-}*")
+  # conda installs a CUDA build only beside a driver, which a login node lacks.
+  if [ "$variant" = cuda ] && ! nvidia-smi -L &> /dev/null; then
+    export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9}
+  fi
   while read -r spec; do
     specs+=("$spec")
   done < <(sed -n '/^dependencies:/,$s/^  - //p' "$root/environment.yml")
@@ -72,5 +92,5 @@ fi
 
 pip install --no-warn-conflicts --requirement "$root/requirements/common.txt"
 pip install --no-deps --no-build-isolation --editable "$root"
-echo "$build $inputs" > "$stamp"
+echo "$build $variant $inputs" > "$stamp"
 rm "$venv.unfinished"

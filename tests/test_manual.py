@@ -3,17 +3,16 @@
 import gzip
 import json
 import re
-import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
+from sacrebleu import BLEU
 
-from depthplug.recipes.recipe import read_recipe
+from depthplug.text.lines import read_lines
 from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, run
 
@@ -47,19 +46,20 @@ SMALLER = {
     "benchmarks/agreement.py": "--max-len-b 3",
     "benchmarks/exports.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
-    "flexible/finetune.yaml": "--runs finetuned",
-    "nxm_vs_fixed.sh": "exact 6+6",
-    "residuals/language_model.yaml": "--runs hc-1",
-    "residual_designs.py": "--scale smoke --designs pre --rates 0.0025",
-    "recipe scripts/recurrent_depth/language_model.yaml": "--seeds 1 --runs lrt-1-L1",
+    "flexible/finetune": "--runs finetuned",
+    "studies/nxm_vs_fixed": "--scale smoke --runs fixed-1+1",
+    "residuals/language_model": "--runs hc-1",
+    "studies/residual_rates": "--runs pre-1-0.005",
+    "studies/residual_designs": "--runs pre-2",
+    "recipe recurrent_depth/language_model": "--seeds 1 --runs lrt-1-L1",
     "language_models.py": "--scale smoke --runs plain-L1 lrt-1-L1 --steps 1 --rounds 1",
     "benchmarks/thoughts.py": "--max-len-b 2",
     "benchmarks/recurrence.py": "--types 300 --width 16 --length 2 --rounds 1",
     "latent_depth/": "--runs latent",
     "benchmarks/latent.py": "--max-len-b 3",
-    "deep_stacks.sh": "latent",
+    "studies/deep_stacks": "--scale smoke --runs latent-last",
     "benchmarks/residuals.py": "--designs mhc --max-tokens 60 --steps 1 --rounds 1 --deep 1",
-    "exit_policies.sh": "nxm selector sequence-likelihood joint -- --max-len-b 2 --beam 1",
+    "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood joint",
 }
 
 
@@ -175,9 +175,9 @@ def test_the_manual(shell, real_data, corpus):
     assert "policy 1" in output_of("best-on-test")
     assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
-    assert re.search("exact − fixed .*p = ", output_of("nxm_vs_fixed.sh"))
-    for row in "\\| selector", "nxm +\\| oracle", "likelihood +\\| learned", "joint, learned":
-        assert re.search(row, output_of("exit_policies.sh"))
+    assert re.search(r"Fixed depth .*\| \d", output_of("table runs/nxm-study"))
+    for row in "selector", "each sentence", "multinomial, likelihood", "joint, learned":
+        assert re.search(rf"{row} +\| \d", output_of("table runs/exit-study"))
 
 
 def test_the_page_on_latent_depth(shell, real_data):
@@ -187,7 +187,7 @@ def test_the_page_on_latent_depth(shell, real_data):
     assert output_of("depthplug probe").count("selects") == 3
     assert output_of("depthplug score").startswith("perplexity")
     assert re.search(r"latent +\| +\d+ \| +1 +\|", output_of("benchmarks/latent.py"))
-    assert "latent, pre-norm" in output_of("deep_stacks.sh")
+    assert "decoder gradient norm" in output_of("studies/deep_stacks")
 
 
 def test_the_pages_on_residual_designs(shell, corpus, data):
@@ -198,8 +198,8 @@ def test_the_pages_on_residual_designs(shell, corpus, data):
     output_of = follow(shell, ["residuals", "new-design"])
     assert "late pairs" in output_of("depthplug probe")
     assert output_of("depthplug score").endswith("with 2 layers\n")
-    runs = re.findall(r"`pre` +\| (\S+) +\| (\d)", output_of("residual_designs.py"))
-    assert runs == [("1+1", "1"), ("1+1", "2"), ("2+2", "1")]
+    assert "late pairs" in output_of("studies/residual_designs")
+    assert not list(shell.folder.glob("runs/rates/*/seed-1/test"))
     assert "Perplexity" in output_of("fairseq-eval-lm")
     assert re.search(r"hc-70 +\| +70 \| +640 \|", output_of("--sizes"))
     assert (shell.folder / "sweep.png").is_file()
@@ -234,23 +234,16 @@ def test_the_pages_from_the_code_are_current(shell):
         assert name != "flags" or "|  |\n" not in written  # Each has its meaning.
 
 
-def test_the_trials_find_the_best_rate_and_try_both_of_its_neighbours():
-    best_rate = runpy.run_path(ROOT / "scripts/experiments/residual_designs.py")["best_rate"]
-    for best in range(7):
-        tried = set()
-        assert best_rate(range(7), lambda one: tried.add(one) or abs(one - best)) == best  # noqa: B023
-        assert {best - 1, best + 1} & set(range(7)) <= tried
-        assert len(tried) <= 5
-
-
 def test_the_manual_has_every_published_run_of_the_designs():
-    rows = runpy.run_path(ROOT / "scripts/experiments/residual_designs.py")["rows"]
     published = json.loads((ROOT / "docs/results/residual-designs/results.json").read_text())
     manual = (ROOT / "docs/residuals.md").read_text("utf-8")
     shown = re.findall(r"^\| (`.*` \| \d+\+\d+ .*) \|$", manual, re.M)
-    assert shown == [" | ".join(row) for row in rows(published["runs"])]
-    recipe = read_recipe(ROOT / "scripts/residuals/translation.yaml", "small")
-    assert published["settings"] == recipe.settings  # so that the study can go on from the file
+    row = (
+        "`{design}` | {depth}+{depth} | {seed} | {rate} | {nll:.3f} | {bleu:.2f} | {half_bleu:.2f}"
+    )
+    for line, found in zip(shown, published["runs"].values(), strict=True):
+        assert line.startswith(row.format_map(found))
+        assert all(f"{x['share']:.0%} ({x['mean']:.2f})" in line for x in found["probes"].values())
 
 
 def test_the_manual_has_the_published_scores_of_recurrent_depth():
@@ -303,20 +296,17 @@ def test_the_readme_offline(shell):
         shell(command)
 
 
-def test_the_published_outputs_give_the_published_scores(real_data, warm, tmp_path):
-    published, out = ROOT / "docs/results/nxm-vs-fixed", tmp_path / "study"
-    shutil.copytree(published, out)
-    (out / "results.json").unlink()
-    (out / "data/bin/text").mkdir(parents=True)
-    for lang in "de", "en":
-        text = gzip.decompress((real_data / f"multi30k/test_2016_flickr.{lang}.gz").read_bytes())
-        (out / f"data/bin/text/test.{lang}").write_bytes(text)
-    run(Path(sys.executable), ROOT / "scripts/experiments/nxm_vs_fixed.py", out, "--samples 10")
-    found, expected = (json.loads((one / "results.json").read_text()) for one in (out, published))
+def test_the_published_outputs_give_the_published_scores(real_data):
+    published = ROOT / "docs/results/nxm-vs-fixed"
+    bleu = BLEU(references=[list(read_lines(real_data / "multi30k/test_2016_flickr.en.gz"))])
     manual = (ROOT / "docs/results.md").read_text("utf-8")
-    for cell, result in expected.items():
-        assert found[cell]["bleu"] == pytest.approx(result["bleu"])
-        assert all(f"{score:.2f}" in manual for score in result["bleu"].values())
+    for cell, result in json.loads((published / "results.json").read_text()).items():
+        for name, score in result["bleu"].items():
+            outputs = read_lines(
+                published / (cell if name == "fixed" else name) / f"test.{cell}.txt"
+            )
+            assert bleu.corpus_score(list(outputs), None).score == pytest.approx(score)
+            assert f"{score:.2f}" in manual
 
 
 def test_links_lead_somewhere():

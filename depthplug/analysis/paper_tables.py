@@ -17,10 +17,10 @@ Figures = dict[str, Any]
 _CSV_FIGURES = (
     *("bleu", "spread", "seeds", "paper", "difference", "gain", "p"),
     *("exit", "seconds", "picked", "perplexity", "loss", "loss_spread", "width", "parameters"),
-    *("bits", "bits_spread", "blocks", "share"),
+    *("bits", "bits_spread", "blocks", "share", "flops", "batch", "target_tokens", "failed"),
 )
 _METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "perplexity"}
-_BITS = "bits per byte"
+_BITS, _LOSS = "bits per byte", "validation losses"
 _LATEX = {
     **{one: f"\\{one}" for one in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -54,6 +54,7 @@ _MEASURES: dict[str, tuple[str, Callable[[Figures], str]]] = {
     "difference": ("− paper's", lambda one: f"{one['difference']:+.{2 if 'bleu' in one else 3}f}"),
     "gain": ("− baseline", _gain),
     "exit": ("average exit", lambda one: f"{one['exit']:.2f}"),
+    "flops": ("MFLOPs", lambda one: f"{one['flops'] / 1e6:.2f}"),
     "seconds": ("seconds", lambda one: f"{one['seconds']:.1f}"),
     "picked": ("% picked", lambda one: f"{one['picked']:.1f}"),
     "perplexity": ("perplexity", lambda one: f"{one['perplexity']:.2f}"),
@@ -83,6 +84,8 @@ def render(results: Results, kind: str) -> str:
 
 
 def _metric(results: Results) -> str:
+    if not results.record.get("test", True):
+        return _LOSS
     if results.record["bleu"] == "none" and results.shows("bits"):
         return _BITS
     masked = results.record.get("task") == "depth_masked_language_modeling"
@@ -105,10 +108,26 @@ def _caption(results: Results) -> str:
         method = f"{method}. A share is left out if the gain is within the seeds' spread"
     metric = _metric(results)
     # Bits per byte are of the validation set, and the count is of the test set.
-    amount = "" if metric == _BITS else f" on {results.sentences} sentences"
+    amount = "" if metric in (_BITS, _LOSS) else f" on {results.sentences} sentences"
     return (
         f"{settings['title']}.{scale * (settings['scale'] != 'full')} Scores are "
-        f"{metric}{amount}{method}. Decoded on: {machines}."
+        f"{metric}{amount}{method}. Decoded on: {machines}.{_batch(results)}"
+    )
+
+
+def _batch(results: Results) -> str:
+    def span(key: str) -> str:
+        values = {one[key] for one in results.batches() if key in one}
+        return (
+            " to ".join(f"{one:,}" for one in sorted({min(values), max(values)})) if values else ""
+        )
+
+    if not span("tokens"):
+        return ""
+    counted = f", and training counted {span('target_tokens')} target tokens on average"
+    return (
+        f" A full update had {span('tokens')} tokens, for the recipe's "
+        f"{results.record['settings']['batch']:,}{counted * bool(span('target_tokens'))}."
     )
 
 
@@ -125,7 +144,10 @@ def _lay_out(
         return name == shown[0] or any(name in cell for cell in cells)
 
     def text(name: str, cell: Figures) -> str:
-        return _MEASURES[name][1](cell) if name in cell else ""
+        figure = _MEASURES[name][1](cell) if name in cell else ""
+        if name != shown[0] or "failed" not in cell:
+            return figure
+        return f"{figure} ({cell['failed']} failed)" if figure else "failed"
 
     labelled = list(zip((row["label"] for row in table["rows"]), figures, strict=True))
     if len(table["columns"]) == 1:

@@ -51,7 +51,7 @@ class Results:
         if not (path := folder / "experiment.json").is_file():
             raise DepthplugError(f"{path}: no such file; name a folder of `depthplug recipe`")
         self.record = read_record(path, FORMAT_VERSION)
-        self.machines: set[str] = set()
+        self.folder, self.machines = folder, set[str]()
         self._sets = {
             pair: TestSet(folder, self.record, pair, self.machines)
             for pair in self.record.get("pairs") or [""]
@@ -64,6 +64,10 @@ class Results:
     @property
     def signature(self) -> str:
         return "; ".join(dict.fromkeys(one.signature for one in self._sets.values()))
+
+    def batches(self) -> list[dict[str, Any]]:
+        """What each finished training has recorded."""
+        return list(filter(None, map(_training, sorted(self.folder.glob("*/seed-*")))))
 
     def shows(self, name: str) -> bool:
         return _shows(self.record, name)
@@ -80,11 +84,10 @@ class Results:
             raise DepthplugError(f"the system {system} names none of the experiment's pairs")
         first, *_ = each = [one.figures(name, against, paper) for one in self._sets.values()]
         common = [key for key in first if all(key in one for one in each)]
-        return {
-            key: fmean(one[key] for one in each)
-            for key in common
-            if key != "p" and not key.endswith("spread")
-        }
+        kept = (key for key in common if key != "p" and not key.endswith("spread"))
+        means = {key: fmean(one[key] for one in each) for key in kept}
+        failed = max(one.get("failed", 0) for one in each)
+        return {**means, "failed": failed} if failed else means
 
 
 class TestSet:
@@ -114,7 +117,8 @@ class TestSet:
 
     @property
     def signature(self) -> str:
-        return "" if self._record["bleu"] == "none" else str(self._bleu.get_signature())
+        has_bleu = self._record["bleu"] != "none" and self._record.get("test", True)
+        return "" if not has_bleu else str(self._bleu.get_signature())
 
     def figures(
         self, system: str, against: str | None, paper: float | None, deeper: str | None = None
@@ -126,8 +130,15 @@ class TestSet:
         """
         outcomes = self._outcomes(system)
         found: dict[str, Any] = {} if paper is None else {"paper": paper}
+        run = system.partition("/")[0]
+        folders = [self._folder / run / f"seed-{seed}" for seed in self._seeds]
+        if failed := sum(self._has_failed(run, seed) for seed in {*self._seeds} - outcomes.keys()):
+            found["failed"] = failed
         if not outcomes:
             return found
+        for key, name in ("tokens", "batch"), ("target_tokens", "target_tokens"):
+            if values := [one[key] for one in map(_training, folders) if key in one]:
+                found[name] = fmean(values)
         found["seeds"] = len(outcomes)
         for name in next(iter(outcomes.values())).figures:
             values = self._values(system, name)
@@ -157,6 +168,10 @@ class TestSet:
             found["p"] = comparison.systems[1]["bleu"].p_value
         return found
 
+    def _has_failed(self, run: str, seed: int) -> bool:
+        runs = self._record["oracles"].get(run, {"": run}).values()
+        return any((self._folder / one / f"seed-{seed}/failed").is_file() for one in runs)
+
     def _values(self, system: str, name: str) -> list[float]:
         """A figure at each seed that has it."""
         return [one.figures[name] for one in self._outcomes(system).values() if name in one.figures]
@@ -180,7 +195,8 @@ class TestSet:
             figures = {"perplexity": score["perplexity"], "exit": depth, **self._validation(folder)}
             return {"default": Outcome(None, figures)}
         if not (folder / "grid.json").is_file():
-            return {}
+            figures = {} if self._record.get("test", True) else self._validation(folder)
+            return {"default": Outcome(None, figures)} if figures else {}
         grid = read_record(folder / "grid.json", FORMAT_VERSION)
         self._machines.add(grid["machine"])
         own = self._tokenised and (folder / "tokenised").is_dir()
@@ -188,6 +204,7 @@ class TestSet:
         def outcome(file: str, row: dict[str, Any]) -> Outcome:
             path = folder / ("tokenised" if own else "translations") / f"{file}.txt"
             figures = {"exit": row["average_exit"], "seconds": row["seconds"]}
+            figures.update({"flops": row["flops_per_token"]} if "flops_per_token" in row else {})
             return Outcome(read_columns([path, self._reference])[0], figures)
 
         found = {}
@@ -206,6 +223,7 @@ class TestSet:
         if not path.is_file():
             return {}
         score = read_record(path, FORMAT_VERSION)
+        self._machines.add(score["machine"])
         return {
             "loss": score["nll"],
             **{key: score[key] for key in ("layers", "width", "parameters")},
@@ -229,6 +247,12 @@ class TestSet:
                 for cell in outputs
             },
         }
+
+
+def _training(folder: Path) -> dict[str, Any]:
+    """A run's record. That of version 0.1.0 is an empty file."""
+    path = folder / "trained"
+    return read_record(path, FORMAT_VERSION) if path.is_file() and path.stat().st_size else {}
 
 
 def _shows(record: dict[str, Any], name: str) -> bool:

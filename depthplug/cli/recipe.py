@@ -1,18 +1,24 @@
 """Train and score the runs of a recipe, here or by Slurm. A rerun resumes."""
 
 import argparse
+import logging
+import os
 import shlex
 import sys
-from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from depthplug.base.cluster import slurm_gave_gpus, why_no_gpu
 from depthplug.base.errors import DepthplugError, check_at_least, flag
 from depthplug.cli.parser import number_list
 
 if TYPE_CHECKING:
     from depthplug.recipes.experiment import Experiment
     from depthplug.recipes.launch import Machines
+    from depthplug.recipes.slurm import Allocation
+    from depthplug.recipes.steps import Job
+
+logger = logging.getLogger(__name__)
 
 
 def _path(text: str) -> Path:
@@ -20,7 +26,7 @@ def _path(text: str) -> Path:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", type=_path, help="a YAML file")
+    parser.add_argument("recipe", help="the name of one that the package carries, or a YAML file")
     parser.add_argument("data", type=_path, help="from a data_prep script, or from `prepare`")
     parser.add_argument("out", type=_path, help="the folder of the experiment")
     parser.add_argument(
@@ -56,53 +62,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--in-slurm", action="store_true", help=argparse.SUPPRESS)
 
 
-def _machines(args: argparse.Namespace) -> "Machines":
+def _machines(args: argparse.Namespace, allocation: "Allocation | None") -> "Machines":
     from depthplug.recipes.launch import Machines
-    from depthplug.recipes.running import enter_slurm_job
 
-    gpus, cpu, rendezvous = args.gpus, args.cpu, args.rendezvous
-    if args.in_slurm:
-        rendezvous = enter_slurm_job()
-    elif args.sbatch and not args.slurm:
+    by_hand = args.rendezvous is not None or args.node_rank is not None
+    if args.sbatch and not args.slurm:
         raise DepthplugError("--sbatch needs --slurm")
-    elif not args.slurm:
-        if args.nodes > 1 and (rendezvous is None or args.node_rank not in range(args.nodes)):
+    if by_hand and (args.slurm or args.nodes == 1):
+        raise DepthplugError("--rendezvous and --node-rank need several --nodes, and no --slurm")
+    is_placed = args.rendezvous is not None and args.node_rank in range(args.nodes)
+    if args.nodes > 1 and not (args.slurm or allocation or is_placed):
+        raise DepthplugError(
+            f"--nodes {args.nodes} needs --slurm, or --rendezvous and a --node-rank "
+            f"from 0 to {args.nodes - 1}"
+        )
+    gpus, cpu = args.gpus, args.cpu
+    if not cpu and not (args.dry_run and (gpus is not None or args.slurm)):
+        import torch
+
+        present, advice = torch.cuda.device_count(), why_no_gpu(torch.version.cuda)
+        if args.slurm:
+            if torch.version.cuda is None:
+                logger.warning("the jobs will fail on their GPUs: %s", advice)
+        elif (gpus or int(bool(allocation) or slurm_gave_gpus())) > present:
             raise DepthplugError(
-                f"--nodes {args.nodes} needs --slurm, or --rendezvous and a --node-rank "
-                f"from 0 to {args.nodes - 1}"
+                f"--gpus {gpus or 1}: PyTorch finds {present} here: {advice}; or add --cpu"
             )
-        if not cpu and not (args.dry_run and gpus is not None):
-            import torch
-
-            present = torch.cuda.device_count()
-            if gpus is not None and gpus > present:
-                raise DepthplugError(f"--gpus {gpus}: this machine has {present}; or add --cpu")
+        else:
             gpus, cpu = present or 1 if gpus is None else gpus, not present
-    gpus = 1 if gpus is None else gpus
-    return Machines(nodes=args.nodes, gpus=gpus, cpu=cpu, rendezvous=rendezvous, srun=args.in_slurm)
+    return Machines(
+        nodes=args.nodes,
+        gpus=1 if gpus is None else gpus,
+        cpu=cpu,
+        rendezvous=allocation.rendezvous if allocation else args.rendezvous,
+        node_rank=args.node_rank or 0,
+        srun_cpus=int(os.environ.get("SLURM_CPUS_PER_TASK", gpus or 1)) if allocation else None,
+    )
 
 
-def _submit(
-    args: argparse.Namespace,
-    experiment: "Experiment",
-    jobs: list[tuple[str, int]],
-    machines: "Machines",
-) -> None:
-    from depthplug.recipes.running import job_script, submit
+def _submit(args: argparse.Namespace, jobs: list["Job"], machines: "Machines") -> None:
+    from depthplug.recipes.recipe import find_recipe
+    from depthplug.recipes.slurm import job_script, submit
 
-    common = [sys.executable, "-m", "depthplug", "recipe", args.recipe, args.data, args.out]
-    common += [f"--scale={args.scale}", *(f"--set={one}" for one in args.set)]
+    common = [sys.executable, "-m", "depthplug", "recipe", find_recipe(args.recipe)]
+    common += [args.data, args.out, f"--scale={args.scale}", *(f"--set={x}" for x in args.set)]
     common += [f"{flag(one)}={vars(args)[one]}" for one in ("start", "text") if vars(args)[one]]
     common += [f"--nodes={machines.nodes}", f"--gpus={machines.gpus}", *["--cpu"] * machines.cpu]
-    stages = defaultdict(list)
-    for name, seed in jobs:
-        task = [*map(str, common), f"--runs={name}", f"--seeds={seed}"]
-        stages[experiment.recipe.stage(name)].append(task)
-    scripts = [
-        job_script(stages[stage], machines.nodes, machines.gpus, cpu=machines.cpu)
-        for stage in sorted(stages)
-    ]
-    submit(scripts, args.out / "slurm", shlex.split(args.sbatch), dry_run=args.dry_run)
+
+    def script(some: list["Job"]) -> str:
+        tasks = [[*map(str, common), f"--runs={x.run}", f"--seeds={x.seed}"] for x in some]
+        return job_script(tasks, machines)
+
+    try:
+        flags = shlex.split(args.sbatch)
+    except ValueError as error:
+        raise DepthplugError(f"--sbatch {args.sbatch}: {error}") from error
+    submit(jobs, script, args.out / "slurm", flags, dry_run=args.dry_run)
 
 
 def _print_sizes(experiment: "Experiment", names: list[str]) -> None:
@@ -125,11 +140,14 @@ def _print_sizes(experiment: "Experiment", names: list[str]) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from depthplug.recipes.experiment import NO_DATA, Experiment, languages
+    from depthplug.recipes.folder import begin
+    from depthplug.recipes.processes import Stop
     from depthplug.recipes.recipe import read_recipe
-    from depthplug.recipes.running import run_steps
+    from depthplug.recipes.running import Runner
+    from depthplug.recipes.slurm import Allocation
 
     recipe = read_recipe(args.recipe, args.scale, args.set)
-    for seed in args.seeds:
+    for seed in (seeds := list(dict.fromkeys(args.seeds))):
         check_at_least("seeds", seed, 0)
     data = args.data / "bin" if (args.data / "bin").is_dir() else args.data
     absent = (args.dry_run or args.sizes) and not data.exists()  # These need no data.
@@ -140,20 +158,20 @@ def run(args: argparse.Namespace) -> None:
     if args.sizes:
         _print_sizes(experiment, recipe.select(args.runs))
         return
-    machines = _machines(args)
-    steps = {
-        (name, seed): experiment.steps(name, seed, machines)
-        for seed in args.seeds
-        for name in recipe.select(args.runs)
-    }
-    jobs = [job for job, some in steps.items() if not some[-1].makes.exists()]
+    allocation = Allocation() if args.in_slurm else None
+    machines = _machines(args, allocation)
+    # A Slurm task has one run. Those that it needs are other tasks'.
+    names = [one for one in recipe.select(args.runs) if not allocation or one in args.runs]
+    everything = (experiment.job(name, seed, machines) for seed in seeds for name in names)
+    jobs = [one for one in everything if one.steps]
     if not args.dry_run:
-        experiment.begin(jobs)
-    unfinished = [step for job in jobs for step in steps[job] if not step.makes.exists()]
+        begin(experiment, jobs)
     if args.slurm:
-        _submit(args, experiment, jobs, machines)
+        _submit(args, jobs, machines)
     elif args.dry_run:
-        for step in unfinished:
+        for step in (step for job in jobs for step in job.steps):
             print(shlex.join(step.command))
+    elif allocation:
+        allocation.run(jobs)
     else:
-        run_steps(unfinished, leads=not args.node_rank)
+        Runner(Stop(), leads=not args.node_rank).run(jobs)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from depthplug.losses.products import LogitGradient
+
 # Logits per chunk. A CPU is fastest when they stay in its cache, a GPU on large products.
 _CPU_CHUNK_LOGITS = 2**21
 _GPU_CHUNK_LOGITS = 2**26
@@ -93,14 +95,6 @@ def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, T
     return torch.stack([smoothed, normaliser - gold_logits, gold_logits == largest]), gradient
 
 
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """total += left @ right, where `total` may have a wider dtype."""
-    if total.dtype == left.dtype:
-        total.addmm_(left, right)
-    else:
-        total += left @ right
-
-
 class _Chunked(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -114,7 +108,7 @@ class _Chunked(torch.autograd.Function):
         dtype = options.product_dtype
         wide = torch.promote_types(dtype, torch.float32)
         weights, matrix = weights.to(wide), classifier.to(dtype)
-        transposed = matrix.t().contiguous()
+        transposed, products = matrix.t().contiguous(), LogitGradient(matrix)
         terms = weights.new_empty(3, *weights.shape)
         # Reused by every chunk: on a CPU, fresh pages cost more than filling them.
         buffer = matrix.new_empty(min(options.chunk_rows, len(targets)), len(matrix))
@@ -132,9 +126,9 @@ class _Chunked(torch.autograd.Function):
                     wide_buffer[: len(inputs)].copy_(logits), targets[rows, None], options.smoothing
                 )
                 if gradients:
-                    gradient, weight = logits.copy_(gradient), weights[index, rows, None]
-                    _add_product(gradients[0], gradient.t(), (inputs * weight).to(dtype))
-                    gradients[index + 1][rows] = (gradient @ matrix) * weight
+                    gradient, weight = products.narrow(gradient, logits), weights[index, rows, None]
+                    products.add_to_classifier(gradients[0], gradient, inputs * weight)
+                    gradients[index + 1][rows] = products.of_states(gradient) * weight
 
         ctx.save_for_backward(*gradients)
         smoothed, nll, correct = terms

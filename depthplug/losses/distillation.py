@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from depthplug.losses.cross_entropy import default_chunk_rows, product_dtype
 from depthplug.losses.exits import Batch, full_source, real_tokens
+from depthplug.losses.products import LogitGradient
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -59,6 +60,7 @@ def distillation_term(
 
     with torch.no_grad(), torch.autocast(teacher.device.type, enabled=False):
         matrices = {m: decoder.classifier(m).to(dtype) for m in sums}
+        products = {m: LogitGradient(one) for m, one in matrices.items()}
         by_state = {m: torch.empty_like(one) for m, one in sums.items()}
         by_weight = {m: torch.zeros_like(one, dtype=wide) for m, one in matrices.items()}
         other = smoothing / (len(matrices[top]) - 1)
@@ -66,10 +68,11 @@ def distillation_term(
             logits = teacher[rows].to(dtype) @ matrices[top].t()
             gap = logits.softmax(dim=1, dtype=wide).neg_().add_(other)
             gold = targets[rows, None]
-            gap = gap.scatter_(1, gold, gap.gather(1, gold) + (1 - smoothing - other)).to(dtype)
-            for m, matrix in matrices.items():
-                by_state[m][rows] = gap @ matrix
-                by_weight[m] += gap.t() @ sums[m][rows].to(dtype)
+            gap.scatter_(1, gold, gap.gather(1, gold) + (1 - smoothing - other))
+            for m, product in products.items():
+                narrowed = product.narrow(gap.clone() if len(products) > 1 else gap, logits)
+                by_state[m][rows] = product.of_states(narrowed)
+                product.add_to_classifier(by_weight[m], narrowed, sums[m][rows])
 
     total = weighted.new_zeros(())
     for m, one in sums.items():

@@ -32,7 +32,10 @@ def real_tokens(decoder: Decoder, batch: Batch) -> Tensor:
 
 def loss_constant(values: Sequence[object], decoder: Decoder, batch: Batch) -> Tensor:
     """Numbers as a tensor on the batch's device, in the dtype in which losses are summed."""
-    return batch.target.new_tensor(values, dtype=torch.promote_types(decoder.dtype, torch.float32))
+    dtype = torch.promote_types(decoder.dtype, torch.float32)
+    return torch.tensor(values, dtype=dtype, device="cpu").to(
+        batch.target.device, non_blocking=True
+    )
 
 
 def exit_cross_entropy(

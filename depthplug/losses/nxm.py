@@ -129,12 +129,12 @@ class NxMLoss:
         """An unbiased estimate: in each decoder pass, each sentence draws one encoder depth.
 
         Args:
-            depths: (passes × batch,), in place of the random draw.
+            depths: (passes × batch,) on the CPU, in place of the random draw.
             exits_per_token: in a pass, classify each token at only so many exits, drawn at random.
             passes: at most one for each encoder depth is made. They run as one larger batch.
         """
         weights = loss_constant(self.weights, decoder, batch)
-        choices = batch.target.new_tensor(self.encoder_depths)
+        choices = torch.tensor(self.encoder_depths, device="cpu")  # So no depth is waited for.
         passes = min(passes, len(choices))
         if depths is None:
             permutation = torch.randperm(len(batch.target), device=choices.device)
@@ -155,7 +155,10 @@ class NxMLoss:
         drawn = spaced_exits(len(exits), count, real[: len(real) // passes], passes)
         rows = (drawn * batch.target.numel() + real).flatten()
         states = states.flatten(0, 2).index_select(0, rows).unflatten(0, drawn.shape)
-        cells = depths[real // batch.target.size(1)] - 1, real.new_tensor(exits)[drawn] - 1
+        n, m = (
+            one.to(real.device, non_blocking=True) for one in (depths, choices.new_tensor(exits))
+        )
+        cells = n[real // batch.target.size(1)] - 1, m[drawn] - 1
         token_weights = weights[cells] * (len(choices) * len(exits) / (passes * len(drawn)))
         at = cells[0] + 1, cells[1] + 1
         terms = self._classify(decoder, batch, states.unbind(0), at, real, token_weights, teacher)

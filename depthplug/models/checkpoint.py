@@ -17,6 +17,7 @@ from depthplug.models.architecture import Options, flatten, given_options, resol
 from depthplug.text.vocabulary import Vocabulary
 
 TASK_STATE_KEY = "depthplug"
+_BATCHING = "dataset", "distributed_training"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Checkpoint:
         languages: source and target. fairseq records them only if training was given -s and -t.
         training_data: the folder that training read, as it was named then.
         task: the flags of the task that trained it.
+        batching: fairseq's flags for the dataset and for distributed training.
     """
 
     path: Path
@@ -39,15 +41,18 @@ class Checkpoint:
     training_data: str | None
     architecture: str = "depth_transformer"
     task: Options = field(default_factory=dict)
+    batching: Options = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
-        state = read_state(path)
+    def read(cls, path: Path, *, verify: bool = True) -> "Checkpoint":
+        state = read_state(path, verify=verify)
         with reading_checkpoint(path):
             # First, as a newer format may have options that are unknown here.
             vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
             configs = state.get("cfg") or {"model": state["args"], "task": state["args"]}
             model, task, weights = configs["model"], flatten(configs["task"]), dict(state["model"])
+            parts = (configs.get(key) or state.get("args") or {} for key in _BATCHING)
+            batching = {key: value for part in parts for key, value in flatten(part).items()}
             try:
                 name, given = given_options(model, trained=True)
                 options = resolve(name, given)
@@ -56,13 +61,15 @@ class Checkpoint:
         languages = task.get("source_lang"), task.get("target_lang")
         if vocabulary is not None:
             languages = vocabulary.source_lang, vocabulary.target_lang
-        return cls(path, options, weights, vocabulary, languages, task.get("data"), name, task)
+        data = task.get("data")
+        return cls(path, options, weights, vocabulary, languages, data, name, task, batching)
 
 
-def read_state(path: Path) -> Any:
+def read_state(path: Path, *, verify: bool = True) -> Any:
     """Tensors are mapped, so those that nobody uses, such as the optimiser's, take no memory."""
     with reading_checkpoint(path):
-        check_archive(str(path))
+        if verify:
+            check_archive(str(path))
         mmap = zipfile.is_zipfile(path)
         return pickles.load(str(path), map_location="cpu", weights_only=True, mmap=mmap)
 

@@ -55,16 +55,19 @@ class Encoder(Stack):
     def finish(self, begun: Begun, depths: Tensor) -> Source:
         """The rest of `encode_each`, for depths that were chosen after the first layer."""
         stream, mask = begun
-        depths = torch.atleast_2d(depths)
-        deepest = depths.amax(dim=0)
-        rows = torch.arange(len(mask), device=depths.device)
+        depths = torch.atleast_2d(depths).cpu()  # The rows are worked out without the device.
+        deepest, rows = depths.amax(dim=0), torch.arange(len(mask), device="cpu")
+
+        def sent(places: Tensor) -> Tensor:
+            return places.to(mask.device, non_blocking=True)
+
         exits, exit_rows, start = [], [], 1
         for depth in depths.unique().tolist():
-            stream = self.run(stream, Context(mask[rows]), depth, start)
+            stream = self.run(stream, Context(mask[sent(rows)]), depth, start)
             copies, leaving = (depths[:, rows] == depth).nonzero().unbind(dim=1)
             staying = (deepest[rows] > depth).nonzero()[:, 0]
-            exits.append(self.read_exit(self.residual.select(stream, leaving), depth))
+            exits.append(self.read_exit(self.residual.select(stream, sent(leaving)), depth))
             exit_rows.append(copies * len(mask) + rows[leaving])
-            stream, rows, start = self.residual.select(stream, staying), rows[staying], depth
-        states = torch.cat(exits).index_select(0, torch.cat(exit_rows).argsort())
+            stream, rows, start = self.residual.select(stream, sent(staying)), rows[staying], depth
+        states = torch.cat(exits).index_select(0, sent(torch.cat(exit_rows).argsort()))
         return Source(states, torch.cat([mask] * len(depths)))

@@ -1,40 +1,23 @@
-"""A recipe on some data: its folder, and the commands of each run."""
+"""A recipe on some data: the commands of each run."""
 
-import json
-import sys
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import depthplug
 from depthplug.base.errors import DepthplugError
-from depthplug.base.outputs import write_text
-from depthplug.base.records import read_record
+from depthplug.recipes.batches import share_out
 from depthplug.recipes.launch import Machines
 from depthplug.recipes.recipe import GIVEN, Recipe
-from depthplug.search import policy
-from depthplug.text.lines import find_file, read_aligned, read_lines
+from depthplug.recipes.samples import training_samples
+from depthplug.recipes.steps import LAST_CHECKPOINT, TRAINED, Job, Step, depthplug_step
+from depthplug.text.lines import find_file
 from depthplug.text.vocabulary import Vocabulary, language_pair, split_pair
 
-FORMAT_VERSION = 1
 NO_DATA = "SOURCE", "TARGET"
 """The languages of a dry run whose data is not there yet."""
-_DEPTHPLUG = sys.executable, "-m", "depthplug"
-
-
-@dataclass(frozen=True)
-class Step:
-    """A command, which is finished once `makes` exists.
-
-    Attributes:
-        trains: whether all nodes run it. fairseq leaves no sign that it is finished, so `makes`
-            is then an empty file for the caller to write.
-    """
-
-    command: list[str]
-    makes: Path
-    trains: bool = False
 
 
 def languages(recipe: Recipe, data: Path) -> tuple[str, str]:
@@ -65,9 +48,14 @@ class Experiment:
     text: Path | None = None
 
     @property
-    def _directions(self) -> dict[str, tuple[str, str]]:
+    def directions(self) -> dict[str, tuple[str, str]]:
         """The languages of each test set, by what follows "test" in the names of its files."""
         return {f".{one}": split_pair(one) for one in self.recipe.pairs} or {"": self.langs}
+
+    @property
+    def teacher_text(self) -> Path | None:
+        name = f"{self.text}.{self.langs[0]}"
+        return self.text and (find_file(name) or (Path(name) if self.langs == NO_DATA else None))
 
     def folder(self, name: str, seed: int) -> Path:
         return self.out / name / f"seed-{seed}"
@@ -82,39 +70,45 @@ class Experiment:
             return self.model(run.start, seed)
         return self.folder(name, seed) / "model.pt"
 
-    def steps(self, name: str, seed: int, machines: Machines) -> list[Step]:
-        training = self._training(name, seed, machines) if self.recipe.runs[name].train else ()
-        scoring = (self._scoring(name, seed, suffix, machines) for suffix in self._directions)
-        return [*training, *chain.from_iterable(scoring)]
+    def job(self, name: str, seed: int, machines: Machines) -> Job:
+        """With the steps that are not finished."""
+        run = self.recipe.runs[name]
+        training = self._training(name, seed, machines) if run.train else ()
+        scoring = (self._scoring(name, seed, suffix, machines) for suffix in self.directions)
+        steps = [one for one in chain(training, *scoring) if not one.makes.exists()]
+        needs = [self.model(one, seed) for one in run.needs]
+        return Job(name, seed, self.folder(name, seed), steps, needs)
 
     def _training(self, name: str, seed: int, machines: Machines) -> Iterator[Step]:
         run, settings = self.recipe.runs[name], self.recipe.settings
-        folder, data = self.folder(name, seed), self.data
+        folder, data, model = self.folder(name, seed), self.data, self.model(name, seed)
+        if model.exists():
+            return
         if run.teacher is not None:
             data = folder / "data"
             yield from self._distilling(self.model(run.teacher, seed), data, machines)
-        saved = folder / "checkpoints"
+        saved = (folder / LAST_CHECKPOINT).parent
         flags = [str(data), "--user-dir", str(Path(depthplug.__file__).parent)]
         flags += ["--task", self.recipe.task]
         if self.recipe.pairs:
             flags += ["--lang-pairs", ",".join(self.recipe.pairs)]
         elif not self.recipe.monolingual:
             flags += ["-s", self.langs[0], "-t", self.langs[1]]
-        flags += [*run.train, *machines.batch_flags(settings["batch"], settings["gpu_tokens"])]
+        batch, gpu_tokens = settings["batch"], settings["gpu_tokens"]
+        samples = training_samples(self.data, [*flags, *run.train])
+        batching = share_out(batch, gpu_tokens, machines.ranks, samples)
+        flags += ["--max-tokens-valid", str(min(batch, gpu_tokens)), *run.train, *batching.flags]
         flags += ["--seed", str(seed), "--save-dir", str(saved), "--no-epoch-checkpoints"]
         flags += ["--keep-interval-updates", str(max(settings["average"], 1))]
         if run.start is not None:
             flags += ["--finetune-from-model", str(self.model(run.start, seed))]
-        yield Step(machines.command(f"{name}-{seed}", flags), folder / "trained", trains=True)
+        yield Step(machines.command(f"{name}-{seed}", flags), folder / TRAINED, batching)
         which = ("--last", settings["average"]) if settings["average"] else ("--best", 1)
-        model = self.model(name, seed)
-        yield _step(model, "average", saved, *which, "--out", model)
+        yield depthplug_step(model, "average", saved, *which, "--out", model)
 
     def _distilling(self, teacher: Path, data: Path, machines: Machines) -> Iterator[Step]:
         source, target = self.langs
-        name = f"{self.text}.{source}"
-        text = find_file(name) or (Path(name) if self.langs == NO_DATA else None)
-        if self.text is None or text is None:
+        if (text := self.teacher_text) is None:
             raise DepthplugError(
                 f"this recipe needs --text PREFIX, with PREFIX.{source}: {self.text}"
             )
@@ -123,10 +117,10 @@ class Experiment:
         yield Step(["ln", "-sf", str(text), str(sources)], sources)
         decoding = self._decoding(teacher, self.langs, machines)
         files = "--input", text, "--output", targets
-        yield _step(targets, "translate", *decoding, "--no-split-sentences", *files)
+        yield depthplug_step(targets, "translate", *decoding, "--no-split-sentences", *files)
         splits = "--train", data.with_name("taught"), "--valid", self.out / "text/valid"
         like = "--like", self.data, "--keep-duplicates", "--keep-overlap", "--out", data
-        yield _step(data, "prepare", "-s", source, "-t", target, *splits, *like)
+        yield depthplug_step(data, "prepare", "-s", source, "-t", target, *splits, *like)
 
     def _loading(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
         flags: list[object] = [model]
@@ -141,7 +135,7 @@ class Experiment:
         return [*self._loading(model, langs, machines), *self.recipe.decode]
 
     def _scoring(self, name: str, seed: int, suffix: str, machines: Machines) -> Iterator[Step]:
-        recipe, langs, model = self.recipe, self._directions[suffix], self.model(name, seed)
+        recipe, langs, model = self.recipe, self.directions[suffix], self.model(name, seed)
         run, folder = recipe.runs[name], self.folder(name, seed)
         decoding, out = self._decoding(model, langs, machines), folder / f"test{suffix}"
 
@@ -149,93 +143,39 @@ class Experiment:
             source, reference = (self.out / f"text/{split}{suffix}.{lang}" for lang in langs)
             return ["--source", source, *["--reference", reference] * (not recipe.monolingual)]
 
+        loading = self._loading(model, langs, machines)
         if recipe.validates:
-            file, loading = folder / f"valid{suffix}.json", self._loading(model, langs, machines)
-            yield _step(file, "score", *loading, *text("valid"), "--out", file)
+            file = folder / f"valid{suffix}.json"
+            yield depthplug_step(file, "score", *loading, *text("valid"), "--out", file)
+        if run.probe:
+            file = folder / f"probe{suffix}/probe.json"
+            yield depthplug_step(
+                file, "probe", *loading, *text("probed"), *run.probe, "--out", file.parent
+            )
+        if not recipe.test:
+            return
         if recipe.monolingual:
             file = out / "score.json"
-            yield _step(file, "score", *decoding, *run.grid, *text("test"), "--out", file)
+            yield depthplug_step(file, "score", *decoding, *run.grid, *text("test"), "--out", file)
             return
         policies: list[object] = []
         for label, entry in run.policies.items():
             file = folder / label / "policy.json"
             policies += ["--policy-file", file]
+            tuning = text("valid")
+            if trains_selector(entry):  # It learns from the odd lines, and is tuned on the even.
+                selector = folder / f"{label}-untuned.json"
+                yield depthplug_step(
+                    selector, "selector", *decoding, *text("odd"), "--out", selector
+                )
+                tuning = [*text("even"), "--selector", selector]
             if isinstance(entry, list):
-                yield _step(file, "tune", *decoding, *text("valid"), *entry, "--out", file.parent)
+                yield depthplug_step(file, "tune", *decoding, *tuning, *entry, "--out", file.parent)
         title = ", ".join(filter(None, [name, suffix[1:], f"seed {seed}"]))
         flags = *decoding, *text("test"), *run.grid, *policies, "--label", title
-        yield _step(out / "grid.json", "grid", *flags, "--out", out)
-
-    def begin(self, jobs: list[tuple[str, int]]) -> None:
-        """Write what the commands of these runs and seeds read, and what `depthplug table` does."""
-        recipe, path = self.recipe, self.out / "experiment.json"
-        vocabulary = Vocabulary.read(self.data, *self.langs)
-        # gpu_tokens only shares out the batch, so it may follow the hardware.
-        settings = {key: value for key, value in recipe.settings.items() if key != "gpu_tokens"}
-        identity = {"title": recipe.title, "scale": recipe.scale, **settings}
-        texts = dict(one for suffix in self._directions for one in self._texts(vocabulary, suffix))
-        if path.is_file():
-            earlier = read_record(path, FORMAT_VERSION)["settings"]
-            for key, value in identity.items():
-                if earlier.get(key, value) != value:
-                    raise DepthplugError(
-                        f"{self.out} was begun with {key} = {earlier[key]}, not {value}: "
-                        "choose another folder"
-                    )
-        for file, lines in texts.items():
-            if not file.is_file():
-                write_text(file, "".join(f"{line}\n" for line in lines))
-            elif list(read_lines(file)) != lines:
-                raise DepthplugError(f"{file} is not from {self.data}: choose another folder")
-        record = {
-            "format_version": FORMAT_VERSION,
-            "settings": identity,
-            "bleu": recipe.bleu,
-            "task": recipe.task,
-            "pairs": recipe.pairs,
-            "target_lang": self.langs[1],
-            "lowercase": vocabulary.pipeline.lowercase,
-            "oracles": recipe.oracles,
-            "tables": recipe.tables,
-        }
-        write_text(path, json.dumps(record, indent=2, ensure_ascii=False) + "\n")
-        for name, seed in jobs:
-            self.folder(name, seed).mkdir(parents=True, exist_ok=True)
-            for label, entry in recipe.runs[name].policies.items():
-                if isinstance(entry, dict):
-                    content = json.dumps({"format_version": policy.FORMAT_VERSION, **entry})
-                    write_text(self.folder(name, seed) / label / "policy.json", content + "\n")
-
-    def _texts(self, vocabulary: Vocabulary, suffix: str) -> Iterator[tuple[Path, list[str]]]:
-        from depthplug.text.processor import TextProcessor
-
-        limit, langs = self.recipe.settings["lines"] or None, self._directions[suffix]
-        stored = suffix
-        if suffix and not (self.data / f"text/test{suffix}.{langs[0]}").is_file():
-            stored = f".{langs[1]}-{langs[0]}"
-        for split in "valid", "test":
-            paths = [self.data / f"text/{split}{stored}.{lang}" for lang in langs]
-            columns = list(map(list, zip(*islice(read_aligned(paths), limit), strict=True)))
-            copies = (self.out / f"text/{split}{suffix}.{lang}" for lang in langs)
-            yield from zip(copies, columns, strict=True)
-        standard = self.data.with_name("tok") / f"test.{langs[1]}"
-        if standard.with_name("corpus.json").is_file() and self.data.name == "bin":
-            tokenised = list(islice(read_lines(standard), limit))
-        else:
-            tokenised = list(map(TextProcessor(vocabulary, langs[1]).words, columns[1]))
-        yield self.out / f"text/test{suffix}.tokenised", tokenised
+        yield depthplug_step(out / "grid.json", "grid", *flags, "--out", out)
 
 
-def _step(makes: Path, *arguments: object) -> Step:
-    """A flag of a run takes the place of the same flag of the recipe, which comes before it."""
-    groups: list[list[str]] = [[]]
-    for word in map(str, arguments):
-        groups += [[]] * word.startswith("--")
-        groups[-1] = [*groups[-1], word]
-    names = [one[0].partition("=")[0] for one in groups]
-    kept = (
-        group
-        for place, (name, group) in enumerate(zip(names, groups, strict=True))
-        if name == "--policy-file" or name not in names[place + 1 :]
-    )
-    return Step([*_DEPTHPLUG, *chain.from_iterable(kept)], makes)
+def trains_selector(policy: object) -> bool:
+    """Whether a run's `policy` is tuned, and names the selector."""
+    return isinstance(policy, list) and "selector" in re.split("[ ,=]", " ".join(policy))

@@ -15,6 +15,7 @@ from depthplug.base.errors import DepthplugError, check_choice
 from depthplug.recipes.sizes import solve_width
 from depthplug.text.vocabulary import parse_pairs
 
+LIBRARY = Path(__file__).with_name("library")
 GIVEN = "given"
 """Stands for the checkpoint of --start, in place of a run's name."""
 
@@ -23,7 +24,7 @@ MONOLINGUAL = "depth_language_modeling", "depth_masked_language_modeling"
 TASKS = BILINGUAL, MULTILINGUAL, *MONOLINGUAL
 
 _VALIDATION_FIGURES = "loss", "bits", "share", "blocks", "width", "parameters"
-_FIGURES = "bleu", "exit", "seconds", "picked", "perplexity", *_VALIDATION_FIGURES
+_FIGURES = "bleu", "exit", "flops", "seconds", "picked", "perplexity", *_VALIDATION_FIGURES
 _SIZES = {"batch": 1, "gpu_tokens": 1, "average": 0, "lines": 0}  # settings, and their least values
 
 
@@ -36,6 +37,7 @@ class Run:
         start: the run that it fine-tunes.
         teacher: the run whose translations of the training sources it learns.
         grid: flags of `depthplug grid`.
+        probe: flags of `depthplug probe`, which runs only if there are some.
         policies: by name, flags of `depthplug tune` or the contents of a policy file.
     """
 
@@ -43,6 +45,7 @@ class Run:
     start: str | None = None
     teacher: str | None = None
     grid: list[str] = field(default_factory=list)
+    probe: list[str] = field(default_factory=list)
     policies: dict[str, list[str] | dict[str, Any]] = field(default_factory=dict)
 
     @property
@@ -63,6 +66,7 @@ class Recipe:
     oracles: dict[str, dict[str, str]]
     tables: list[dict[str, Any]]
     task: str = BILINGUAL
+    test: bool = True
 
     @property
     def pairs(self) -> tuple[str, ...]:
@@ -75,7 +79,8 @@ class Recipe:
     @property
     def validates(self) -> bool:
         """Whether a table needs `depthplug score` on the validation set."""
-        return any(one in _VALIDATION_FIGURES for table in self.tables for one in table["show"])
+        shown = (one for table in self.tables for one in table["show"])
+        return not self.test or any(one in _VALIDATION_FIGURES for one in shown)
 
     def select(self, patterns: Sequence[str]) -> list[str]:
         """The runs that match, and those that they need. No pattern means all."""
@@ -89,22 +94,32 @@ class Recipe:
                 chosen.update(run.needs)
         return [name for name in self.runs if name in chosen]
 
-    def stage(self, name: str) -> int:
-        """How many runs must finish before it, one after the other."""
-        return max((1 + self.stage(one) for one in self.runs[name].needs), default=0)
+
+def recipe_names() -> list[str]:
+    """Of those that the package carries. Its other files only serve these."""
+    whole = (one for one in LIBRARY.glob("*/*.yaml") if "\ntitle:" in one.read_text("utf-8"))
+    return sorted(f"{one.parent.name}/{one.stem}" for one in whole)
 
 
-def read_recipe(path: Path, scale: str, changes: Sequence[str] = ()) -> Recipe:
+def find_recipe(name: str | Path, folder: Path = Path()) -> Path:
+    """A file, relative to `folder`, or else one that the package carries."""
+    for path in folder / name, LIBRARY / f"{name}.yaml":
+        if path.exists() and not path.is_dir():
+            return path.absolute()
+    raise DepthplugError(f"{name} is no file, and none of the recipes {', '.join(recipe_names())}")
+
+
+def read_recipe(path: str | Path, scale: str, changes: Sequence[str] = ()) -> Recipe:
     """`changes` are of the form SETTING=VALUE."""
     try:
-        source = _load(path)
+        source = _load(find_recipe(path))
         check_choice("scale", scale, ["full", *source.get("scales", {})])
         settings = {**source["settings"], **source.get("scales", {}).get(scale, {})}
         if "size" in settings:
             settings.setdefault("width", 0)
         for change in changes:
             name, _, value = change.partition("=")
-            if name.partition("@")[0] not in settings or "=" not in change:
+            if not {name, name.partition("@")[0]} & settings.keys() or "=" not in change:
                 raise DepthplugError(
                     f"--set {change}: must be NAME=VALUE for {', '.join(settings)}"
                 )
@@ -133,13 +148,14 @@ def _load(path: Path, extending: tuple[Path, ...] = ()) -> dict[str, Any]:
         )
     if "extends" not in source:
         return source
-    return _merged(_load(path.parent / source["extends"], (*extending, whole)), source)
+    return _merged(_load(find_recipe(source["extends"], path.parent), (*extending, whole)), source)
 
 
 def _merged(base: Any, changes: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    return {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
+    merged = {**base, **{key: _merged(base.get(key), value) for key, value in changes.items()}}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def _each(ranges: Mapping[str, list[Any] | str] | None, known: Mapping[str, Any]) -> Iterator[Any]:
@@ -210,6 +226,7 @@ def _resolve(source: dict[str, Any], scale: str, settings: dict[str, Any]) -> Re
         settings=settings,
         bleu="none" if task in MONOLINGUAL else source["bleu"],
         task=task,
+        test=bool(source.get("test", True)),
         decode=_flags(source.get("decode", ""), settings),
         runs=runs,
         oracles={
@@ -229,7 +246,7 @@ def _run(entry: dict[str, Any], common: str, values: Mapping[str, Any]) -> Run:
         parts["train"] = _flags(f"{common} {parts['train']}", values)
     elif "start" not in parts:
         raise ValueError("a run needs `train` or `start`")
-    parts["grid"] = _flags(parts.get("grid", ""), values)
+    parts.update({key: _flags(parts.get(key, ""), values) for key in ("grid", "probe")})
     parts["policies"] = {
         name: _flags(policy, values) if isinstance(policy, str) else dict(policy)
         for name, policy in parts.get("policies", {}).items()

@@ -1,102 +1,132 @@
-"""Running the steps of an experiment here, or as Slurm job arrays."""
+"""Running the jobs of an experiment on this machine. A failure stops only what needs that job."""
 
+import fcntl
 import logging
 import os
 import shlex
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from depthplug.base.cluster import STOP_FILE
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
-from depthplug.recipes.experiment import Step
+from depthplug.recipes.processes import Stop, execute, handling
+from depthplug.recipes.steps import FAILED, LAST_CHECKPOINT, Job, Step
+from depthplug.recipes.training_record import write_record
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2
-_WARNING_SECONDS = 120  # before a job's time limit
 
 
-def run_steps(steps: Iterable[Step], *, leads: bool = True) -> None:
-    """Run those that are not finished. A node that does not lead only trains, and else waits."""
-    for step in steps:
-        if step.makes.exists():
-            continue
-        if leads or step.trains:
-            logger.info("%s", shlex.join(step.command))
-            if status := execute(step.command):
-                raise DepthplugError(
-                    f"the command for {step.makes} failed with status {status}: a rerun resumes"
-                )
-        if leads and step.trains:
-            step.makes.touch()
-        if not leads:
-            logger.info("waiting for node 0 to make %s", step.makes)
-            while not step.makes.exists():
-                time.sleep(_POLL_SECONDS)
+class StoppedError(DepthplugError):
+    """The work was told to stop before it was finished."""
+
+    exit_status = 128 + signal.SIGTERM
+
+    def __init__(self, job: Job, step: Step) -> None:
+        super().__init__(f"stopped before {step.makes} was made: a rerun resumes")
+        self.job, self.step = job, step
 
 
-def execute(command: list[str]) -> int:
-    """With this Python's own commands first on the PATH."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    return subprocess.call(command, env={**os.environ, "PATH": path})
+class Runner:
+    """A node that does not lead only trains, and else waits.
 
-
-def job_script(tasks: Sequence[list[str]], nodes: int, gpus: int, *, cpu: bool) -> str:
-    """A Slurm array with a task for each command, which must accept --in-slurm."""
-    options = [
-        f"--array=0-{len(tasks) - 1}",
-        f"--nodes={nodes}",
-        "--ntasks-per-node=1",
-        f"--cpus-per-task={gpus if cpu else 4 * gpus}",
-        *([] if cpu else [f"--gres=gpu:{gpus}"]),
-        "--requeue",
-        f"--signal=B:USR1@{_WARNING_SECONDS}",
-        "--open-mode=append",
-    ]
-    cases = [
-        f"  {place}) exec {shlex.join([*task, '--in-slurm'])} ;;"
-        for place, task in enumerate(tasks)
-    ]
-    head = ["#!/bin/sh", *(f"#SBATCH {one}" for one in options)]
-    return "\n".join([*head, 'case "$SLURM_ARRAY_TASK_ID" in', *cases, "esac", ""])
-
-
-def submit(scripts: Sequence[str], folder: Path, flags: list[str], *, dry_run: bool) -> None:
-    """Submit the arrays, each to start when the one before has succeeded."""
-    earlier = None
-    for stage, script in enumerate(scripts):
-        path, logs = folder / f"stage-{stage}.sh", str(folder).replace("%", "%%")
-        command = ["sbatch", "--parsable", f"--output={logs}/%A_%a.log"]
-        command += [f"--job-name={folder.parent.name}-{stage}"]
-        if earlier is not None:
-            command += [f"--dependency=afterok:{earlier}", "--kill-on-invalid-dep=yes"]
-        command += [*flags, str(path)]
-        if dry_run:
-            print(script + shlex.join(command))
-            earlier = f"JOB{stage}"
-            continue
-        write_text(path, script)
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise DepthplugError(f"sbatch refused {path}: {' '.join(done.stderr.split())}")
-        earlier = done.stdout.strip().partition(";")[0]
-        print(earlier)
-
-
-def enter_slurm_job() -> str:
-    """Have this job requeued before its time runs out, and return its nodes' rendezvous.
-
-    Slurm itself requeues a job that is pre-empted or loses a node.
+    Attributes:
+        progressed: whether a step has been finished, or training has saved.
     """
-    if (job := os.environ.get("SLURM_JOB_ID")) is None:
-        raise DepthplugError("--in-slurm needs a Slurm job: submit with --slurm")
-    # Without its index, the id of an array's last task would stand for the whole array.
-    task = "_".join(os.environ.get(f"SLURM_ARRAY_{one}_ID", "") for one in ("JOB", "TASK"))
-    requeue = ["scontrol", "requeue", job if task == "_" else task]
-    signal.signal(signal.SIGUSR1, lambda *_: subprocess.call(requeue))
-    hosts = subprocess.run(["scontrol", "show", "hostnames"], capture_output=True, text=True)
-    return f"{hosts.stdout.split()[0]}:{20_000 + int(job) % 10_000}"
+
+    def __init__(self, stop: Stop, *, leads: bool = True) -> None:
+        self._stop, self._leads, self.progressed = stop, leads, False
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        failures = {}
+        for job in jobs:
+            (job.folder / FAILED).unlink(missing_ok=True)
+        with ExitStack() as handlers:
+            for number in signal.SIGTERM, signal.SIGHUP:
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    handlers.enter_context(handling(number, self._stop.on_signal))
+            for job in jobs:
+                if reason := self._attempt(job):
+                    failures[job.name] = reason
+        if failures:
+            (name, reason), *others = failures.items()
+            more = f"; so did {', '.join(one for one, _ in others)}" * bool(others)
+            raise DepthplugError(f"{name} failed, as {reason}{more}: a rerun tries again")
+
+    def _attempt(self, job: Job) -> str | None:
+        """Why it failed, if it did."""
+        if not self._leads:
+            return self._run_steps(job)
+        with _locked(job.folder) as is_ours:
+            if not is_ours:
+                return f"another process is at work in {job.folder}"
+            if reason := self._run_steps(job):
+                logger.warning("%s failed, as %s", job.name, reason)
+                write_text(job.folder / FAILED, f"{reason}\n")
+            return reason
+
+    def _run_steps(self, job: Job) -> str | None:
+        for model in job.needs:
+            if not model.is_file():
+                return f"it needs {model}, whose run has failed"
+        for step in job.steps:
+            if step.makes.exists():
+                continue
+            status, stopped = 0, self._stop.is_due
+            if not stopped and (self._leads or step.batching):
+                logger.info("%s", shlex.join(step.command))
+                if step.batching:
+                    status, stopped = self._train(step, job.folder)
+                else:
+                    status = execute(step.command, self._stop)
+            if stopped or (status and self._stop.is_due):
+                raise StoppedError(job, step)
+            if status:
+                return f"the command for {step.makes} ended with status {status}"
+            if not self._leads and not self._wait(job, step):
+                return f"node 0 could not make {step.makes}"
+            if self._leads and step.batching:
+                write_record(step.makes, step.batching, job.folder / LAST_CHECKPOINT)
+            self.progressed = True
+        return None
+
+    def _train(self, step: Step, folder: Path) -> tuple[int, bool]:
+        """Its status, and whether any node has asked it to stop."""
+        request, last = folder / "stop", folder / LAST_CHECKPOINT
+        if self._leads:
+            request.unlink(missing_ok=True)
+        before = last.exists() and last.stat().st_mtime_ns
+        os.environ[STOP_FILE] = str(request)
+        try:
+            status = execute(step.command, self._stop)
+        finally:
+            del os.environ[STOP_FILE]
+        self.progressed |= before != (last.exists() and last.stat().st_mtime_ns)
+        return status, request.exists()
+
+    def _wait(self, job: Job, step: Step) -> bool:
+        logger.info("waiting for node 0 to make %s", step.makes)
+        while not (step.makes.exists() or (job.folder / FAILED).exists()):
+            if self._stop.is_due:
+                raise StoppedError(job, step)
+            time.sleep(_POLL_SECONDS)
+        return step.makes.exists()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Whether this process has the folder. Its commands keep the lock, even if it is killed."""
+    with (folder / ".lock").open("a") as file:
+        is_ours = True
+        with suppress(OSError):  # Some cluster file systems have no locks.
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                is_ours = False
+        os.set_inheritable(file.fileno(), True)
+        yield is_ours

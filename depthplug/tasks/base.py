@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from fairseq import utils
 from fairseq.tasks import FairseqTask
 
 from depthplug import combinations
+from depthplug.base.cluster import slurm_gave_gpus, why_no_gpu
 from depthplug.base.errors import DepthplugError
 from depthplug.criterions.base import DepthCriterion
 from depthplug.models.base import DepthModel
@@ -29,7 +31,9 @@ class DepthTask(FairseqTask):
 
     model_class: ClassVar[type[DepthModel]]
     vocabulary: Vocabulary
+    resumed_batching: dict[str, Any] | None = None
     _stacks_to_train: dict[str, StackConfig] | None = None
+    _step = -1, 0  # the update, and how many of this rank's batches have come before in it
 
     @property
     def pairs(self) -> tuple[str, ...]:
@@ -39,7 +43,9 @@ class DepthTask(FairseqTask):
         """Build our model, from a stock `transformer` config too."""
         if from_checkpoint:
             return self.model_class.build_model(cfg, self, trained=True)
+        _check_gpus(self.cfg)
         start, resumed = self._start()
+        self.resumed_batching = None if start is None else start.batching
         model = self.model_class.build_model(cfg, self, start=start, resumed=resumed)
         self._stacks_to_train = {name: one.config for name, one in model.stacks.items()}
         return model
@@ -50,6 +56,8 @@ class DepthTask(FairseqTask):
         last = Path(cfg.restore_file.replace(".pt", f"{cfg.checkpoint_suffix}.pt"))
         if cfg.restore_file == "checkpoint_last.pt":
             last = cfg.save_dir / last
+            if cfg.continue_once is not None and not last.is_file():
+                return Path(cfg.continue_once), not cfg.reset_optimizer
         if last.is_file():
             return last, not cfg.reset_optimizer
         return None if cfg.finetune_from_model is None else Path(cfg.finetune_from_model), False
@@ -59,7 +67,7 @@ class DepthTask(FairseqTask):
         path, resumed = self._start_path()
         if path is None:
             return None, resumed
-        checkpoint = Checkpoint.read(path)
+        checkpoint = Checkpoint.read(path, verify=False)  # Rank 0 does so when it loads.
         if (known := checkpoint.vocabulary) is not None:
             self._check_vocabulary(known, path)
             if self.vocabulary.pipeline.is_empty:
@@ -98,8 +106,22 @@ class DepthTask(FairseqTask):
         **kwargs: Any,
     ) -> Any:
         """A schedule that follows the sample's "update" survives a resume."""
+        self._seed_batch(update_num)
         sample, criterion = {**sample, "update": update_num}, self._autocast(criterion, sample)
         return super().train_step(sample, model, criterion, optimizer, update_num, *args, **kwargs)
+
+    def _seed_batch(self, update: int) -> None:
+        """Give each batch of an update its own dropout, gates and depths, on whichever rank it is.
+
+        fairseq seeds all ranks alike. That seed stays for the update's first batch.
+        """
+        earlier = self._step[1] + 1 if self._step[0] == update else 0
+        self._step, place = (update, earlier), earlier
+        if torch.distributed.is_initialized():
+            place = earlier * torch.distributed.get_world_size() + torch.distributed.get_rank()
+        if place:
+            entropy = np.random.SeedSequence([self.cfg.seed % 2**64, update, place])
+            utils.set_torch_seed(int(entropy.generate_state(1)[0]))
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
         return super().valid_step(sample, model, self._autocast(criterion, sample))
@@ -122,6 +144,14 @@ class DepthTask(FairseqTask):
                 self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
 
 
+def _check_gpus(cfg: DepthTaskConfig) -> None:
+    if slurm_gave_gpus() and not (cfg.cpu or torch.cuda.is_available()):
+        raise DepthplugError(
+            f"this Slurm job has GPUs, but PyTorch finds none: {why_no_gpu(torch.version.cuda)}; "
+            "or pass --cpu"
+        )
+
+
 def data_folder(cfg: Any) -> Path:
     """The first of a task's folders."""
     if not cfg.data:
@@ -132,7 +162,17 @@ def data_folder(cfg: Any) -> Path:
     return folder
 
 
-def check_number_formats(cfg: DepthTaskConfig) -> None:
+def check_task_flags(cfg: DepthTaskConfig) -> None:
+    sharding = {
+        "--ddp-backend fully_sharded": str(cfg.ddp_backend) == "fully_sharded",
+        "--model-parallel-size": cfg.model_parallel_size > 1,
+        "--pipeline-model-parallel": cfg.pipeline_model_parallel,
+    }
+    for name in filter(sharding.__getitem__, sharding):
+        raise DepthplugError(
+            f"{name} is not supported, as each rank needs the whole model: "
+            "to save memory, use --checkpoint-activations or a lower --max-tokens"
+        )
     if cfg.bf16 and importlib.util.find_spec("torch_xla") is None:
         raise DepthplugError(
             "--bf16 switches fairseq to TPU mode: "

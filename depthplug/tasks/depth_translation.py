@@ -28,7 +28,7 @@ from depthplug.search.flops import Tally
 from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
-from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
+from depthplug.tasks.base import DepthTask, check_task_flags, data_folder
 from depthplug.tasks.config import DECODING_FLAGS, ONLY_DECODING_FLAGS, DepthTranslationConfig
 from depthplug.tasks.raw_text import SpellingDictionary
 from depthplug.tasks.text_hooks import TextHooks
@@ -59,7 +59,7 @@ class DepthTranslationTask(DepthTask, TextHooks):
 
     @classmethod
     def setup_task(cls, cfg: DepthTranslationConfig, **kwargs: Any) -> "DepthTranslationTask":
-        check_number_formats(cfg)
+        check_task_flags(cfg)
         for name in *DECODING_FLAGS, *ONLY_DECODING_FLAGS:
             if len(values := on_command_line(flag(name))) > 1 and getattr(cfg, name) is not True:
                 listed = " and ".join(sorted(values))

@@ -8,7 +8,7 @@ from fairseq.tasks.language_modeling import LanguageModelingTask
 from depthplug.base.errors import DepthplugError, flag
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.language_model import DepthLM
-from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
+from depthplug.tasks.base import DepthTask, check_task_flags, data_folder
 from depthplug.tasks.config import DepthLMTaskConfig
 from depthplug.text.vocabulary import Vocabulary
 
@@ -27,7 +27,7 @@ class DepthLMTask(DepthTask, LanguageModelingTask):
 
     @classmethod
     def setup_task(cls, cfg: DepthLMTaskConfig, **kwargs: Any) -> "DepthLMTask":
-        check_number_formats(cfg)
+        check_task_flags(cfg)
         for name in _REFUSED:
             if getattr(cfg, name) != getattr(DepthLMTaskConfig, name):
                 raise DepthplugError(f"{flag(name)} is not supported by {cfg._name}")

@@ -7,7 +7,7 @@ from fairseq.tasks.masked_lm import MaskedLMTask
 
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.models.masked_lm import DepthMaskedLM
-from depthplug.tasks.base import DepthTask, check_number_formats, data_folder
+from depthplug.tasks.base import DepthTask, check_task_flags, data_folder
 from depthplug.tasks.config import DepthMaskedLMTaskConfig
 from depthplug.text.vocabulary import Vocabulary
 
@@ -24,7 +24,7 @@ class DepthMaskedLMTask(DepthTask, MaskedLMTask):
 
     @classmethod
     def setup_task(cls, cfg: DepthMaskedLMTaskConfig, **kwargs: Any) -> "DepthMaskedLMTask":
-        check_number_formats(cfg)
+        check_task_flags(cfg)
         return cls(cfg, Vocabulary.read_monolingual(data_folder(cfg)))
 
     def max_positions(self) -> int:

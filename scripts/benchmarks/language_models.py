@@ -8,7 +8,6 @@ import argparse
 import logging
 import time
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import torch
@@ -42,7 +41,7 @@ def seconds(model: DepthLM, batch: int, device: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipe", type=Path)
+    parser.add_argument("recipe", help="its name, or its file")
     add_training_arguments(parser)
     parser.add_argument("--scale", default="small")
     parser.add_argument("--runs", nargs="+", help="names or patterns (default: all)")

@@ -62,6 +62,21 @@ def test_half_precision_is_close_and_sums_in_fp32(autocast):
     )
 
 
+@pytest.mark.parametrize("spread", [0.3, 40.0])
+def test_fp16_gradients_are_close_at_a_large_vocabulary(spread):
+    """The logits are all small, and the classifier's entries are either small or large."""
+    torch.manual_seed(0)
+    states, classifier = torch.randn(8, 8) * 0.3 / spread, torch.randn(256_000, 8) * spread
+    targets, found = torch.arange(8), []
+    for dtype in torch.float16, torch.float64:
+        inputs = [one.half().to(dtype).requires_grad_() for one in (states, classifier)]
+        total = chunked_cross_entropy(inputs[:1], inputs[1], targets, torch.ones(1, 1)).total
+        found.append(
+            torch.autograd.grad(total * (2**14 if spread > 1 else 2**10), inputs[1])[0][8:].double()
+        )
+    assert (found[0] - found[1]).norm() < 0.002 * found[1].norm()
+
+
 def test_no_tensor_is_larger_than_a_chunk_and_no_logits_are_saved():
     class Largest(TorchDispatchMode):
         elements = 0

@@ -10,6 +10,7 @@ import torch
 from depthplug import DepthplugError
 from depthplug.losses import nxm
 from depthplug.losses.cell_weights import parse_cell_weights
+from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.nxm import Batch, NxMLoss, spaced_exits, stratified_depths
 from tests.helpers import (
     PAD,
@@ -155,6 +156,21 @@ def test_draws_are_stratified_and_uniform(model):
     assert all(900 < count < 1100 for row in exits for count in row.bincount(minlength=6))
     draws = [loss_for().sampled(model.encoder, model.decoder, random_batch(1)) for _ in range(20)]
     assert sum(draw.cell_tokens for draw in draws).all()
+
+
+def test_the_sampled_loss_reads_no_depth_from_the_device(monkeypatch):
+    """On the meta device, reading any value fails."""
+    model, batch = (
+        small_model().train().to("meta"),
+        Batch(*(one.to("meta") for one in random_batch())),
+    )
+    monkeypatch.setattr(
+        "depthplug.losses.nxm.real_tokens", lambda *_: torch.arange(8, device="meta")
+    )
+    terms = CrossEntropy(torch.zeros((), device="meta"), *torch.zeros(3, 2, 8, device="meta"))
+    monkeypatch.setattr("depthplug.losses.nxm.exit_cross_entropy", lambda *_, **__: terms)
+    result = loss_for().sampled(model.encoder, model.decoder, batch, exits_per_token=2, passes=2)
+    assert result.loss.is_meta
 
 
 def test_passes_share_out_the_depths_and_exits():

@@ -4,29 +4,39 @@ import csv
 import io
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
 from sacrebleu import corpus_bleu
 
+from depthplug import DepthplugError
 from depthplug.cli.main import main
 from depthplug.recipes import running
 from tests.corpus.archives import write_archives
-from tests.helpers import ROOT, arguments, read_checkpoint, train_in_process
+from tests.helpers import arguments, read_checkpoint, train_in_process
 
-SCRIPTS = ROOT / "scripts"
 pytestmark = pytest.mark.script
+
+
+class Commands(list):
+    """With the `errors` of training."""
 
 
 @pytest.fixture
 def executed(monkeypatch):
     """The commands that ran."""
-    commands = []
+    commands = Commands()
+    commands.errors = []
 
-    def execute(command):
+    def execute(command, _stop):
         commands.append(command)
         if command[0] == "fairseq-train":
-            return train_in_process(command[1:])
+            try:
+                return train_in_process(command[1:])
+            except DepthplugError as error:
+                commands.errors.append(str(error))
+                return 1
         return (
             main(command[3:]) if command[1:3] == ["-m", "depthplug"] else subprocess.call(command)
         )
@@ -40,7 +50,7 @@ def recipe(cli, executed, tmp_path):
     """Runs a recipe into `tmp_path/out`, and returns its table's cells by system."""
 
     def call(name, data, *flags):
-        places = SCRIPTS / f"{name}.yaml", data, tmp_path / "out"
+        places = name, data, tmp_path / "out"
         cli("recipe", *places, "--scale smoke --cpu", *flags)
         rows = csv.DictReader(io.StringIO(cli("table", tmp_path / "out", "--format csv")))
         return {row["system"]: row for row in rows}
@@ -100,8 +110,10 @@ def test_depth_adaptive(name, runs, recipe, standard, tmp_path):
     assert (tmp_path / "out/aligned/seed-1/test/tokenised/6+6.txt").is_file()
 
 
-def test_finetuning_a_stock_checkpoint(recipe, data, stock_checkpoint, cli_error, tmp_path):
-    flags = "--start", stock_checkpoint, "--set", "search=--beam=1", "--set", "lines=3"
+def test_finetuning_a_stock_checkpoint(
+    recipe, data, stock_checkpoint, checkpoint, cli_error, tmp_path
+):
+    flags = "--start", stock_checkpoint, "--set", "lines=3"
     flags += ("--set weights=*+2=5",)  # It has three layers.
     cells = recipe("flexible/finetune", data, *flags)
     assert {"original/3+3", "finetuned/3+3", "finetuned/1+2"} <= scored(cells)
@@ -110,10 +122,19 @@ def test_finetuning_a_stock_checkpoint(recipe, data, stock_checkpoint, cli_error
     expected = corpus_bleu(outputs, [references]).score
     assert float(cells["original/3+3"]["bleu"]) == pytest.approx(expected, abs=1e-4)
     assert expected > 0
+    reports = (tmp_path / f"out/{run}/seed-1/test/grid.json" for run in ("original", "finetuned"))
+    before, after = (json.loads(one.read_text())["settings"] for one in reports)
+    assert before == after
 
-    places = SCRIPTS / "flexible/finetune.yaml", data, tmp_path / "out"
+    places = "flexible/finetune", data, tmp_path / "out"
     error = cli_error("recipe", *places, "--scale smoke", *flags, "--set rate=1")
     assert "was begun with rate = 0.0005, not 1" in error
+    error = cli_error("recipe", *places, "--scale smoke --start", checkpoint, *flags[2:])
+    assert "was begun with another --start" in error
+    other = shutil.copytree(data, tmp_path / "other")
+    shutil.copy(other / "train.de-en.de.bin", other / "train.de-en.en.bin")
+    error = cli_error("recipe", places[0], other, places[2], "--scale smoke", *flags)
+    assert "was begun with other training data" in error
     (tmp_path / "out/experiment.json").write_text('{"format_version": 99}')
     assert "upgrade depthplug" in cli_error("recipe", *places, "--scale smoke", *flags)
 
@@ -121,7 +142,7 @@ def test_finetuning_a_stock_checkpoint(recipe, data, stock_checkpoint, cli_error
 def test_distillation(recipe, data, corpus, cli, executed, tmp_path):
     """The teacher has 6+6 layers, as the recipe expects, and has learned nothing."""
     first = arguments(data, tmp_path / "first", "--scale smoke --cpu --runs baseline-6")
-    cli("recipe", SCRIPTS / "depth_adaptive/iwslt14.yaml", *first)
+    cli("recipe", "depth_adaptive/iwslt14", *first)
     teacher = tmp_path / "first/baseline-6/seed-1/model.pt"
     sources = (corpus / "train.de").read_text("utf-8").splitlines(keepends=True)[:40]
     (tmp_path / "train.de").write_text("".join(sources), "utf-8")
@@ -133,11 +154,28 @@ def test_distillation(recipe, data, corpus, cli, executed, tmp_path):
     assert read_checkpoint(folder / "model.pt")["cfg"]["task"]["data"] == str(folder / "data")
 
 
-def test_a_failed_command_stops_the_recipe(data, cli_error, monkeypatch, tmp_path):
-    monkeypatch.setattr(running, "execute", lambda _: 9)
-    places = SCRIPTS / "nxm/wmt18_en_de.yaml", data, tmp_path
-    assert "failed with status 9" in cli_error("recipe", *places, "--scale smoke --cpu")
-    assert not list(tmp_path.glob("*/seed-1/trained"))
+def test_a_divergence_stops_only_what_needs_that_run(
+    data, cli, cli_error, capsys, executed, tmp_path
+):
+    """The folder's name has what fairseq, Hydra and the shell would take for syntax."""
+    (path := tmp_path / "mine.yaml").write_text(
+        "extends: depth_adaptive/iwslt14\n"
+        "runs: {aligned: {train: '{model} --criterion label_smoothed_cross_entropy --lr 1e30'}}"
+    )
+    out, copy = tmp_path / "out 12:30, it's", shutil.copytree(data, tmp_path / "data 12:30")
+    flags = "--scale smoke --cpu --runs sequence-likelihood-1 mixed-1 --set updates=4"
+    assert main(arguments("recipe", path, copy, out, flags)) == 1
+    error = capsys.readouterr().err.splitlines()[-1]
+    assert "aligned with seed 1 failed" in error
+    assert "so did sequence-likelihood-1 with seed 1" in error
+    assert "training diverged in update" in executed.errors[0]
+    table = cli("table", out)
+    assert re.search(r"Aligned, ω = 1 +\| BLEU +\| failed", table)
+    assert re.search(r"sequence, likelihood, λ = 1 +\| failed", table)
+    assert re.search(r"Mixed, P = 1 +\| BLEU +\| \d", table)
+    assert "A full update had 5" in table
+    path.write_text(path.read_text().replace("1e30", "1"))
+    assert "was begun with other flags for aligned" in cli_error("recipe", path, copy, out, flags)
 
 
 def test_latent_depth_for_one_pair(recipe, standard):
@@ -178,7 +216,7 @@ def test_the_residual_sweeps(name, recipe, text, data, cli, executed, tmp_path):
     data = text if name == "language_model" else data
     flags = "--runs pre-2 hc-2 hc-1 --set rate@hc=0.123"
     cells = recipe(f"residuals/{name}", data, flags)
-    places = SCRIPTS / f"residuals/{name}.yaml", data, tmp_path / "out"
+    places = f"residuals/{name}", data, tmp_path / "out"
     sizes = cli("recipe", *places, "--scale smoke --sizes", flags)
     assert not cells["pre-1/default"]["loss"]
     for run in "pre-2", "hc-2", "hc-1":

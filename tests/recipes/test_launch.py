@@ -1,5 +1,6 @@
 """Several nodes, and Slurm. `scripts/checks/slurm.sh` uses a real Slurm; here it is a stand-in."""
 
+import fcntl
 import json
 import os
 import re
@@ -13,22 +14,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
+from depthplug import DepthplugError
 from depthplug.cli.main import build_parser
-from depthplug.recipes import running
-from depthplug.recipes.launch import Machines
-from tests.helpers import ROOT, arguments, environment, free_port, read_checkpoint, train_in_process
+from tests.helpers import (
+    OURS,
+    arguments,
+    environment,
+    fairseq_train,
+    free_port,
+    read_checkpoint,
+    train_in_process,
+)
 
-ADAPTIVE = ROOT / "scripts/depth_adaptive/iwslt14.yaml"
-
-
-@given(st.sampled_from([8192, 32768, 460_000]), st.integers(1, 4), st.integers(1, 8))
-def test_the_batch_is_the_same_on_any_hardware(batch, nodes, gpus):
-    _, tokens, _, accumulated = Machines(nodes=nodes, gpus=gpus).batch_flags(batch, 4096)
-    assert int(tokens) <= 4096
-    assert int(tokens) * int(accumulated) * nodes * gpus == pytest.approx(batch, rel=2e-3)
+ADAPTIVE = "depth_adaptive/iwslt14"
 
 
 def descendants(pid):
@@ -39,7 +38,7 @@ def descendants(pid):
 
 @pytest.mark.usefixtures("warm")
 def test_two_nodes_lose_a_rank_and_end_where_one_process_would(data, cli, tmp_path):
-    flags = "--scale smoke --cpu --runs baseline-1 --set dropout=0 --set gpu_tokens=256"
+    flags = "--scale smoke --cpu --runs baseline-1 --set gpu_tokens=300"
     flags += " --set updates=40 --set save_every=10 --set warmup=40"
     command = Path(sys.executable), "-m depthplug recipe", ADAPTIVE, data, tmp_path / "two", flags
     where = f"--nodes 2 --rendezvous 127.0.0.1:{free_port()} --node-rank"
@@ -81,9 +80,12 @@ def test_two_nodes_lose_a_rank_and_end_where_one_process_would(data, cli, tmp_pa
 def slurm(tmp_path, monkeypatch):
     """Stand-ins for sbatch and scontrol. Returns a function that gives their calls."""
     calls = tmp_path / "calls"
-    for name, answer in ("sbatch", "f'{100 + number};cluster'"), ("scontrol", "'node7\\nnode8'"):
+    for name, answer in (
+        ("sbatch", "f'{100 + number};cluster'"),
+        ("scontrol", "'node7 NodeAddr=127.0.0.7 ' + os.environ.get('ABOUT', '')"),
+    ):
         (tmp_path / name).write_text(
-            "#!/usr/bin/env python3\nimport json, sys\n"
+            "#!/usr/bin/env python3\nimport json, os, sys\n"
             f"with open({str(calls)!r}, 'a+') as file:\n"
             "    print(json.dumps(sys.argv[1:]), file=file)\n"
             "    file.seek(0)\n"
@@ -95,46 +97,87 @@ def slurm(tmp_path, monkeypatch):
     return lambda: list(map(json.loads, calls.read_text().splitlines()))
 
 
-def test_runs_go_as_arrays_in_the_order_of_their_needs(slurm, data, cli, tmp_path):
+def test_a_task_waits_only_for_the_run_that_it_needs(slurm, data, cli, tmp_path):
     out = tmp_path / "it's $HOME `id` 100%"
     flags = "--runs baseline-? geometric-*-1 --seeds 1,2 --nodes 2 --gpus 4 --slurm"
-    assert cli("recipe", ADAPTIVE, data, out, flags, Path("--sbatch=-p 'a b'")) == "101\n102\n"
-    first, second = slurm()
+    assert cli("recipe", ADAPTIVE, data, out, flags, Path("--sbatch=-p 'a b'")) == "101\n102\n103\n"
+    first, second, third = slurm()
     assert not any("dependency" in one for one in first)
-    assert "--dependency=afterok:101" in second
+    assert "--dependency=afterany:101_6" in second
+    assert "--dependency=afterany:101_13" in third
     assert second[-3:-1] == ["-p", "a b"]
-    for call, tasks in (first, 14), (second, 4):
+    for call, tasks in (first, 14), (third, 2):
         script = Path(call[-1]).read_text()
         for option in f"--array=0-{tasks - 1}", "--nodes=2", "--gres=gpu:4", "--requeue":
             assert f"#SBATCH {option}\n" in script
 
     printing = script.replace(f"exec {shlex.quote(sys.executable)}", r"printf '%s\n'")
-    task = {"SLURM_ARRAY_TASK_ID": "3"}
+    task = {"SLURM_ARRAY_TASK_ID": "1"}
     words = subprocess.check_output(["/bin/sh", "-c", printing], env=task, text=True).splitlines()
     args = build_parser().parse_args(words[2:])
     assert (args.out, args.runs, args.seeds) == (out, ["geometric-likelihood-1"], [2])
 
 
-def test_a_task_trains_by_srun_and_is_requeued_on_the_warning(
-    slurm, data, cli_error, monkeypatch, tmp_path
-):
-    for name, value in ("JOB_ID", "57"), ("ARRAY_JOB_ID", "50"), ("ARRAY_TASK_ID", "6"):
+@pytest.fixture
+def in_slurm(slurm, data, monkeypatch, tmp_path):
+    """The arguments of a Slurm task."""
+    ids = {"JOB_ID": "57", "ARRAY_JOB_ID": "50", "ARRAY_TASK_ID": "6", "CPUS_PER_TASK": "16"}
+    for name, value in ids.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    commands = []
+    return "recipe", ADAPTIVE, data, tmp_path / "out", "--runs baseline-1 --scale smoke --in-slurm"
 
-    def execute(command):
-        commands.append(command)
-        signal.raise_signal(signal.SIGUSR1)
-        return 143
 
-    monkeypatch.setattr(running, "execute", execute)
-    handler = signal.getsignal(signal.SIGUSR1)
-    try:
-        flags = "--runs aligned --nodes 2 --gpus 4 --in-slurm"
-        cli_error("recipe", ADAPTIVE, data, tmp_path / "out", flags)
-    finally:
-        signal.signal(signal.SIGUSR1, handler)
-    (command,) = commands
+def test_srun_gets_the_cpus_and_the_first_node_hosts(in_slurm, cli):
+    command = shlex.split(cli(*in_slurm, "--nodes 2 --cpu --dry-run").splitlines()[0])
     assert command[:2] == ["srun", "--ntasks=2"]
-    assert {"--nnodes=2", "--nproc-per-node=4", "--rdzv-endpoint=node7:20057"} <= set(command)
-    assert slurm()[-1] == ["requeue", "50_6"]
+    assert {"--cpus-per-task=16", "--nnodes=2", "--rdzv-endpoint=127.0.0.7:20057"} <= set(command)
+    shell = [*command[command.index("sh") : command.index("env")], "printenv", "PET_RDZV_CONF"]
+    for node, is_host in ("0", b"is_host=1\n"), ("1", b"is_host=0\n"):
+        assert subprocess.check_output(shell, env=environment(SLURM_NODEID=node)) == is_host
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_job_that_finds_no_gpu_does_not_train(in_slurm, cli_error, data, monkeypatch, tmp_path):
+    assert "--gpus 1: PyTorch finds 0 here" in cli_error(*in_slurm, "--gpus 1")
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    assert "PyTorch finds 0 here" in cli_error(*in_slurm[:-1], "--runs aligned")
+    with pytest.raises(DepthplugError, match="this Slurm job has GPUs, but PyTorch finds none"):
+        fairseq_train(data, tmp_path, OURS, device="cuda")
+
+
+def test_an_allocation_without_progress_is_not_requeued(in_slurm, slurm, cli_error, monkeypatch):
+    monkeypatch.setenv("ABOUT", "RunTime=1-00:00:00 TimeLimit=1-00:01:00")
+    assert "a whole allocation made no progress" in cli_error(*in_slurm, "--cpu")
+    assert ["requeue", "50_6"] not in slurm()
+
+
+def started(command, log):
+    """The process, once it has logged an update."""
+    argv = arguments(Path(sys.executable), "-m depthplug", *command, "--cpu --set updates=9999")
+    argv += ["--set", "save_every=9999", "--set", "precision=--num-workers 0 --log-interval 1"]
+    with log.open("w") as file:
+        process = subprocess.Popen(argv, env=environment(), stdout=file, stderr=file)
+    while "train_inner" not in log.read_text():
+        assert process.poll() is None, log.read_text()[-4000:]
+        time.sleep(0.01)
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
+@pytest.mark.usefixtures("warm")
+def test_a_signal_saves_at_the_next_update_and_leaves_no_trainer(in_slurm, slurm, number, tmp_path):
+    log, folder = tmp_path / "log", tmp_path / "out/baseline-1/seed-1"
+    process = started(in_slurm, log)
+    try:
+        with (folder / ".lock").open("a") as lock, pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        trainers = descendants(process.pid)
+        process.send_signal(number)
+        assert process.wait(60) == (0 if number == signal.SIGUSR1 else 143), log.read_text()[-2000:]
+    finally:
+        process.kill()
+    assert not any(Path(f"/proc/{one}").exists() for one in trainers)
+    saved = read_checkpoint(folder / "checkpoints/checkpoint_last.pt")["optimizer_history"][-1]
+    assert saved["num_updates"] == log.read_text().count("train_inner")
+    assert not {"trained", "failed"} & set(os.listdir(folder))
+    assert (["requeue", "50_6"] in slurm()) == (number == signal.SIGUSR1)

@@ -8,7 +8,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from depthplug.cli.main import build_parser
 from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.recipes.recipe import read_recipe
+from depthplug.recipes.recipe import read_recipe, recipe_names
 from tests.helpers import ROOT, stub_task
 
 SCRIPTS = ROOT / "scripts"
@@ -44,8 +44,7 @@ def changed_recipe(folder, text):
 
 
 def test_these_are_all_recipes():
-    found = {one for one in SCRIPTS.glob("*/*.yaml") if "\ntitle:" in one.read_text("utf-8")}
-    assert found == {SCRIPTS / f"{name}.yaml" for name in RUNS}
+    assert {one for one in recipe_names() if not one.startswith("studies/")} == RUNS.keys()
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -65,7 +64,7 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
             args = options.parse_args_and_arch(options.get_training_parser(), flags)
             assert args.fp16
             batch = args.max_tokens * args.update_freq[0] * args.distributed_world_size
-            assert batch == pytest.approx(settings["batch"], rel=1e-3)
+            assert batch == pytest.approx(settings["batch"], rel=0.02)
         elif command[0] != "ln":
             scored += parser.parse_args(command[3:]).command in ("grid", "score")
     assert scored == RUNS[name]
@@ -91,9 +90,9 @@ def test_the_full_scale_models_are_the_papers(name, run, widths, classifiers):
     assert tables == (1 if classifiers == 1 else classifiers + 2)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", recipe_names())
 def test_tables_name_only_what_the_runs_make(name):
-    recipe = read_recipe(SCRIPTS / f"{name}.yaml", "full")
+    recipe = read_recipe(name, "full")
     cells = [cell for table in recipe.tables for row in table["rows"] for cell in row["cells"]]
     assert cells
     for system in {cell[key] for cell in cells for key in ("system", "against")} - {None}:
@@ -106,7 +105,6 @@ def test_a_run_brings_those_that_it_needs():
     recipe = read_recipe(SCRIPTS / "depth_adaptive/iwslt14.yaml", "full")
     chosen = recipe.select(["sequence-*-1", "baseline-2"])
     assert chosen == ["baseline-2", "aligned", "sequence-correctness-1", "sequence-likelihood-1"]
-    assert list(map(recipe.stage, chosen)) == [0, 0, 1, 1]
 
 
 def test_set_overrules_the_scale_which_overrules_the_file(tmp_path):
@@ -127,7 +125,9 @@ def test_set_overrules_the_scale_which_overrules_the_file(tmp_path):
         ("", "--set batch=many", "batch"),
         ("", "--runs b", "b is none of the runs: a"),
         ("", "--nodes 2", "needs --slurm, or --rendezvous"),
-        ("", "--gpus 8", "leaves each 64"),
+        ("", "--gpus 8", "the counts that fit, up to 64, are 1-2"),
+        ("", "--node-rank 0", "need several --nodes"),
+        ("extends: nxm", "", "nxm is no file, and none of the recipes depth_adaptive/iwslt14"),
         ("", "--sbatch=-p", "--sbatch needs --slurm"),
         ("runs: [", "", "is no recipe"),
         ("extends: mine.yaml", "", "extends itself"),

@@ -17,13 +17,12 @@ settings:
   beam: 5
 scales:
   small: {updates: 540, warmup: 54, rate: 0.004, save_every: 540, lines: 0}
-decode: --beam {beam} {search}
+# Without its upper layers a model may never stop. Both sides get the same limit.
+decode: --beam {beam} --max-len-a 2 --max-len-b 10 {search}
 
 runs:
   original:
     start: given
-    # Without its upper layers it may never stop.
-    grid: --max-len-a 2 --max-len-b 10
   finetuned:
     start: given
     train: >-

@@ -25,6 +25,7 @@ scales:
     more_rate: 0.001
     save_every: 560
     lines: 0
+  smoke: {average: 1}
 decode: --beam {beam} {search}
 
 runs:

@@ -12,7 +12,7 @@ settings:
   lenpen: 0.6
   # Ours, as the paper gives none.
   batch: 4096
-  gpu_tokens: 2048
+  gpu_tokens: 2304
   rate: 0.0007
   warmup: 8000
   mode: exact
