@@ -32,7 +32,7 @@ if [ -z "$variant" ]; then
     *) variant=$(has_gpus && echo cuda || echo guessed-cpu) ;;
   esac
 fi
-if [[ ${old_build:-} == ${DEPTHPLUG_BUILD:-?*} && $old_inputs == "$inputs" ]] &&
+if [[ ${old_inputs:-} == "$inputs" && ${DEPTHPLUG_BUILD:-$old_build} == "$old_build" ]] &&
   [[ $old_build == pip || ${old_variant#guessed-} == "${variant#guessed-}" ]]; then
   [ "$old_variant" = "$variant" ] || echo "$old_build $variant $inputs" > "$stamp"
   exit 0
