@@ -26,15 +26,15 @@ _received: list[int] = []
 
 
 def _on_signal(number: int, _: object) -> None:
+    """Slurm sends SIGTERM to every process, and torchrun sends its ranks another."""
     _received.append(number)
-    if number == signal.SIGTERM:  # The next one ends the process at once.
-        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch's would raise for a dead data loader.
 
 
 def _listen() -> None:
     """Only in fairseq's own commands, and only for signals that nothing else handles."""
     is_command = os.path.basename(sys.argv[0]).startswith("fairseq-")
-    if is_command and threading.current_thread() is threading.main_thread() and not _received:
+    if is_command and threading.current_thread() is threading.main_thread():
         for number in _SIGNALS:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, _on_signal)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a recipe under a real Slurm of its own, with two nodes on loopback and a time limit of one minute.
 # The long run must be requeued at the limit and after a pre-emption, and repeat at most one update each
-# time. A run that diverges must stop only the one that starts from it. It takes about 10 minutes.
+# time. A run that diverges must stop only the one that starts from it. It takes about 5 minutes.
 # Needs root, two cores, and Debian's slurm-wlm and munge.
 # Usage: slurm.sh OUT
 set -euo pipefail
@@ -77,7 +77,7 @@ title: Slurm check
 bleu: sacrebleu
 settings:
   {batch: 512, rate: 0.003, warmup: 100, updates: $updates, save_every: 100000, average: 1, lines: 50,
-   precision: --num-workers 0 --log-interval 1 --disable-validation --save-interval 100000,
+   precision: --log-interval 1 --disable-validation --save-interval 100000,
    model: --arch depth_transformer_tiny --encoder-layers 1 --decoder-layers 2}
 decode: --beam 1
 runs:

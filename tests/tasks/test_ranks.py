@@ -79,12 +79,15 @@ def test_a_signal_to_fairseq_train_saves_and_is_no_success(data, tmp_path, monke
     monkeypatch.setattr(DepthTask, "train_step", signalling)
     monkeypatch.setattr(sys, "argv", ["fairseq-train"])
     monkeypatch.setattr("depthplug.tasks.stopping._received", [])
+    handlers = {
+        one: signal.getsignal(one) for one in (signal.SIGUSR1, signal.SIGTERM, signal.SIGCHLD)
+    }
     try:
         with pytest.raises(SystemExit, match=str(128 + signal.SIGUSR1)):
             fairseq_train(data, tmp_path, SMALLEST, "--max-update 9")
     finally:
-        for number in signal.SIGUSR1, signal.SIGTERM:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     assert updates(tmp_path / "checkpoint_last.pt") == 3
 
 
