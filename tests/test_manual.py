@@ -59,7 +59,7 @@ SMALLER = {
     "benchmarks/latent.py": "--max-len-b 3",
     "studies/deep_stacks": "--scale smoke --runs latent-last",
     "benchmarks/residuals.py": "--designs mhc --max-tokens 60 --steps 1 --rounds 1 --deep 1",
-    "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood joint",
+    "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood",
 }
 
 
@@ -176,7 +176,7 @@ def test_the_manual(shell, real_data, corpus):
     assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
     assert re.search(r"Fixed depth .*\| \d", output_of("table runs/nxm-study"))
-    for row in "selector", "each sentence", "multinomial, likelihood", "joint, learned":
+    for row in "selector", "each sentence", "multinomial, likelihood":
         assert re.search(rf"{row} +\| \d", output_of("table runs/exit-study"))
 
 

@@ -110,12 +110,3 @@ def test_each_language_is_cut_by_its_own_subword_model(cli, cli_error, corpus, t
     shutil.move(like / "spm.de.model", like / "sentencepiece.model")
     (like / "spm.en.model").unlink()
     assert "dict.en.txt" in cli_error(*command, "--like", like, "--out", tmp_path / "other")
-
-
-def test_a_shortlist_serves_only_its_own_pair(cli, multilingual_data, latent_checkpoint, tmp_path):
-    cli("shortlist -s de -t en", multilingual_data, "--out", path := tmp_path / "de-en.json")
-    translator = depthplug.load(latent_checkpoint, target_lang="en")
-    assert translator.translate(["Der Hund."], shortlist=path)[0]
-    path.write_text(path.read_text().replace('["de","en"]', '["fr","en"]') + " ")
-    with pytest.raises(DepthplugError, match="it is for fr-en, another pair"):
-        translator.translate(["Der Hund."], shortlist=path)

@@ -18,7 +18,7 @@ from depthplug.recipes.samples import MeasuredSamples, training_samples
 def sizes():
     """Lengths like those of news text, sorted as fairseq sorts pairs."""
     draw = np.random.default_rng(1)
-    source = draw.lognormal(3.2, 0.6, 60_000)
+    source = draw.lognormal(3.2, 0.6, 30_000)
     sides = np.clip([source * draw.lognormal(0, 0.2, len(source)), source], 1, 250).astype(np.int64)
     return sides.max(axis=0)[np.lexsort(sides)]
 

@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,8 @@ import pytest
 import torch
 
 from depthplug import DepthplugError
-from depthplug.cli.main import build_parser
+from depthplug.cli.main import build_parser, main
+from depthplug.recipes import running
 from tests.helpers import (
     OURS,
     arguments,
@@ -151,33 +153,42 @@ def test_an_allocation_without_progress_is_not_requeued(in_slurm, slurm, cli_err
     assert ["requeue", "50_6"] not in slurm()
 
 
-def started(command, log):
-    """The process, once it has logged an update."""
-    argv = arguments(Path(sys.executable), "-m depthplug", *command, "--cpu --set updates=9999")
-    argv += ["--set", "save_every=9999", "--set", "precision=--num-workers 0 --log-interval 1"]
-    with log.open("w") as file:
-        process = subprocess.Popen(argv, env=environment(), stdout=file, stderr=file)
-    while "train_inner" not in log.read_text():
-        assert process.poll() is None, log.read_text()[-4000:]
-        time.sleep(0.01)
-    return process
-
-
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
 @pytest.mark.usefixtures("warm")
-def test_a_signal_saves_at_the_next_update_and_leaves_no_trainer(in_slurm, slurm, number, tmp_path):
-    log, folder = tmp_path / "log", tmp_path / "out/baseline-1/seed-1"
-    process = started(in_slurm, log)
-    try:
-        with (folder / ".lock").open("a") as lock, pytest.raises(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        trainers = descendants(process.pid)
-        process.send_signal(number)
-        assert process.wait(60) == (0 if number == signal.SIGUSR1 else 143), log.read_text()[-2000:]
-    finally:
-        process.kill()
-    assert not any(Path(f"/proc/{one}").exists() for one in trainers)
+def test_a_signal_saves_at_the_next_update_and_leaves_no_trainer(
+    in_slurm, slurm, number, tmp_path, monkeypatch
+):
+    folder, seen = tmp_path / "out/baseline-1/seed-1", {}
+    log, before = tmp_path / "log", set(descendants(os.getpid()))
+
+    def send_once_it_trains():
+        deadline = time.monotonic() + 120
+        while (
+            not (log.exists() and "train_inner" in log.read_text()) and time.monotonic() < deadline
+        ):
+            time.sleep(0.01)
+        seen["trainers"] = set(descendants(os.getpid())) - before
+        os.kill(os.getpid(), number)
+
+    settings = "updates=9999", "save_every=9999", "precision=--num-workers 0 --log-interval 1"
+    argv = [*arguments(*in_slurm, "--cpu"), *(f"--set={one}" for one in settings)]
+    execute = running.execute
+    into_log = "sh", "-c", 'exec "$@" > "$0"', str(log)
+    monkeypatch.setattr(running, "execute", lambda one, stop: execute([*into_log, *one], stop))
+    monkeypatch.setenv("PYTHONPATH", environment()["PYTHONPATH"])
+    threading.Thread(target=send_once_it_trains, daemon=True).start()
+    assert main(argv) == (0 if number == signal.SIGUSR1 else 143)
+    assert seen["trainers"]
+    assert not any(Path(f"/proc/{one}").exists() for one in seen["trainers"])
     saved = read_checkpoint(folder / "checkpoints/checkpoint_last.pt")["optimizer_history"][-1]
     assert saved["num_updates"] == log.read_text().count("train_inner")
     assert not {"trained", "failed"} & set(os.listdir(folder))
     assert (["requeue", "50_6"] in slurm()) == (number == signal.SIGUSR1)
+
+
+def test_a_second_command_stays_out_of_a_runs_folder(in_slurm, cli_error, tmp_path):
+    (folder := tmp_path / "out/baseline-1/seed-1").mkdir(parents=True)
+    with (folder / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "another process is at work" in cli_error(*in_slurm, "--cpu")
+    assert os.listdir(folder) == [".lock"]

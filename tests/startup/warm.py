@@ -17,7 +17,7 @@ import threading
 VARIABLE = "DEPTHPLUG_TEST_WARM"
 _SOCKET = socket.AF_UNIX, socket.SOCK_SEQPACKET
 # These start as usual: they watch their children, or inherit more than three streams.
-_LAUNCHERS = {"--node-rank", "--in-slurm", "torch.distributed.run", "--multiprocessing-fork"}
+_LAUNCHERS = {"--node-rank", "torch.distributed.run", "--multiprocessing-fork"}
 
 
 def hand_over():

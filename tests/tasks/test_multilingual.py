@@ -270,3 +270,12 @@ def test_bad_training_flags(multilingual_data, latent_checkpoint, data, tmp_path
     ):
         with pytest.raises(DepthplugError, match=message):
             fairseq_train(folder, tmp_path / "run", OURS, TASK, *flags)
+
+
+def test_a_shortlist_serves_only_its_own_pair(cli, multilingual_data, latent_checkpoint, tmp_path):
+    cli("shortlist -s de -t en", multilingual_data, "--out", path := tmp_path / "de-en.json")
+    translator = depthplug.load(latent_checkpoint, target_lang="en")
+    assert translator.translate(["Der Hund."], shortlist=path)[0]
+    path.write_text(path.read_text().replace('["de","en"]', '["fr","en"]') + " ")
+    with pytest.raises(DepthplugError, match="it is for fr-en, another pair"):
+        translator.translate(["Der Hund."], shortlist=path)
