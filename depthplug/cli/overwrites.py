@@ -9,13 +9,13 @@ from depthplug.base.outputs import same_file
 
 _OUTPUTS = "out", "output", "plot"
 _STREAM = Path("-")
-# What commands read in a data folder, a --save-dir and an experiment.
+# What commands read in a data folder or a --save-dir, and in an experiment.
 _READ_IN_FOLDERS = (
     *("dict*.txt", "*.model", "*.spm", "*code", "*codes", "*codes.*", "pipeline.json"),
-    *("*.bin", "*.idx", "text/*"),
+    *("*.bin", "*.idx"),
     *("checkpoint[0-9.]*.pt", "checkpoint_[0-9]*.pt", "checkpoint_last.pt", "checkpoint_best.pt"),
-    *("experiment.json", "*/seed-*/**/*"),
 )
+_READ_IN_EXPERIMENTS = "experiment.json", "text/*", "*/seed-*/**/*.json", "*/seed-*/**/*.txt"
 
 
 def check_outputs(args: argparse.Namespace) -> None:
@@ -45,4 +45,5 @@ def _inputs(args: argparse.Namespace) -> Iterator[Path | int]:
                 continue
             yield 0 if path == _STREAM else path
             if path.is_dir():
-                yield from (one for pattern in _READ_IN_FOLDERS for one in path.glob(pattern))
+                patterns = _READ_IN_EXPERIMENTS if name == "experiment" else _READ_IN_FOLDERS
+                yield from (one for pattern in patterns for one in path.glob(pattern))

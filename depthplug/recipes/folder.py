@@ -76,7 +76,8 @@ def _continue(identity: dict[str, dict[str, Any]], earlier: dict[str, Any], out:
                 "inputs": _INPUTS.get(key),
                 "runs": f"other flags for {key}",
             }[part]
-            raise DepthplugError(f"{out} was begun with {difference}: choose another folder")
+            advice = "choose another folder" + f", or remove {out / key}" * (part == "runs")
+            raise DepthplugError(f"{out} was begun with {difference}: {advice}")
 
 
 def _inputs(experiment: Experiment) -> Iterator[tuple[str, str]]:

@@ -95,6 +95,20 @@ class DepthTask(FairseqTask):
             combinations.check_stacks(self._stacks_to_train, options)
         return criterion
 
+    def get_batch_iterator(self, dataset: Any, *args: Any, epoch: int = 1, **options: Any) -> Any:
+        """The pip build cuts batches by the epoch in which its process began.
+
+        A resumed run would get other batches than the one before it, and so repeat some samples.
+        """
+        if options.get("update_epoch_batch_itr") or not self.can_reuse_epoch_itr(dataset):
+            return super().get_batch_iterator(dataset, *args, epoch=epoch, **options)
+        earlier = self.dataset_to_epoch_iter.get(dataset)
+        iterator = super().get_batch_iterator(dataset, *args, epoch=1, **options)
+        if iterator is not earlier:
+            iterator.epoch = max(epoch, 1)
+            dataset.set_epoch(epoch)
+        return iterator
+
     def train_step(
         self,
         sample: Any,

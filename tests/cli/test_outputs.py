@@ -83,6 +83,13 @@ def test_a_rerun_of_grid_leaves_only_its_own_results_and_the_users_files(cli):
     assert set(os.listdir("out/translations")) == {"3+3.txt", "3+2.txt", "oracle.txt", "notes.txt"}
 
 
+@pytest.mark.usefixtures("_files")
+def test_an_output_may_stand_beside_the_inputs_of_a_folder(cli):
+    for _ in range(2):
+        cli("translate model.pt --input text --data data --output data/text/mine.en", QUICK)
+    assert Path("data/text/mine.en").read_text().count("\n") == 2
+
+
 def test_fetch_leaves_other_text_alone(cli_error, tmp_path):
     for name in "train.de", "train.de.gz":
         (tmp_path / name).write_text("mine")

@@ -32,9 +32,13 @@ from tests.helpers import (
 ADAPTIVE = "depth_adaptive/iwslt14"
 
 
+def children(pid):
+    files = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for one in files for child in one.read_text().split()]
+
+
 def descendants(pid):
-    children = Path(f"/proc/{pid}/task").glob("*/children")
-    found = [int(child) for one in children for child in one.read_text().split()]
+    found = children(pid)
     return [*found, *(one for child in found for one in descendants(child))]
 
 
@@ -159,7 +163,7 @@ def test_a_signal_saves_at_the_next_update_and_leaves_no_trainer(
     in_slurm, slurm, number, tmp_path, monkeypatch
 ):
     folder, seen = tmp_path / "out/baseline-1/seed-1", {}
-    log, before = tmp_path / "log", set(descendants(os.getpid()))
+    log, before = tmp_path / "log", set(children(os.getpid()))
 
     def send_once_it_trains():
         deadline = time.monotonic() + 120
@@ -167,7 +171,7 @@ def test_a_signal_saves_at_the_next_update_and_leaves_no_trainer(
             not (log.exists() and "train_inner" in log.read_text()) and time.monotonic() < deadline
         ):
             time.sleep(0.01)
-        seen["trainers"] = set(descendants(os.getpid())) - before
+        seen["trainers"] = set(children(os.getpid())) - before
         os.kill(os.getpid(), number)
 
     settings = "updates=9999", "save_every=9999", "precision=--num-workers 0 --log-interval 1"
