@@ -151,7 +151,9 @@ def _usable_device(name: str | torch.device | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.zeros(1, device=name).cpu().new_zeros(1, device=name).device  # Not meta.
+        probe = torch.zeros(1, device=name)
+        probe.cpu()  # The meta device has no values to copy.
+        return probe.device
     except (RuntimeError, AssertionError, ImportError) as error:
         present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         raise DepthplugError(

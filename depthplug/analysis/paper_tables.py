@@ -116,8 +116,10 @@ def _caption(results: Results) -> str:
 
 
 def _batch(results: Results) -> str:
+    batches = results.batches()
+
     def span(key: str) -> str:
-        values = {one[key] for one in results.batches() if key in one}
+        values = {one[key] for one in batches if key in one}
         return (
             " to ".join(f"{one:,}" for one in sorted({min(values), max(values)})) if values else ""
         )

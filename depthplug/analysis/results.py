@@ -131,13 +131,13 @@ class TestSet:
         outcomes = self._outcomes(system)
         found: dict[str, Any] = {} if paper is None else {"paper": paper}
         run = system.partition("/")[0]
-        folders = [self._folder / run / f"seed-{seed}" for seed in self._seeds]
         if failed := sum(self._has_failed(run, seed) for seed in {*self._seeds} - outcomes.keys()):
             found["failed"] = failed
         if not outcomes:
             return found
+        trained = [_training(self._folder / run / f"seed-{seed}") for seed in self._seeds]
         for key, name in ("tokens", "batch"), ("target_tokens", "target_tokens"):
-            if values := [one[key] for one in map(_training, folders) if key in one]:
+            if values := [one[key] for one in trained if key in one]:
                 found[name] = fmean(values)
         found["seeds"] = len(outcomes)
         for name in next(iter(outcomes.values())).figures:

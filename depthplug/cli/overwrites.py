@@ -6,9 +6,9 @@ from pathlib import Path
 
 from depthplug.base.errors import DepthplugError, flag
 from depthplug.base.outputs import same_file
+from depthplug.text.lines import STDIN
 
 _OUTPUTS = "out", "output", "plot"
-_STREAM = Path("-")
 # What commands read in a data folder or a --save-dir, and in an experiment.
 _READ_IN_FOLDERS = (
     *("dict*.txt", "*.model", "*.spm", "*code", "*codes", "*codes.*", "pipeline.json"),
@@ -22,7 +22,7 @@ def check_outputs(args: argparse.Namespace) -> None:
     """Every path among the arguments is an input, but for those of `_OUTPUTS`."""
     written: dict[Path | int, str] = {1: "standard output"}
     for name in _OUTPUTS:
-        if (path := vars(args).get(name)) not in (None, _STREAM):
+        if (path := vars(args).get(name)) not in (None, STDIN):
             for other, described in written.items():
                 if isinstance(other, Path) and other.resolve() == path.resolve():
                     raise DepthplugError(f"{flag(name)} and {described} are one file")
@@ -43,7 +43,7 @@ def _inputs(args: argparse.Namespace) -> Iterator[Path | int]:
         for path in value if isinstance(value, list) else [value]:
             if name in _OUTPUTS or not isinstance(path, Path):
                 continue
-            yield 0 if path == _STREAM else path
+            yield 0 if path == STDIN else path
             if path.is_dir():
                 patterns = _READ_IN_EXPERIMENTS if name == "experiment" else _READ_IN_FOLDERS
                 yield from (one for pattern in patterns for one in path.glob(pattern))

@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
     translations = translator.stream(lines, **options)
     with ExitStack() as stack:
         output = sys.stdout
-        if args.output not in (None, Path("-")):
+        if args.output not in (None, STDIN):
             scratch = stack.enter_context(whole_file(args.output))
             output = stack.enter_context(scratch.open("w", encoding="utf-8", newline="\n"))
         quiet = options["batch_size"] == 1 or output.isatty()

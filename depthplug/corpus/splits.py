@@ -97,11 +97,13 @@ def read_splits(given: Sequence[Split], rules: Rules, folder: Path) -> list[Spli
             splits.append(valid)
     training = [one for one in given if one.kind == "train"]
     held_out = [] if rules.keep_overlap else [one for one in given if _is_apart(one, training)]
+    drawn_sources = _all_sources(drawn, rules, folder)
+    is_needed = any(one.is_cleaned for one in training)
+    all_sources = drawn_sources | _all_sources(held_out if is_needed else [], rules, folder)
     for split in training:
-        if drawn or split.is_cleaned:
-            own = [one for one in drawn if one.suffix == split.suffix]
-            others = [*held_out, *drawn] if split.is_cleaned else drawn
-            _drop_overlap(split, others, sum(one.report.kept for one in own), rules, folder)
+        if known := all_sources if split.is_cleaned else drawn_sources:
+            moved = sum(one.report.kept for one in drawn if one.suffix == split.suffix)
+            _drop_overlap(split, known, moved, rules, folder)
     return splits
 
 
@@ -166,22 +168,22 @@ def _read(split: Split, rules: Rules, draw: Draw | None, folder: Path) -> None:
     split.check_not_empty()
 
 
-def _drop_overlap(
-    split: Split, held_out: Sequence[Split], moved: int, rules: Rules, folder: Path
-) -> None:
-    """`moved` of its pairs have become a validation set."""
+def _sources(split: Split, words: Sides, rules: Rules) -> Iterator[bytes]:
+    return map(fingerprint, split.langs, words if rules.both_ways else words[:1])
 
-    def sources(owner: Split, words: Sides) -> Iterator[bytes]:
-        return map(fingerprint, owner.langs, words if rules.both_ways else words[:1])
 
-    if not held_out:
-        return
-    known = {key for one in held_out for words in one.words(folder) for key in sources(one, words)}
+def _all_sources(splits: Sequence[Split], rules: Rules, folder: Path) -> set[bytes]:
+    rows = ((one, words) for one in splits for words in one.words(folder))
+    return {key for one, words in rows for key in _sources(one, words, rules)}
+
+
+def _drop_overlap(split: Split, known: set[bytes], moved: int, rules: Rules, folder: Path) -> None:
+    """Of the pairs with a `known` source, `moved` have become a validation set."""
     report, path = split.report, folder / "words" / split.name
     before, report.kept = report.kept, 0
     with (kept := path.with_name("kept")).open("wb") as file:
         for words in split.words(folder):
-            if known.isdisjoint(sources(split, words)):
+            if known.isdisjoint(_sources(split, words, rules)):
                 report.kept += 1
                 file.write(("\t".join(words) + "\n").encode())
     kept.replace(path)

@@ -70,7 +70,7 @@ def distillation_term(
             gold = targets[rows, None]
             gap.scatter_(1, gold, gap.gather(1, gold) + (1 - smoothing - other))
             for m, product in products.items():
-                narrowed = product.narrow(gap.clone() if len(products) > 1 else gap, logits)
+                narrowed = product.narrow(gap, logits)
                 by_state[m][rows] = product.of_states(narrowed)
                 product.add_to_classifier(by_weight[m], narrowed, sums[m][rows])
 

@@ -21,8 +21,10 @@ class LogitGradient:
             self._scale = (_ROOM / largest).clamp(max=max(len(matrix) / 128, 1))
 
     def narrow(self, gradient: Tensor, out: Tensor) -> Tensor:
-        """Into `out`, for the other methods. `gradient` is spoilt."""
-        return out.copy_(gradient if self._scale is None else gradient.mul_(self._scale))
+        """Into `out`, for the other methods."""
+        if self._scale is None:
+            return out.copy_(gradient)
+        return torch.mul(gradient, self._scale, out=out)
 
     def of_states(self, narrowed: Tensor) -> Tensor:
         """(rows, width)."""
