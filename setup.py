@@ -19,7 +19,7 @@ setup(
     license="MIT",
     packages=find_packages(include=["depthplug", "depthplug.*"]),
     package_data={
-        "depthplug.nn.native": ["*.c", "*.h"],
+        "depthplug.kernels": ["csrc/*"],
         "depthplug.recipes": ["library/*.yaml", "library/*/*.yaml"],
     },
     python_requires=">=3.10",

@@ -1,6 +1,6 @@
 """Train one Transformer, then decode it at any encoder and decoder depth.
 
-Importing this package is cheap: PyTorch and fairseq load only in `register` and `load`.
+Importing this package is cheap: PyTorch loads only in `load`, and fairseq only in `register`.
 """
 
 import importlib
@@ -21,8 +21,8 @@ __version__ = "0.1.0"
 
 def register() -> None:
     """Add the plugin's tasks, models and criterions to fairseq. A second call does nothing."""
-    importlib.import_module("depthplug.compat").apply()
     for module in (
+        *("compat.checkpoints", "compat.commands", "compat.training"),
         *("models.depth_transformer", "models.language_model", "models.masked_lm"),
         *("criterions.nxm", "criterions.exit_oracle", "criterions.latent_depth"),
         "criterions.refinement",
@@ -61,21 +61,10 @@ def load(
         precision: "fp32", "fp16", "bf16" or "int8".
         threads: the number of CPU threads. This is a setting of the whole process.
     """
-    register()
-    from depthplug.loading import load_translator
+    from depthplug.translator.loading import Stock, load_translator
 
-    return load_translator(
-        checkpoint,
-        data=data,
-        source_lang=source_lang,
-        target_lang=target_lang,
-        tokenizer=tokenizer,
-        lowercase=lowercase,
-        tokenized=tokenized,
-        device=device,
-        precision=precision,
-        threads=threads,
-    )
+    stock = Stock(data, source_lang, target_lang, tokenizer, lowercase)
+    return load_translator(checkpoint, stock, tokenized, device, precision, threads)
 
 
 if "fairseq" in sys.modules:

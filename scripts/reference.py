@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import depthplug
-from depthplug import combinations
 from depthplug.base.errors import flag
 from depthplug.base.outputs import write_text
 from depthplug.cli.main import build_parser
+from depthplug.nn import combinations
 
 ORIGIN = "`scripts/reference.py` writes this page from the code."
 
@@ -47,8 +47,8 @@ line that names both. A flag without a value stands for any use of it, so `--exi
 
 {table(["Each of", "Excludes", "Reason"], rows(False))}
 {table(["Each of", "Needs one of", "Note"], rows(True))}
-`tests/test_combinations.py` tries every pair of the main options. It trains, saves and reloads each
-pair that is allowed, and compares its cached decoding with one pass over the whole output.
+`tests/nn/test_combinations.py` tries every pair of the main options. It trains, saves and reloads
+each pair that is allowed, and compares its cached decoding with one pass over the whole output.
 """
 
 

@@ -202,7 +202,7 @@ def test_a_control_character_in_tmx(cli_error, data, tmp_path):
     [
         ("--model-overrides {'decoder_depth':1}", "pass --decoder-depth 1 instead"),
         ("--constraints ordered", "--constraints works only in fairseq-interactive"),
-        ("--nbest 9", "--nbest 9: must be from 1 to --beam"),
+        ("--nbest 9", "--nbest 9 needs a beam as wide"),
     ],
 )
 def test_flags_that_fairseq_generate_cannot_obey(data, checkpoint, flags, message):

@@ -67,7 +67,7 @@ def test_setup_follows_the_gpus_of_the_node_or_the_cluster(tmp_path):
 def test_a_missing_fairseq_gets_one_line(tmp_path):
     (tmp_path / "fairseq.py").write_text("raise ModuleNotFoundError(name='fairseq')")
     (tmp_path / "depthplug").symlink_to(ROOT / "depthplug")
-    done = python("-m", "depthplug", "average", "a.pt", "--out", "b.pt", cwd=tmp_path)
+    done = python("-m", "depthplug", "corpus", "iwslt14", "out", cwd=tmp_path)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
     assert "fairseq is missing" in line

@@ -4,7 +4,6 @@ import argparse
 import logging
 from pathlib import Path
 
-import depthplug
 from depthplug.base.errors import DepthplugError, check_at_least
 
 logger = logging.getLogger(__name__)
@@ -28,8 +27,7 @@ def run(args: argparse.Namespace) -> None:
             raise DepthplugError(f"--{name} needs one folder, not {' '.join(map(str, paths))}")
     elif folder := next(filter(Path.is_dir, paths), None):
         raise DepthplugError(f"{folder} is a folder: add --last K or --best K")
-    depthplug.register()
-    from depthplug.conversion.averaging import average, choose
+    from depthplug.formats.averaging import average, choose
 
     if count is not None:
         paths = choose(paths[0], count, best=name == "best")

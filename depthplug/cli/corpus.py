@@ -5,7 +5,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-import depthplug
 from depthplug.base.errors import DepthplugError, check_at_least
 
 NAMES = "iwslt14", "wmt14_en_fr", "wmt16_en_de", "wmt18_en_de"
@@ -39,7 +38,6 @@ def run(args: argparse.Namespace) -> None:
         check_at_least("vocab_size", args.vocab_size, 5, most=10**6)
     if args.out.exists() and not args.out.is_dir():
         raise DepthplugError(f"{args.out} is a file, but a folder is needed")
-    depthplug.register()
     from depthplug.corpus.archives import Origins, read_checksums
     from depthplug.corpus.stages import prepare_corpus
     from depthplug.corpus.standard import CORPORA

@@ -19,9 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     translator = depthplug.load(args.checkpoint, **model_flags.stock_options(args), device="cpu")
-    from depthplug.conversion.export import export
-    from depthplug.models.checkpoint import Checkpoint
+    depthplug.register()
+    from depthplug.models.export import export
 
     cell = translator.model.at_depth(args.encoder_depth, args.decoder_depth)
-    options = Checkpoint.read(args.checkpoint).options
-    export(cell, options, translator.vocabulary, args.format, args.out)
+    export(cell, translator.vocabulary, args.format, args.out)

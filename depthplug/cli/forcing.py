@@ -11,8 +11,8 @@ from depthplug.cli import model_flags, text_flags
 from depthplug.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from depthplug.analysis.teacher_forcing import Forced
-    from depthplug.models.base import DepthModel
+    from depthplug.evaluation.teacher_forcing import Forced
+    from depthplug.nn.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser, default: Path | None = None) -> None:
@@ -32,12 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser, default: Path | None = None) 
 
 def load(
     args: argparse.Namespace, source: Path | None
-) -> tuple["DepthModel", Vocabulary, "Iterator[Forced] | None"]:
+) -> tuple["Model", Vocabulary, "Iterator[Forced] | None"]:
     """With text, a multilingual model is that of its pair."""
-    from depthplug.analysis import teacher_forcing
     from depthplug.corpus.reader import file_kind
-    from depthplug.loading import MONOLINGUAL, load_monolingual
-    from depthplug.models.checkpoint import Checkpoint
+    from depthplug.evaluation import teacher_forcing
+    from depthplug.formats.checkpoint import Checkpoint
+    from depthplug.translator.loading import MONOLINGUAL, load_monolingual
 
     options = {**model_flags.stock_options(args), "tokenized": args.tokenized}
     if (checkpoint := Checkpoint.read(args.checkpoint)).architecture in MONOLINGUAL:

@@ -51,8 +51,8 @@ def run(args: argparse.Namespace) -> None:
     policies = [Policy.read(path) for path in args.policy_files]
     report_flags.check_folder(args)
     translator, sources, references, scoring = scored_text.load(args)
-    from depthplug.analysis import decoding, grid, plots, tables
-    from depthplug.analysis.selection import cell_name
+    from depthplug.evaluation import decoding, grid, plots, tables
+    from depthplug.evaluation.selection import cell_name
 
     cells = grid.choose_cells(translator, args.encoder_depths, args.decoder_depths, args.thoughts)
     for policy in policies:

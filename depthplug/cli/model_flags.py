@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import depthplug
-from depthplug import combinations
 from depthplug.cli import text_flags
+from depthplug.nn import combinations
 
 if TYPE_CHECKING:
     from depthplug.translator.api import Translator

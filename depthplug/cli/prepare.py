@@ -5,7 +5,6 @@ import logging
 import re
 from pathlib import Path
 
-import depthplug
 from depthplug.base.errors import DepthplugError, check_at_least, flag
 from depthplug.cli import text_flags
 from depthplug.corpus.cleaning import Cleaning
@@ -106,7 +105,7 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _vocabulary(args: argparse.Namespace, source: str, target: str) -> Vocabulary:
-    from depthplug.loading import vocabulary_like
+    from depthplug.formats.data_folder import vocabulary_like
 
     if args.like is not None:
         return vocabulary_like(args.like, source, target).with_steps(args.tokenizer, args.lowercase)
@@ -125,7 +124,6 @@ def run(args: argparse.Namespace) -> None:
     _check(args)
     limits = {name: vars(args)[name] for name in ("max_length", "max_ratio")}
     cleaning = Cleaning(**{name: one for name, one in limits.items() if one is not None})
-    depthplug.register()
     from depthplug.corpus.prefixes import locate
     from depthplug.corpus.prepare import NewSubwords, prepare
     from depthplug.corpus.splits import Rules, Split

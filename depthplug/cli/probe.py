@@ -4,16 +4,15 @@ import argparse
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import depthplug
-from depthplug import combinations
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import Report
 from depthplug.base.progress import progress
 from depthplug.cli import forcing, report_flags
+from depthplug.nn import combinations
 
 if TYPE_CHECKING:
-    from depthplug.analysis.teacher_forcing import Forced
-    from depthplug.models.base import DepthModel
+    from depthplug.evaluation.teacher_forcing import Forced
+    from depthplug.nn.model import Model
 
 _PROBES = "angles", "causal", "permutation", "pruning", "lens", "routes", "norms", "gradients"
 _REPORT = Report("probe.json", r"(posteriors|gradients|encoder|decoder)\.png")
@@ -29,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _on_text(
-    model: "DepthModel", batches: "Iterable[Forced]", args: argparse.Namespace
+    model: "Model", batches: "Iterable[Forced]", args: argparse.Namespace
 ) -> dict[str, Any]:
-    from depthplug.analysis import probes
-    from depthplug.analysis.layer_probes import LayerProbes
+    from depthplug.evaluation.perplexity import perplexity
+    from depthplug.probes.gradients import gradient_norms
+    from depthplug.probes.layer_probes import LayerProbes
 
     model.check_combines({combinations.PROBE: True})
     if args.stack and args.stack not in model.stacks:
@@ -48,7 +48,7 @@ def _on_text(
                 one.add(batch)
             yield batch
 
-    measure = probes.gradient_norms if "gradients" in args.probes else probes.perplexity
+    measure = gradient_norms if "gradients" in args.probes else perplexity
     found = measure(model, probed(), f"--source {args.source}")
     return {**found, "stacks": {name: one.result() for name, one in stacks.items()}}
 
@@ -67,15 +67,15 @@ def _summary(report: dict[str, Any]) -> Iterator[str]:
 
 def run(args: argparse.Namespace) -> None:
     report_flags.check_folder(args)
-    depthplug.register()
-    from depthplug.analysis import decoding, probe_plots, probes
+    from depthplug.evaluation import decoding
+    from depthplug.probes import gradients, probe_plots
 
     model, vocabulary, batches = forcing.load(args, args.source)
     own = "-".join(dict.fromkeys([vocabulary.source_lang, vocabulary.target_lang]))
     report = {
         **decoding.report_head(model, args.label or (args.source or args.checkpoint).name),
         "pairs": vocabulary.pairs or [own],
-        "gates": probes.posteriors(model),
+        "gates": gradients.posteriors(model),
     }
     if batches is not None:
         report.update(pair=own, **_on_text(model, batches, args))

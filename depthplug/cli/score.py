@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-import depthplug
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_json
 from depthplug.cli import forcing, search_flags
@@ -19,9 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    depthplug.register()
-    from depthplug.analysis import decoding, probes
-    from depthplug.models.presets import MASKED_LM
+    from depthplug.evaluation import decoding
+    from depthplug.evaluation.perplexity import perplexity
+    from depthplug.nn.presets import MASKED_LM
 
     whole, _, batches = forcing.load(args, args.source)
     assert batches is not None
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         work = {key: getattr(model.decoder, key) for key in ("thoughts", "blocks_per_token")}
     elif args.decode_thoughts is not None:
         raise DepthplugError(f"--decode-thoughts: {args.checkpoint} has no decoder")
-    found = probes.perplexity(model, batches, args.source)
+    found = perplexity(model, batches, args.source)
     reached = {f"{name}_depth": stack.depth for name, stack in model.stacks.items()}
     if args.out is not None:
         head = decoding.report_head(model, args.source.name)

@@ -9,7 +9,7 @@ from depthplug.base.errors import DepthplugError
 from depthplug.cli import model_flags, text_flags
 
 if TYPE_CHECKING:
-    from depthplug.analysis.significance import Scoring
+    from depthplug.evaluation.significance import Scoring
     from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, bleu: bool = True) -> None
 def load(args: argparse.Namespace) -> ScoredText:
     """The model, and the text in its languages."""
     translator = model_flags.load_model(args)
-    from depthplug.analysis.significance import Scoring
+    from depthplug.evaluation.significance import Scoring
     from depthplug.text.lines import display_name
     from depthplug.text.metrics import SAMPLE_LINES, first_references
     from depthplug.text.sentences import looks_tokenized

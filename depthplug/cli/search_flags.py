@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from depthplug.base.errors import flag
+from depthplug.search.exit_rules import POLICIES
 from depthplug.search.options import DecodeOptions, Draft
-from depthplug.search.policy import POLICIES
 
 _SEARCH_FLAGS = {
     "beam": (int, "beam width"),

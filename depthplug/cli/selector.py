@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from depthplug import combinations
 from depthplug.base.errors import DepthplugError
 from depthplug.cli import model_flags, scored_text, search_flags
+from depthplug.nn import combinations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out.is_dir():
         raise DepthplugError(f"--out {args.out} is a folder, but a file name is needed")
     translator, lines, references, scoring = scored_text.load(args)
-    from depthplug.analysis import decoding, selector_training, tables
+    from depthplug.evaluation import decoding, selector_training, tables
 
     translator.model.check_combines({combinations.SELECTOR: True})
     usable = [place for place, line in enumerate(lines) if len(translator.source_tokens(line)) == 1]

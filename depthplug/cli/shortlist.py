@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-import depthplug
 from depthplug.base.errors import DepthplugError, check_at_least
 from depthplug.text.vocabulary import Vocabulary, language_pair
 
@@ -34,11 +33,9 @@ def run(args: argparse.Namespace) -> None:
         raise DepthplugError("pass both -s and -t, or neither")
     langs = (args.source_lang, args.target_lang) if args.source_lang else language_pair(args.data)
     vocabulary = Vocabulary.read(args.data, *langs)
-    depthplug.register()
     from depthplug.corpus.cooccurrence import build_shortlist, coverage, read_pairs
-    from depthplug.models.dictionaries import build_dictionaries
 
-    dictionaries = build_dictionaries(vocabulary)
+    dictionaries = vocabulary.indexed()
     pairs = read_pairs(args.data, "train", langs, dictionaries, args.max_sentences)
     if pairs is None:
         raise DepthplugError(f"{args.data} holds no binarised training data for {'-'.join(langs)}")

@@ -20,14 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from depthplug.analysis.paper_tables import render
-    from depthplug.analysis.results import Results
+    from depthplug.evaluation.paper_tables import render
+    from depthplug.evaluation.results import Results
 
     kind = args.format or _ENDINGS.get(args.out.suffix.lower() if args.out else "", "markdown")
     results = Results(args.experiment)
     text = render(results, kind)
     if args.plot is not None:
-        from depthplug.analysis.sweep_plot import plot_sweep
+        from depthplug.evaluation.sweep_plot import plot_sweep
 
         plot_sweep(results, args.plot)
     if args.out is None:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from depthplug import combinations
-from depthplug.analysis.goals import GOALS, Goal
 from depthplug.base.errors import DepthplugError, check_choice, flag
 from depthplug.base.outputs import Report, write_text
 from depthplug.cli import model_flags, report_flags, scored_text, search_flags
 from depthplug.cli.parser import name_list
-from depthplug.search.policy import POLICIES, Policy
+from depthplug.evaluation.goals import GOALS, Goal
+from depthplug.nn import combinations
+from depthplug.search.exit_rules import POLICIES
+from depthplug.search.policy import Policy
 
 if TYPE_CHECKING:
     from depthplug.translator.api import Translator
@@ -72,8 +73,8 @@ def run(args: argparse.Namespace) -> None:
         )
     report_flags.check_folder(args)
     translator, sources, references, scoring = scored_text.load(args)
-    from depthplug.analysis import decoding, exit_plots, tables, tuning
-    from depthplug.generators.plan import model_sizes
+    from depthplug.evaluation import decoding, exit_plots, tables, tuning
+    from depthplug.search.plan import model_sizes
 
     translator.model.check_combines({combinations.TUNE: True})
     names = _policy_names(args.policy_names, translator, selector)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from fairseq.data import Dictionary, data_utils
+from fairseq.data import data_utils
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
 from depthplug.base.progress import progress
 from depthplug.search.shortlist import Shortlist
+from depthplug.text.dictionary import Dictionary
 from depthplug.text.vocabulary import SPECIAL_TYPES
 
 Pairs = tuple[list[Tensor], list[Tensor]]

@@ -9,10 +9,10 @@ from fairseq.criterions import FairseqCriterion
 from fairseq.logging import metrics
 from torch import nn
 
-from depthplug import combinations
 from depthplug.base.errors import DepthplugError
 from depthplug.losses.exits import Batch
 from depthplug.losses.top import decoder_inputs
+from depthplug.nn import combinations
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 from depthplug.nn.stack import Stack

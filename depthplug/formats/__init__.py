@@ -1,1 +1,1 @@
-"""Stored models, read without running anything that they hold."""
+"""Stored models, which are read without running anything that they hold."""

@@ -8,9 +8,10 @@ from fairseq.data import Dictionary
 from fairseq.sequence_scorer import SequenceScorer
 
 from depthplug.base.errors import DepthplugError, flag
-from depthplug.generators.sequence_generator import DepthSequenceGenerator, Member, as_plans
-from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.generators.sequence_generator import DepthSequenceGenerator
+from depthplug.nn.model import TranslationModel
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 
 _REFUSED = {
     "print_alignment": "its attention kernels return no weights",
@@ -23,7 +24,7 @@ _REFUSED = {
 class ReferenceScorer(SequenceScorer):
     """--score-reference on the models that it was built with, which are views at a depth."""
 
-    def __init__(self, models: Sequence[DepthTransformerModel], dictionary: Dictionary) -> None:
+    def __init__(self, models: Sequence[TranslationModel], dictionary: Dictionary) -> None:
         super().__init__(dictionary)
         self.models = models
 
@@ -32,22 +33,21 @@ class ReferenceScorer(SequenceScorer):
 
 
 def own_generator(
-    models: Sequence[Member], args: Any
+    plans: Sequence[Plan], args: Any
 ) -> DepthSequenceGenerator | ReferenceScorer | None:
     """Our generator for the flags `args`, or None if they need one of fairseq's searches."""
     for name, reason in _REFUSED.items():
         if getattr(args, name, None):
             raise DepthplugError(f"{flag(name)} is not supported by depth_transformer: {reason}")
     if getattr(args, "score_reference", False):
-        views = [plan.model for plan in as_plans(models)]
+        views = [plan.model for plan in plans]
         return ReferenceScorer(views, views[0].decoder.dictionary)
 
     def given(*names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
     options = SearchOptions(**given(*(option.name for option in fields(SearchOptions))))
-    if (nbest := getattr(args, "nbest", 1)) not in range(1, options.beam + 1):
-        raise DepthplugError(f"--nbest {nbest}: must be from 1 to --beam, which is {options.beam}")
+    options.check_nbest(getattr(args, "nbest", 1))
     switches = given("sampling", "constraints", "match_source_len", "prefix_allowed_tokens_fn")
     sizes = given("diverse_beam_groups", "sampling_topk", "sampling_topp")
     if (
@@ -56,7 +56,7 @@ def own_generator(
         or getattr(args, "diversity_rate", -1) > -1
     ):
         return None
-    for plan in as_plans(models):
+    for plan in plans:
         if plan.draft is not None:
             plan.draft.check_beam(options.beam)
-    return DepthSequenceGenerator(models, options, **given("max_len_a", "max_len_b"))
+    return DepthSequenceGenerator(plans, options, **given("max_len_a", "max_len_b"))

@@ -1,67 +1,17 @@
 """Our beam search behind the interface of fairseq's `SequenceGenerator`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from depthplug.base.errors import check_between
-from depthplug.generators.plan import Plan
-from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.search.beam import BeamSearch, Hypothesis, Symbols
-from depthplug.search.drafting import Drafting
+from depthplug.search.batch import search
+from depthplug.search.beam import Hypothesis
 from depthplug.search.flops import Tally
 from depthplug.search.options import SearchOptions, length_limit
-from depthplug.search.scorers import Ensemble
-
-Member = DepthTransformerModel | Plan
-"""A model with its exit policy. A bare model runs at the depth of its view."""
-
-
-def as_plans(models: Sequence[Member]) -> list[Plan]:
-    return [model if isinstance(model, Plan) else Plan(model) for model in models]
-
-
-@torch.inference_mode()
-def search(
-    models: Sequence[Member],
-    src_tokens: Tensor,
-    options: SearchOptions,
-    limits: Sequence[int],
-    prefixes: Sequence[Sequence[int]] | None = None,
-    start: int | None = None,
-) -> list[list[Hypothesis]]:
-    """Translate (batch, time) tokens with the mean of `models`.
-
-    `limits` and `prefixes` are those of `BeamSearch`. `start` replaces the start symbol.
-    """
-    plans = as_plans(models)
-    dictionary, shortlist = plans[0].model.decoder.dictionary, plans[0].shortlist
-    symbols = Symbols(dictionary.pad(), dictionary.eos(), dictionary.unk())
-    start, columns = symbols.eos if start is None else start, None
-    if shortlist is not None:
-        forced = [[start, *one] for one in prefixes or [()] * len(src_tokens)]
-        columns = shortlist.columns(src_tokens, forced)
-        forced = [columns.of_types(one) for one in forced]
-        start, prefixes = forced[0][0], [one[1:] for one in forced]
-
-    scorers = (plan.scorer(src_tokens, options.beam, columns) for plan in plans)
-    members, depths = zip(*scorers, strict=True)
-    scorer = members[0] if len(members) == 1 else Ensemble(members)
-    first = src_tokens.new_full((len(src_tokens),), start)
-    found = BeamSearch(scorer, symbols, options, limits, prefixes).run(first)
-
-    def completed(one: Hypothesis, sentence: int) -> Hypothesis:
-        return replace(
-            one,
-            tokens=one.tokens if columns is None else columns.as_types(one.tokens),
-            encoder_depth=depths[0][sentence],
-            drafts=scorer.counts[sentence] if isinstance(scorer, Drafting) else one.drafts,
-        )
-
-    return [[completed(one, sentence) for one in best] for sentence, best in enumerate(found)]
+from depthplug.search.plan import Plan
 
 
 class DepthSequenceGenerator:
@@ -73,13 +23,13 @@ class DepthSequenceGenerator:
 
     def __init__(
         self,
-        models: Sequence[Member],
+        plans: Sequence[Plan],
         options: SearchOptions,
         *,
         max_len_a: float = 0.0,
         max_len_b: int = 200,
     ) -> None:
-        self.plans = as_plans(models)
+        self.plans = plans
         self.models = [plan.model.eval() for plan in self.plans]
         self.tally = Tally()
         self.options = options
@@ -99,7 +49,7 @@ class DepthSequenceGenerator:
     ) -> list[list[dict[str, Any]]]:
         """Each sentence's hypotheses, best first. As in fairseq, `models` is not used."""
         src_tokens = sample["net_input"]["src_tokens"]
-        positions = min(model.max_decoder_positions() for model in self.models)
+        positions = min(model.decoder.config.max_positions for model in self.models)
         # fairseq's limit follows the padded batch, and these commands must give its results.
         limit = length_limit(src_tokens.size(1), self.max_len_a, self.max_len_b, positions)
         prefixes = None

@@ -1,1 +1,1 @@
-"""The model as fairseq sees it: flags, presets, checkpoints and thin adapters."""
+"""The model as fairseq sees it: flags, registration and thin adapters."""

@@ -2,17 +2,13 @@
 
 from typing import Any
 
-from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
-from torch import Tensor, nn
+from torch import Tensor
 
 from depthplug.nn.cache import DecoderCache
-from depthplug.nn.config import StackConfig
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 from depthplug.nn.layers import Source
-from depthplug.nn.residuals import Stream
-from depthplug.text.vocabulary import language_token
 
 _CACHE = "depthplug.cache"
 _LM_CAPACITY = 64
@@ -20,16 +16,6 @@ _LM_CAPACITY = 64
 
 class DepthEncoder(Encoder, FairseqEncoder):
     """Runs the layers of its route."""
-
-    dictionary: Dictionary
-
-    def __init__(self, config: StackConfig, dictionary: Dictionary, table: nn.Embedding) -> None:
-        FairseqEncoder.__init__(self, dictionary)
-        Encoder.__init__(self, config, table)
-
-    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Source:
-        """Encode (batch, time) tokens."""
-        return self.encode_top(src_tokens)
 
     def reorder_encoder_out(self, encoder_out: Source, new_order: Tensor) -> Source:
         return encoder_out.select(new_order)
@@ -41,33 +27,7 @@ class DepthEncoder(Encoder, FairseqEncoder):
 class DepthDecoder(Decoder, FairseqIncrementalDecoder):
     """Runs the layers of its route."""
 
-    dictionary: Dictionary
-
-    def __init__(
-        self,
-        config: StackConfig,
-        dictionary: Dictionary,
-        table: nn.Embedding,
-        source_width: int | None,
-        *,
-        tied: bool,
-    ) -> None:
-        FairseqIncrementalDecoder.__init__(self, dictionary)
-        Decoder.__init__(self, config, table, source_width, tied=tied)
-
-    @property
-    def start_symbol(self) -> int:
-        """The end of sentence, or in a multilingual model the target language's token."""
-        if not self.config.pairs:
-            return int(self.dictionary.eos())
-        _, target = self.config.pairs[self.chosen_pair()].split("-")
-        return int(self.dictionary.index(language_token(target)))
-
-    def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
-        """A pair's view reads the end of sentence, which starts any search, as `start_symbol`."""
-        if self.pair is not None and self.config.pairs:
-            tokens = tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
-        return super().embed(tokens, positions)
+    onnx_trace, adaptive_softmax = False, None
 
     def extract_features(
         self,

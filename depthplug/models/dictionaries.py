@@ -4,7 +4,6 @@ import io
 
 from fairseq.data import Dictionary
 
-from depthplug.base.errors import DepthplugError
 from depthplug.text.vocabulary import Vocabulary
 
 
@@ -12,15 +11,6 @@ def build_dictionaries(
     vocabulary: Vocabulary, kind: type[Dictionary] = Dictionary
 ) -> tuple[Dictionary, Dictionary]:
     """The source and the target dictionary."""
-    source, target = vocabulary.dictionaries()
-    return _parse(kind, source, vocabulary.source_lang), _parse(
-        kind, target, vocabulary.target_lang
-    )
-
-
-def _parse(kind: type[Dictionary], text: str, lang: str) -> Dictionary:
-    try:
-        return kind.load(io.StringIO(text))
-    except (ValueError, RuntimeError) as error:
-        reason = " ".join(str(error).split(". ")[0].split())
-        raise DepthplugError(f"dict.{lang}.txt is not a fairseq dictionary: {reason}") from error
+    vocabulary.indexed()  # Its errors are of one line.
+    source, target = (kind.load(io.StringIO(one)) for one in vocabulary.dictionaries())
+    return source, target

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from depthplug.nn import native
 from depthplug.nn.cache import LayerCache
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
@@ -30,8 +29,7 @@ def _cpu_softmax(scores: Tensor) -> Tensor:
 class Attention(nn.Module):
     """The parameters and the arithmetic that both kinds of attention share."""
 
-    def __init__(self, config: StackConfig, key_width: int, *, fused: bool = False) -> None:
-        """If `fused`, queries are seldom projected apart from keys and values."""
+    def __init__(self, config: StackConfig, key_width: int) -> None:
         super().__init__()
         self.heads = config.heads
         self.head_width = config.width // config.heads
@@ -41,9 +39,10 @@ class Attention(nn.Module):
         self.q_proj = nn.Linear(config.width, config.width)
         self.out_proj = nn.Linear(config.width, config.width)
         self.dropout = Dropout(config.attention_dropout)
-        self.project_queries = Projection(self.q_proj, on_demand=fused)
-        self.project_pairs = Projection(self.k_proj, self.v_proj, on_demand=fused)
+        self.project_queries = Projection(self.q_proj)
+        self.project_pairs = Projection(self.k_proj, self.v_proj)
         self.project_output = Projection(self.out_proj)
+        self.kernel: Callable[..., Tensor | None] | None = None
 
         gain = math.sqrt(0.5) if key_width == config.width else 1.0
         for linear in self.k_proj, self.v_proj, self.q_proj:
@@ -58,8 +57,8 @@ class Attention(nn.Module):
 
     def mix(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
         """Three (batch, heads, time, head width) tensors to (batch, query time, width)."""
-        if self.project_output.packed and queries.is_cpu and not torch.is_grad_enabled():
-            mixed = native.attention(queries, keys, values, mask)
+        if self.kernel and queries.is_cpu and not torch.is_grad_enabled():
+            mixed = self.kernel(queries, keys, values, mask)
             if mixed is not None:
                 return mixed
         if queries.requires_grad and queries.device.type == "cpu":
@@ -87,7 +86,7 @@ class Attention(nn.Module):
 
 class SelfAttention(Attention):
     def __init__(self, config: StackConfig) -> None:
-        super().__init__(config, config.width, fused=True)
+        super().__init__(config, config.width)
         self.project_all = Projection(self.q_proj, self.k_proj, self.v_proj)
 
     def forward(

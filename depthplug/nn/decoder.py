@@ -5,10 +5,11 @@ import random
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Self
 
 from depthplug.base.errors import DepthplugError, check_at_least
 from depthplug.nn.cache import DecoderCache
@@ -22,8 +23,8 @@ from depthplug.nn.projection import Projection
 from depthplug.nn.recurrence import Recurrence
 from depthplug.nn.residuals import Stream
 from depthplug.nn.stack import Stack
-
-DecoderT = TypeVar("DecoderT", bound="Decoder")
+from depthplug.text.dictionary import Dictionary
+from depthplug.text.vocabulary import language_token
 
 
 def _where(runs: Tensor, new: Tensor, old: Tensor) -> Tensor:
@@ -51,12 +52,13 @@ class Decoder(Stack):
     def __init__(
         self,
         config: StackConfig,
+        dictionary: Dictionary,
         embed_tokens: nn.Embedding,
         source_width: int | None,
         *,
         tied: bool,
     ) -> None:
-        super().__init__(config, embed_tokens, source_width)
+        super().__init__(config, dictionary, embed_tokens, source_width)
         types = embed_tokens.num_embeddings
         self.output_projection = nn.Linear(config.width, types, bias=False)
         if tied:
@@ -77,7 +79,7 @@ class Decoder(Stack):
         self.thoughts = config.thought_tokens
         self._update = 0
 
-    def with_thoughts(self: DecoderT, count: int | None) -> DecoderT:
+    def with_thoughts(self, count: int | None) -> Self:
         """A view that shares the weights. None means as many as this one has."""
         if count is None:
             return self
@@ -129,6 +131,20 @@ class Decoder(Stack):
         """(..., width) states of the exit at `depth` to (..., types) logits."""
         return self.projection_at(depth)(states)
 
+    @property
+    def start_symbol(self) -> int:
+        """The end of sentence, or in a multilingual model the target language's token."""
+        if not self.config.pairs:
+            return self.dictionary.eos()
+        _, target = self.config.pairs[self.chosen_pair()].split("-")
+        return self.dictionary.index(language_token(target))
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
+        """A pair's view reads the end of sentence, which starts any search, as `start_symbol`."""
+        if self.pair is not None and self.config.pairs:
+            tokens = tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
+        return super().embed(tokens, positions)
+
     def start(self, tokens: Tensor, source: Source | None) -> tuple[Stream, Context]:
         """The start of a walk over whole (batch, time) targets."""
         stream = self.embed(tokens, position_numbers(tokens, self.pad))
@@ -151,6 +167,10 @@ class Decoder(Stack):
             return self.recurrence.step_by_step(tokens, source)
         stream, context = self.start(tokens, source)
         return self.read_top(stream, replace(context, gates=gates))
+
+    def logits(self, tokens: Tensor, source: Source | None) -> Tensor:
+        """(batch, time, types), at the exit of its route."""
+        return self.classify_at(self.decode_top(tokens, source), self.depth)
 
     def decode_path(self, tokens: Tensor, source: Source | None, exits: Tensor) -> Tensor:
         """Each token's (batch, time, width) state at its own exit, (batch, time).
@@ -177,7 +197,7 @@ class Decoder(Stack):
             source: one row per sentence.
         """
         stream = self.embed(tokens, tokens.new_full((1, 1), self.pad + 1 + cache.position))
-        mask = cache.advance(tokens.size(0), tokens.size(1), like=self.embed_tokens.weight)
+        mask = cache.advance(tokens.size(0), tokens.size(1), like=self.version)
         return stream, Context(mask, source, cache)
 
     def step(

@@ -22,6 +22,10 @@ class Begun(NamedTuple):
 class Encoder(Stack):
     """Every method takes (batch, time) tokens, padded on either side."""
 
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Source:
+        """`encode_top`, under the names of fairseq's inputs."""
+        return self.encode_top(src_tokens)
+
     def start(self, tokens: Tensor) -> tuple[Stream, Tensor]:
         """The stream below the first layer, and the padding mask."""
         stream = self.embed(tokens, position_numbers(tokens, self.pad))

@@ -16,7 +16,6 @@ from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.feedback import Memory
 from depthplug.nn.projection import Projection
-from depthplug.nn.replay import Replay
 from depthplug.nn.residuals import Residual, Site, Stream
 from depthplug.nn.rows import Rows
 
@@ -108,7 +107,7 @@ class Layer(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.expand = Projection(self.fc1)
         self.contract = Projection(self.fc2)
-        self.replay: Replay | None = None  # while the projections are packed
+        self.replay: Any = None  # while the projections are packed
         self._place(index, norms)
 
     @torch.no_grad()

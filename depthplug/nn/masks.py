@@ -1,7 +1,19 @@
-"""Additive attention masks."""
+"""Padding, and the additive attention masks that hide it."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+
+def padded(
+    rows: Sequence[Sequence[int]], pad: int, device: torch.device, *, left: bool = False
+) -> Tensor:
+    """Token indices as one (batch, time) tensor."""
+    time = max(map(len, rows))
+    fills = ([pad] * (time - len(row)) for row in rows)
+    filled = [[*a, *b] if left else [*b, *a] for a, b in zip(fills, rows, strict=True)]
+    return torch.tensor(filled, device=device)
 
 
 def additive(hidden: Tensor, dtype: torch.dtype) -> Tensor:

@@ -4,11 +4,12 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from typing_extensions import Self
 
 from depthplug.base.errors import DepthplugError
 from depthplug.nn.config import StackConfig
@@ -17,10 +18,9 @@ from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
 from depthplug.nn.layers import Context, Layer
 from depthplug.nn.residuals import RESIDUALS, Residual, Stream
+from depthplug.text.dictionary import Dictionary
 
 _POSITION_TABLES = {"sinusoidal": SinusoidalPositions, "learned": embedding_table}
-
-StackT = TypeVar("StackT", bound="Stack")
 
 
 class Stack(nn.Module):
@@ -30,14 +30,18 @@ class Stack(nn.Module):
         pair: in a view of a multilingual stack, its place in `config.pairs`.
     """
 
+    version: Tensor
+
     def __init__(
-        self, config: StackConfig, embed_tokens: nn.Embedding, source_width: int | None = None
+        self,
+        config: StackConfig,
+        dictionary: Dictionary,
+        embed_tokens: nn.Embedding,
+        source_width: int | None = None,
     ) -> None:
         # Not `super()`: the fairseq side mixes in base classes that take other arguments.
         nn.Module.__init__(self)
-        assert embed_tokens.padding_idx is not None
-        self.config = config
-        self.pad = embed_tokens.padding_idx
+        self.config, self.dictionary, self.pad = config, dictionary, dictionary.pad()
         # Stock fairseq drops the final norm of a checkpoint that lacks this marker.
         self.register_buffer("version", torch.tensor([3.0]))
         self.embed_tokens = embed_tokens
@@ -68,7 +72,7 @@ class Stack(nn.Module):
         self.pair: int | None = None
         self._route: list[Layer] | None = None
 
-    def view(self: StackT, depth: int | None, pair: int | None = None) -> StackT:
+    def view(self, depth: int | None, pair: int | None = None) -> Self:
         """The same weights, with the route that `depth` has now. `pair` defaults to its own."""
         view = copy.copy(self)
         view.pair = self.chosen_pair() if pair is None else pair
@@ -171,7 +175,11 @@ class Stack(nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.embed_tokens.weight.dtype
+        return self.version.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.version.device
 
 
 def zero_of(tensors: Sequence[Tensor]) -> Tensor | float:

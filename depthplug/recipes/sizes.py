@@ -4,10 +4,11 @@ import math
 from typing import TYPE_CHECKING
 
 import depthplug
+from depthplug.text.dictionary import Dictionary
 from depthplug.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from depthplug.models.base import Size
+    from depthplug.nn.model import Size
 
 
 def solve_width(size: float, plain_layers: int, crossing_layers: int, heads: int) -> int:
@@ -24,14 +25,12 @@ def true_size(flags: list[str], task: str, vocabulary: Vocabulary | None) -> "Si
     depthplug.register()
     import torch
     from fairseq import options
-    from fairseq.data import Dictionary
     from fairseq.tasks import TASK_REGISTRY
 
     from depthplug.models import architecture
-    from depthplug.models.dictionaries import build_dictionaries
 
     args = options.parse_args_and_arch(options.get_training_parser(), [".", "--task", task, *flags])
     resolved = architecture.resolve(*architecture.given_options(args, trained=False))
-    dictionaries = (Dictionary(),) * 2 if vocabulary is None else build_dictionaries(vocabulary)
+    dictionaries = (Dictionary(),) * 2 if vocabulary is None else vocabulary.indexed()
     with torch.device("meta"):
         return TASK_REGISTRY[task].model_class.from_options(resolved, *dictionaries).size()

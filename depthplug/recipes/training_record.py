@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import depthplug
 from depthplug.base.outputs import write_json
 from depthplug.recipes.batches import Batching
 
 
 def write_record(path: Path, batching: Batching, checkpoint: Path) -> None:
-    depthplug.register()
-    from depthplug.models.checkpoint import read_state
+    from depthplug.formats.checkpoint import read_state
 
     state = read_state(checkpoint, verify=False)
     meters = {name: one for _, name, _, one in state["extra_state"]["metrics"].get("default", ())}

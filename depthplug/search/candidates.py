@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from depthplug.nn import native
+from depthplug.kernels import native
 
 _BLOCK = 64
 # With fewer scores than this, the blocks' further operations cost more than they save.

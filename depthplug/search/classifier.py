@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
+from depthplug.kernels.packing import Packed
 from depthplug.nn.decoder import Decoder
-from depthplug.nn.kernels import Kernel
 from depthplug.nn.masks import additive
-from depthplug.nn.projection import Projection
+from depthplug.nn.projection import Kernel, Projection
 from depthplug.search.shortlist import Columns
 
 
@@ -60,7 +60,8 @@ class Classifier:
         if self._columns is None:
             return projection(states)
         if projection not in self._kernels:
-            self._kernels[projection] = projection.part(self._columns.types)
+            packed = Packed(projection, getattr(projection.kernel, "_int8", False))
+            self._kernels[projection] = packed.part(self._columns.types)
         return self._kernels[projection](states)
 
     def _hide(self, logits: Tensor, owners: Tensor | None) -> Tensor:

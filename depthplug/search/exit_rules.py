@@ -1,8 +1,16 @@
 """When a hypothesis leaves the decoder. A rule serves one batch."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:  # The commands' help names the policies, and must not wait for PyTorch.
+    from torch import Tensor
+
+    from depthplug.nn.layers import Source
+
+_Plan: TypeAlias = Any
 
 
 class ExitRule:
@@ -92,3 +100,26 @@ class PerSentence(PerToken):
 
     def reorder(self, sentences: Tensor) -> None:
         self._by_sentence = self._by_sentence[sentences]
+
+
+def _confident(plan: _Plan, source: Source) -> ExitRule:
+    return Thresholded(plan.model.decoder.depth, plan.thresholds, confidence, reads_scores=True)
+
+
+def _learned(plan: _Plan, source: Source) -> ExitRule:
+    decoder, halting = plan.model.decoder, plan.model.decoder.halting
+    if decoder.config.halting == "geometric":
+        return Thresholded(decoder.depth, plan.thresholds, halting.probability, reads_scores=False)
+    if decoder.config.halting == "sequence":
+        return PerSentence(decoder.depth, halting.choose(halting(source.mean())))
+    return PerToken(decoder.depth, lambda states: halting.choose(halting(states)))
+
+
+POLICIES: dict[str, Callable[[_Plan, Source], ExitRule] | None] = {
+    "fixed": None,
+    "confidence": _confident,
+    "learned": _learned,
+    "selector": None,
+    "random": lambda plan, _: PerToken(plan.model.decoder.depth, plan.draw),
+}
+"""How each gets its rule from a `Plan` and a batch's source. The plan serves those without one."""

@@ -4,8 +4,8 @@ import math
 import os
 from dataclasses import dataclass
 
-from depthplug import combinations
 from depthplug.base.errors import DepthplugError, check_at_least, check_between
+from depthplug.nn import combinations
 from depthplug.search.policy import Policy, Thresholds
 
 
@@ -36,6 +36,11 @@ class SearchOptions:
             object.__setattr__(self, "unkpen", None)
         if self.unkpen is not None:
             check_between("unkpen", self.unkpen, -1e6, math.inf)
+
+    def check_nbest(self, nbest: int) -> None:
+        check_at_least("nbest", nbest, 1)
+        if nbest > self.beam:
+            raise DepthplugError(f"--nbest {nbest} needs a beam as wide, but --beam is {self.beam}")
 
 
 @dataclass(frozen=True)
@@ -106,11 +111,7 @@ class DecodeOptions(SearchOptions):
         if self.max_len_a is not None:
             check_between("max_len_a", self.max_len_a, 0, 1e6)
         if self.nbest is not None:
-            check_at_least("nbest", self.nbest, 1)
-            if self.nbest > self.beam:
-                raise DepthplugError(
-                    f"--nbest {self.nbest} needs a beam at least as wide, but --beam is {self.beam}"
-                )
+            self.check_nbest(self.nbest)
 
     def limit(self, source_length: int, positions: int) -> int:
         """One output's length limit. Without flags: fairseq's 200, or twice a long source."""

@@ -1,6 +1,5 @@
 """An exit policy as plain data: from flags, and to and from a policy file."""
 
-import json
 import math
 import os
 from collections.abc import Sequence
@@ -8,13 +7,13 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from depthplug import combinations
-from depthplug.base.errors import DepthplugError, check_at_least, check_choice, check_format_version
+from depthplug.base.errors import DepthplugError, check_at_least, check_choice
 from depthplug.base.outputs import write_json
+from depthplug.base.records import stored_record
+from depthplug.nn import combinations
+from depthplug.search.exit_rules import POLICIES
 
 FORMAT_VERSION = 1
-POLICIES = "fixed", "confidence", "learned", "selector", "random"
-_MAX_FILE_BYTES = 2**28
 _SETTINGS = "exit_policy", "exit_thresholds", "encoder_depth", "decoder_depth", "decode_thoughts"
 
 Thresholds = str | float | Sequence[float]
@@ -73,10 +72,8 @@ class Policy:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Policy":
-        try:
-            with open(path, "rb") as file:
-                record = json.loads(file.read(_MAX_FILE_BYTES))
-            check_format_version("it", record["format_version"], FORMAT_VERSION)
+        kind = "a policy file of `depthplug tune` or `depthplug selector`"
+        with stored_record(path, FORMAT_VERSION, "--policy-file", kind) as record:
             known = {one.name for one in fields(cls)}
             policy = cls(**{name: record[name] for name in known & record.keys() | {"exit_policy"}})
             for name in sorted(record.keys() - known - {"format_version", "origin"}):
@@ -85,17 +82,6 @@ class Policy:
                 raise DepthplugError("'model' must hold the model's sizes by name")
             if not all(math.isfinite(one) for cell in policy.selector or () for one in cell):
                 raise DepthplugError("the selector's weights are not finite")
-        except OSError as error:
-            raise DepthplugError(f"--policy-file {path}: {error.strerror}") from error
-        except DepthplugError as error:
-            raise DepthplugError(f"--policy-file {path}: {error}") from error
-        except json.JSONDecodeError as error:
-            raise DepthplugError(f"--policy-file {path} is not valid JSON: {error}") from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise DepthplugError(
-                f"--policy-file {path} is not a policy file of `depthplug tune` or "
-                "`depthplug selector`, or is damaged"
-            ) from error
         return policy
 
     def settings(self) -> dict[str, Any]:

@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from depthplug.base.errors import DepthplugError, check_format_version
+from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
+from depthplug.base.records import stored_record
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
 FORMAT_VERSION = 1
-_MAX_FILE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,8 @@ class Shortlist:
         """Read a file that was made for this `vocabulary`. The tensors are on the CPU."""
         dictionaries = vocabulary.source_dictionary, vocabulary.target_dictionary
         sources, targets = (len(symbols(one)) + SPECIAL_TYPES for one in dictionaries)
-        try:
-            with open(path, "rb") as file:
-                record = json.loads(file.read(_MAX_FILE_BYTES))
-            check_format_version("it", record["format_version"], FORMAT_VERSION)
+        kind = "a file of `depthplug shortlist`"
+        with stored_record(path, FORMAT_VERSION, "--shortlist", kind) as record:
             source, target = record["languages"]
             if source == vocabulary.target_lang and target == vocabulary.source_lang:
                 raise DepthplugError(f"it is for {source}-{target}, the other direction")
@@ -107,14 +105,6 @@ class Shortlist:
             )
             if frequent.dim() != 1 or candidates.dim() != 2 or len(candidates) != sources:
                 raise ValueError("a table has the wrong shape")
-        except OSError as error:
-            raise DepthplugError(f"--shortlist {path}: {error.strerror}") from error
-        except DepthplugError as error:
-            raise DepthplugError(f"--shortlist {path}: {error}") from error
-        except (ValueError, KeyError, TypeError, RuntimeError) as error:
-            raise DepthplugError(
-                f"--shortlist {path} is not a file of `depthplug shortlist`, or is damaged"
-            ) from error
         # A multilingual model has its language tokens on top.
         sources, targets = (len(symbols(one)) + SPECIAL_TYPES for one in vocabulary.dictionaries())
         candidates = F.pad(candidates, (0, 0, 0, sources - len(candidates)))

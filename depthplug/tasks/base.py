@@ -12,14 +12,14 @@ import torch
 from fairseq import utils
 from fairseq.tasks import FairseqTask
 
-from depthplug import combinations
 from depthplug.base.cluster import slurm_gave_gpus, why_no_gpu
 from depthplug.base.errors import DepthplugError
 from depthplug.criterions.base import DepthCriterion
+from depthplug.formats.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
 from depthplug.models.base import DepthModel
-from depthplug.models.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
-from depthplug.models.precision import has_fast_bf16
+from depthplug.nn import combinations
 from depthplug.nn.config import StackConfig
+from depthplug.nn.precision import has_fast_bf16
 from depthplug.tasks.config import DepthTaskConfig
 from depthplug.text.vocabulary import Vocabulary
 

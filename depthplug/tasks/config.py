@@ -10,7 +10,7 @@ from fairseq.tasks.translation import TranslationConfig
 from omegaconf import II
 
 from depthplug.models.config import option
-from depthplug.search.policy import POLICIES
+from depthplug.search.exit_rules import POLICIES
 
 _AUTOCAST = ChoiceEnum(["off", "auto", "bf16"])
 _SAMPLING = ChoiceEnum(["temperature", "uniform", "concat"])

@@ -13,19 +13,19 @@ from typing import Any
 from fairseq.data import data_utils
 from fairseq.tasks import register_task
 
-from depthplug import combinations
 from depthplug.base.errors import DepthplugError, check_choice, flag
-from depthplug.compat import on_command_line
+from depthplug.compat.commands import on_command_line
+from depthplug.formats.fairseq_config import flatten
 from depthplug.formats.fairseq_tasks import MULTILINGUAL, task_name
 from depthplug.generators.choice import own_generator
-from depthplug.generators.plan import Plan
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
-from depthplug.models.architecture import flatten
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
-from depthplug.models.precision import PRECISIONS
+from depthplug.nn import combinations
+from depthplug.nn.precision import PRECISIONS
 from depthplug.search.flops import Tally
 from depthplug.search.options import Draft
+from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from depthplug.tasks.base import DepthTask, check_task_flags, data_folder

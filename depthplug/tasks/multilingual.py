@@ -13,7 +13,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 from depthplug.base.errors import DepthplugError
 from depthplug.criterions.base import Logs
-from depthplug.models.checkpoint import stored_vocabulary
+from depthplug.formats.checkpoint import stored_vocabulary
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.tasks.config import DepthMultilingualConfig

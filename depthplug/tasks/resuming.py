@@ -14,7 +14,7 @@ from fairseq.data import data_utils, iterators
 from fairseq.trainer import Trainer
 from numpy.typing import NDArray
 
-from depthplug.compat import wrap
+from depthplug.compat.wrapping import wrap
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 from fairseq.scoring import BaseScorer
 from sacrebleu.metrics.base import Metric
 
-from depthplug.compat import on_command_line
+from depthplug.compat.commands import on_command_line
 from depthplug.text.metrics import build_bleu, build_chrf
 
 logger = logging.getLogger(__name__)

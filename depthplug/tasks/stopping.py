@@ -14,7 +14,7 @@ from fairseq.trainer import Trainer
 
 from depthplug.base.cluster import STOP_FILE
 from depthplug.base.errors import DepthplugError
-from depthplug.compat import wrap
+from depthplug.compat.wrapping import wrap
 from depthplug.tasks import resuming  # noqa: F401 (Its iterator is the one to keep.)
 from depthplug.tasks.base import DepthTask
 

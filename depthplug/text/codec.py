@@ -1,22 +1,13 @@
 """From a line to the token indices that a translation model reads, and from its output to text."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from depthplug.text.dictionary import Dictionary
 from depthplug.text.pieces import cut_into_pieces
 from depthplug.text.processor import TextProcessor
 from depthplug.text.sentences import join_sentences
 from depthplug.text.vocabulary import Vocabulary
-
-
-class Indices(Protocol):
-    """What is needed of a dictionary."""
-
-    symbols: list[str]
-
-    def index(self, symbol: str, /) -> int: ...
-    def bos(self) -> int: ...
-    def eos(self) -> int: ...
 
 
 class Encoded(NamedTuple):
@@ -38,8 +29,8 @@ class Codec:
     def __init__(
         self,
         vocabulary: Vocabulary,
-        source: Indices,
-        target: Indices,
+        source: Dictionary,
+        target: Dictionary,
         positions: int,
         *,
         tokenized: bool = False,

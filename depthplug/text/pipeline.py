@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from depthplug.base.errors import DepthplugError, check_format_version
+from depthplug.base.errors import DepthplugError
+from depthplug.base.records import stored_record
 
 FORMAT_VERSION = 2
 TOKENIZERS = "moses", "moses-perl"
@@ -99,14 +100,8 @@ class Pipeline:
         path = folder / PIPELINE_FILE
         found = {kind: files for kind in SUBWORD_FILES if (files := subword_files(folder, kind))}
         if path.is_file():
-            try:
-                steps = json.loads(path.read_bytes())
-                check_format_version(path, version := steps.pop("format_version"), FORMAT_VERSION)
-                pipeline = cls(**_migrated(steps, version, symbols))
-            except DepthplugError:
-                raise
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                raise DepthplugError(f"{path} is damaged ({error})") from error
+            with stored_record(path, FORMAT_VERSION) as steps:
+                pipeline = cls(**_migrated(steps, steps.pop("format_version"), symbols))
         else:
             kinds = [kind for kind in found if (folder / SUBWORD_FILES[kind]).is_file()] or [*found]
             if len(kinds) > 1:

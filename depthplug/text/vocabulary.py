@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from depthplug.base.errors import DepthplugError, check_format_version
+from depthplug.text.dictionary import Dictionary
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.pipeline import FORMAT_VERSION, Pipeline
 from depthplug.text.tags import Frame, LanguageTags
@@ -56,6 +57,13 @@ class Vocabulary:
             return text.removesuffix("\n") + "\n" + added if added else text
 
         return extended(self.source_dictionary), extended(self.target_dictionary)
+
+    def indexed(self) -> tuple[Dictionary, Dictionary]:
+        """Those of `dictionaries`. If they are the same, they are one object."""
+        source, target = self.dictionaries()
+        first = Dictionary(source, f"dict.{self.source_lang}.txt")
+        name = f"dict.{self.target_lang}.txt"
+        return first, first if source == target else Dictionary(target, name)
 
     def matching_pairs(self, source: str | None, target: str | None, origin: object) -> list[str]:
         """Those of `offered_pairs` that have the given languages, which some must."""

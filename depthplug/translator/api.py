@@ -7,17 +7,16 @@ from dataclasses import fields
 from itertools import pairwise
 from typing import Any, overload
 
-import torch
-from fairseq.data.data_utils import collate_tokens
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
-from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.nn.masks import padded
+from depthplug.nn.model import TranslationModel
+from depthplug.search.batch import search
 from depthplug.search.beam import Hypothesis
 from depthplug.search.nbest import best_combinations
 from depthplug.search.options import DecodeOptions
+from depthplug.search.plan import Plan
 from depthplug.search.shortlist import Shortlist
 from depthplug.text.characters import check_characters
 from depthplug.text.codec import Codec, Encoded
@@ -36,11 +35,11 @@ class Translator:
     """A loaded model with its text pipeline. `depthplug.load` makes one."""
 
     def __init__(
-        self, model: DepthTransformerModel, vocabulary: Vocabulary, *, tokenized: bool = False
+        self, model: TranslationModel, vocabulary: Vocabulary, *, tokenized: bool = False
     ) -> None:
         self.model, self.vocabulary, self.tokenized = model, vocabulary, tokenized
         dictionaries = model.encoder.dictionary, model.decoder.dictionary
-        positions = model.encoder.max_positions()
+        positions = model.encoder.config.max_positions
         self.codec = Codec(vocabulary, *dictionaries, positions, tokenized=tokenized)
         self._has_pair = not vocabulary.offered_pairs or model.pair is not None
         self._shortlists: dict[tuple[int, ...], Shortlist] = {}
@@ -167,7 +166,8 @@ class Translator:
         self, plan: Plan, window: list[Encoded], options: DecodeOptions
     ) -> Iterator[Translation]:
         sources, codec = [piece for line in window for piece in line.pieces], self.codec
-        limits = [options.limit(len(one), self.model.max_decoder_positions()) for one in sources]
+        positions = self.model.decoder.config.max_positions
+        limits = [options.limit(len(one), positions) for one in sources]
         outputs: dict[int, list[Hypothesis]] = {}
         for batch in batches([len(one) for one in sources], options.batch_size):
             tokens, prefixes = self.pad([sources[x] for x in batch]), [codec.prefix] * len(batch)
@@ -209,9 +209,7 @@ class Translator:
 
     def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:
         """Token indices as one (batch, time) tensor on the model's device."""
-        device = self.model.encoder.embed_tokens.weight.device
-        tensors = [torch.tensor(row, device="cpu") for row in rows]
-        return collate_tokens(tensors, self.model.encoder.pad, left_pad=left).to(device)
+        return padded(rows, self.model.encoder.pad, self.model.encoder.device, left=left)
 
     def warn_of_pieces(self, number: int, translation: Translation) -> None:
         """Log it if a sentence of the line `number` was too long to be translated whole."""

@@ -23,9 +23,8 @@ from timing import add_common_arguments, median_ratio, report
 
 import depthplug
 from depthplug.base.progress import progress
-from depthplug.conversion.export import export
-from depthplug.models.checkpoint import Checkpoint
-from depthplug.models.precision import PRECISIONS
+from depthplug.models.export import export
+from depthplug.nn.precision import PRECISIONS
 from depthplug.text.lines import read_lines
 
 Setting = tuple[int, int]
@@ -58,7 +57,7 @@ class Benchmark:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch = args, scratch
         self.translator = depthplug.load(args.checkpoint, data=args.data, device="cpu")
-        self.options = Checkpoint.read(args.checkpoint).options
+        self.options = self.translator.model.options.flags
         self.workers: dict[System, Worker] = {}
         self.gpu_bytes: dict[System, int] = {}
         spell = self.translator.model.encoder.dictionary.symbols
@@ -80,7 +79,7 @@ class Benchmark:
             model = self.scratch / f"{library}-{depth}"
             if not model.exists():
                 cell = self.translator.model.at_depth(None, depth)
-                export(cell, self.options, self.translator.vocabulary, library.lower(), model)
+                export(cell, self.translator.vocabulary, library.lower(), model)
         return System(
             library=library,
             precision=precision,
@@ -220,10 +219,10 @@ class Benchmark:
 
 def write_random_inputs(args: argparse.Namespace, scratch: Path) -> None:
     """Sets the flags that name them."""
-    model, options, vocabulary = random_model(args)
+    model, vocabulary = random_model(args)
     args.data, args.source, args.shortlist = (scratch / one for one in ("base", "text", "list"))
     args.checkpoint = args.data / "checkpoint.pt"
-    export(model, options, vocabulary, "fairseq", args.data)
+    export(model, vocabulary, "fairseq", args.data)
     lines = random_sources(model, 1000, args)[:, :-1].tolist()
     args.source.write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
     random_shortlist(args.types).write(args.shortlist, vocabulary)

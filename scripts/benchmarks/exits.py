@@ -14,13 +14,14 @@ from synthetic import add_size_arguments, random_model, random_sources
 from timing import add_common_arguments, add_text_arguments, median_ratio, report, synchronize
 
 import depthplug
-from depthplug.analysis.decoding import decode_in_turns, tally_of
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
-from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.evaluation.decoding import decode_in_turns, tally_of
+from depthplug.kernels.packing import pack
 from depthplug.nn.layers import Source
+from depthplug.nn.model import TranslationModel
+from depthplug.search.batch import search
 from depthplug.search.exit_rules import ExitRule, PerToken
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.text.lines import read_lines
 
@@ -30,7 +31,7 @@ SETTINGS = (1, 1), (1, 4), (32, 4)  # batch size and beam
 class Replay(Plan):
     """Draws each exit from those that a policy took."""
 
-    def __init__(self, model: DepthTransformerModel, exits: torch.Tensor) -> None:
+    def __init__(self, model: TranslationModel, exits: torch.Tensor) -> None:
         super().__init__(model, Policy(exit_policy="random"))
         self._exits = exits
 
@@ -42,7 +43,7 @@ class Replay(Plan):
 
 
 def replay(
-    model: DepthTransformerModel, exits: list[int], batch: int, beam: int, args: argparse.Namespace
+    model: TranslationModel, exits: list[int], batch: int, beam: int, args: argparse.Namespace
 ) -> float:
     """The speed over full depth, with outputs of equal length."""
     drawn = torch.tensor(exits, device=args.device).clamp(max=model.decoder.depth)
@@ -69,8 +70,8 @@ def main() -> None:
     torch.manual_seed(1)
     translator = depthplug.load(args.checkpoint, device=args.device)
     lines = list(islice(read_lines(args.source), args.lines))
-    policies, (base, _, _) = [Policy(), Policy.read(args.policy_file)], random_model(args)
-    base.to(args.device).prepare_for_inference_()
+    policies, (base, _) = [Policy(), Policy.read(args.policy_file)], random_model(args)
+    pack(base.to(args.device).eval())
 
     rows: list[dict[str, Any]] = []
     for batch, beam in SETTINGS:

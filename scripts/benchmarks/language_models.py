@@ -28,13 +28,13 @@ def generate(model: DepthLM, batch: int, length: int, device: str) -> DecoderCac
     cache = DecoderCache(length * (decoder.thoughts + 1))
     tokens = torch.full((batch, 1), decoder.start_symbol, device=device)
     for _ in range(length):
-        tokens = decoder.output_layer(decoder.step(tokens, None, cache, decoder.depth)).argmax(2)
+        tokens = decoder.classify(decoder.step(tokens, None, cache, decoder.depth)).argmax(2)
     return cache
 
 
 def seconds(model: DepthLM, batch: int, device: str) -> float:
     started = time.perf_counter()
-    generate(model, batch, model.decoder.max_positions(), device)
+    generate(model, batch, model.decoder.config.max_positions, device)
     synchronize(device)
     return time.perf_counter() - started
 

@@ -11,9 +11,8 @@ from statistics import mean
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.analysis.decoding import Way, compare_ways, tally_of
-from depthplug.conversion.export import export
-from depthplug.models.checkpoint import Checkpoint
+from depthplug.evaluation.decoding import Way, compare_ways, tally_of
+from depthplug.models.export import export
 from depthplug.text.lines import read_lines
 
 SETTINGS = (1, 1, 3), (32, 5, 1)  # batch size, beam, and the step between the lines that are used
@@ -29,8 +28,7 @@ def main() -> None:
     pair = {"source_lang": args.source_lang, "target_lang": args.target_lang}
     with tempfile.TemporaryDirectory() as scratch:
         own, folder = depthplug.load(args.checkpoint, device="cpu").for_pair(**pair), Path(scratch)
-        options = Checkpoint.read(args.checkpoint).options
-        export(own.model.at_depth(None, None), options, own.vocabulary, "fairseq", folder)
+        export(own.model.at_depth(None, None), own.vocabulary, "fairseq", folder)
         static = depthplug.load(folder / "checkpoint.pt", data=folder, device=args.device)
     latent = depthplug.load(args.checkpoint, device=args.device).for_pair(**pair)
     whole = {"encoder_depth": latent.encoder_layers, "decoder_depth": latent.decoder_layers}

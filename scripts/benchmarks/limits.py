@@ -7,10 +7,10 @@ from collections.abc import Callable
 import torch
 from timing import synchronize
 
-from depthplug.models.architecture import Options
-from depthplug.models.precision import precision_dtype
-from depthplug.nn.int8 import Int8Matrix, int8_kernel
-from depthplug.nn.kernels import best_kernel
+from depthplug.kernels.floats import best_kernel
+from depthplug.kernels.int8 import Int8Matrix, int8_kernel
+from depthplug.nn.model_config import Options
+from depthplug.nn.precision import precision_dtype
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1}
 

@@ -13,11 +13,12 @@ from synthetic import add_size_arguments, random_model, random_sources
 from timing import add_common_arguments, cache_bytes, ratios_in_turns, report, synchronize
 
 import depthplug
-from depthplug.generators.plan import Plan
-from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.kernels.packing import pack
 from depthplug.nn.cache import DecoderCache
+from depthplug.nn.model import TranslationModel
 from depthplug.search.beam import BeamSearch, Symbols
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 
 SETTINGS = (1, 1), (1, 4), (32, 1), (32, 4)  # batch size and beam
 LRT = {"recurrence": "lrt", "thought_tokens": 2, "sample_thought_tokens": True}
@@ -27,11 +28,11 @@ OTHERS: dict[str, dict[str, object]] = {
 }
 
 
-def systems(args: argparse.Namespace) -> dict[str, DepthTransformerModel]:
-    def built(options: dict[str, object]) -> DepthTransformerModel:
+def systems(args: argparse.Namespace) -> dict[str, TranslationModel]:
+    def built(options: dict[str, object]) -> TranslationModel:
         model = random_model(args, **options)[0]
         model.set_precision(args.precision)
-        model.to(args.device).prepare_for_inference_()
+        pack(model.to(args.device).eval())
         return model
 
     lrt = built(LRT)
@@ -43,7 +44,7 @@ def systems(args: argparse.Namespace) -> dict[str, DepthTransformerModel]:
 
 
 @torch.inference_mode()
-def seconds(model: DepthTransformerModel, batch: int, beam: int, args: argparse.Namespace) -> float:
+def seconds(model: TranslationModel, batch: int, beam: int, args: argparse.Namespace) -> float:
     words = model.decoder.dictionary
     symbols = Symbols(words.pad(), words.eos(), words.unk())
     tokens = random_sources(model, batch, args).to(args.device)
@@ -57,9 +58,9 @@ def seconds(model: DepthTransformerModel, batch: int, beam: int, args: argparse.
 
 
 @torch.inference_mode()
-def one_step(model: DepthTransformerModel, args: argparse.Namespace) -> DecoderCache:
+def one_step(model: TranslationModel, args: argparse.Namespace) -> DecoderCache:
     tokens, cache = random_sources(model, 1, args).to(args.device), DecoderCache(1)
-    model.decoder.step(tokens[:, -1:], model.encoder(tokens), cache, model.decoder.depth)
+    model.decoder.step(tokens[:, -1:], model.encoder.encode_top(tokens), cache, model.decoder.depth)
     return cache
 
 

@@ -17,10 +17,10 @@ from timing import median_ratio, ratios_in_turns, report, synchronize
 from training import ORDINARY, OURS, add_training_arguments, build_trainer, training_rates
 
 import depthplug
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
 from depthplug.nn.residuals import RESIDUALS
+from depthplug.search.batch import search
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 
 SETTINGS = (1, 1), (32, 4)  # batch size and beam
 

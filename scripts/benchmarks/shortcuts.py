@@ -12,8 +12,8 @@ from typing import Any
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.analysis.decoding import Way, compare_ways, tally_of
-from depthplug.analysis.significance import Scoring
+from depthplug.evaluation.decoding import Way, compare_ways, tally_of
+from depthplug.evaluation.significance import Scoring
 from depthplug.text.lines import read_columns
 from depthplug.translator.api import Translator
 

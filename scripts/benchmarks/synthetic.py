@@ -5,9 +5,8 @@ import argparse
 import torch
 from torch import Tensor
 
-from depthplug.models.architecture import Options, resolve
-from depthplug.models.depth_transformer import DepthTransformerModel
-from depthplug.models.dictionaries import build_dictionaries
+from depthplug.nn.model import TranslationModel
+from depthplug.nn.presets import resolve
 from depthplug.search.shortlist import Shortlist
 from depthplug.text.pipeline import Pipeline
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary
@@ -24,7 +23,7 @@ def add_size_arguments(parser: argparse.ArgumentParser) -> None:
 
 def random_model(
     args: argparse.Namespace, **changes: object
-) -> tuple[DepthTransformerModel, Options, Vocabulary]:
+) -> tuple[TranslationModel, Vocabulary]:
     """On the CPU, with any `changes` to its options."""
     dictionary = "".join(f"{index} 1\n" for index in range(SPECIAL_TYPES, args.types))
     vocabulary = Vocabulary(
@@ -38,8 +37,8 @@ def random_model(
     options = resolve(
         "depth_transformer", {**sizes, "residual": "pre", "share_all_embeddings": True, **changes}
     )
-    model = DepthTransformerModel.from_options(options, *build_dictionaries(vocabulary))
-    return model, options, vocabulary
+    model = TranslationModel.from_options(options, *vocabulary.indexed())
+    return model, vocabulary
 
 
 def _zipf(first: int, types: int, rows: int, columns: int) -> Tensor:
@@ -48,7 +47,7 @@ def _zipf(first: int, types: int, rows: int, columns: int) -> Tensor:
     return first + drawn.view(rows, columns)
 
 
-def random_sources(model: DepthTransformerModel, count: int, args: argparse.Namespace) -> Tensor:
+def random_sources(model: TranslationModel, count: int, args: argparse.Namespace) -> Tensor:
     tokens = _zipf(SPECIAL_TYPES, args.types, count, args.length)
     tokens[:, -1] = model.encoder.dictionary.eos()
     return tokens

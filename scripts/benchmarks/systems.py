@@ -153,8 +153,8 @@ def _depthplug(system: System) -> Callable[[], Translate]:
     import depthplug
 
     depthplug.register()
-    import depthplug.loading
-    from depthplug.generators.sequence_generator import search
+    import depthplug.translator.loading
+    from depthplug.search.batch import search
     from depthplug.search.options import SearchOptions
 
     def load() -> Translate:
@@ -172,7 +172,7 @@ def _depthplug(system: System) -> Callable[[], Translate]:
             tokens = translator.pad([[*map(source.index, one), source.eos()] for one in batch])
             options = SearchOptions(beam=beam, min_len=steps - 1)
             found = search([plan], tokens, options, [steps - 1] * len(batch))
-            return [[target[one] for one in best[0].tokens[:-1]] for best in found]
+            return [[target.symbols[one] for one in best[0].tokens[:-1]] for best in found]
 
         return translate
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
-from depthplug.analysis.decoding import Way, compare_ways, tally_of
+from depthplug.evaluation.decoding import Way, compare_ways, tally_of
 from depthplug.text.lines import read_lines
 
 SETTINGS = (1, 1), (32, 5)  # batch size and beam

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from tabulate import tabulate
 
-from depthplug.analysis.machine import describe_machine
 from depthplug.base.outputs import write_json
+from depthplug.evaluation.machine import describe_machine
 from depthplug.nn.cache import DecoderCache
 
 

@@ -18,7 +18,7 @@ from fairseq.trainer import Trainer
 from timing import add_common_arguments, median_ratio, report, synchronize
 
 import depthplug
-from depthplug.models.precision import has_fast_bf16
+from depthplug.nn.precision import has_fast_bf16
 
 STOCK = (
     "--task translation --arch transformer --encoder-embed-dim 128 --encoder-ffn-embed-dim 512 "

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from depthplug.analysis.significance import Scoring
+from depthplug.evaluation.significance import Scoring
 from tests.helpers import run
 
 

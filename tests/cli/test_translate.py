@@ -80,7 +80,7 @@ def test_a_failure_leaves_the_old_output(cli, cli_error, checkpoint, tmp_path):
         ("--device toaster", "--device toaster is not available"),
         ("--fp16 --precision bf16", "--precision bf16 cannot be combined with --fp16"),
         ("--beam 2 --beam 3", "--beam is given twice, as 2 and 3"),
-        ("--nbest 6", "--nbest 6 needs a beam at least as wide"),
+        ("--nbest 6", "--nbest 6 needs a beam as wide"),
         ("--nbest 2 --show-exits", "--show-exits cannot be combined with --nbest"),
         ("--seed 3", "--seed 3 has no effect without --exit-policy random"),
         ("--unnormalized --lenpen 2", "--lenpen 2.0 has no effect with --unnormalized"),

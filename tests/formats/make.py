@@ -15,9 +15,9 @@ import torch
 
 import depthplug
 from depthplug.cli.main import main
-from depthplug.loading import load_monolingual
-from depthplug.models.checkpoint import Checkpoint
+from depthplug.formats.checkpoint import Checkpoint
 from depthplug.search.policy import Policy
+from depthplug.translator.loading import load_monolingual
 from tests.helpers import OURS, arguments, fairseq_train, write_short_corpus
 
 ONE = "--{0}-layers 2 --{0}-embed-dim 8 --{0}-ffn-embed-dim 8 --{0}-attention-heads 2"

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 
 from depthplug import DepthplugError
 from depthplug.generators.choice import own_generator
-from depthplug.generators.sequence_generator import DepthSequenceGenerator, search
+from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.nn.projection import Projection
+from depthplug.search.batch import search
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from tests.helpers import (
     UNK,
     as_sample,
@@ -38,7 +40,7 @@ def check_against_fairseq(stock, ours, sample, prefix=None, **flags):
         flags.lenpen = 1.0
     for model in ours:
         model.prepare_for_inference_()
-    generator = own_generator(ours, flags)
+    generator = own_generator([*map(Plan, ours)], flags)
     assert isinstance(generator, DepthSequenceGenerator)
     found = generator.generate(ours, sample, prefix_tokens=prefix)
     expected = stock_generator(stock, flags).generate(stock, sample, prefix_tokens=prefix)
@@ -95,7 +97,9 @@ def test_higher_layers_and_their_source_projections_never_run(monkeypatch):
     project = Projection.__call__
     monkeypatch.setattr(Projection, "__call__", lambda p, x: used.append(p) or project(p, x))
     encoder, decoder = record_rows(model.encoder.layers), record_rows(model.decoder.layers)
-    search([model.at_depth(1, 2)], random_batch().src_tokens, SearchOptions(min_len=4), [6] * 5)
+    search(
+        [Plan(model.at_depth(1, 2))], random_batch().src_tokens, SearchOptions(min_len=4), [6] * 5
+    )
     assert encoder == [[5], [], []]
     assert len(decoder[0]) == len(decoder[1]) >= 5
     assert decoder[2] == []
@@ -107,10 +111,11 @@ def test_finished_sentences_leave_and_each_keeps_its_own_limit():
     model, tokens, limits = small_model(), random_batch().src_tokens, [2, 9, 4, 2, 6]
     options = SearchOptions(beam=3, min_len=2)
     alone = [
-        search([model], row[None], options, [n])[0] for row, n in zip(tokens, limits, strict=True)
+        search([Plan(model)], row[None], options, [n])[0]
+        for row, n in zip(tokens, limits, strict=True)
     ]
     (rows,) = record_rows(model.decoder.layers[:1])
-    together = search([model], tokens, options, limits)
+    together = search([Plan(model)], tokens, options, limits)
     assert [[one.tokens for one in best] for best in together] == [
         [one.tokens for one in best] for best in alone
     ]
@@ -123,7 +128,7 @@ def test_finished_sentences_leave_and_each_keeps_its_own_limit():
 def test_no_ngram_repeats(size):
     def repeats(**flags):
         options = SearchOptions(min_len=20, **flags)
-        found = search([small_model()], random_batch().src_tokens, options, [20] * 5)
+        found = search([Plan(small_model())], random_batch().src_tokens, options, [20] * 5)
         ngrams = [
             list(zip(*(one.tokens[i:] for i in range(size)), strict=False))
             for best in found
@@ -138,7 +143,7 @@ def test_no_ngram_repeats(size):
 def test_an_infinite_penalty_forbids_the_unknown_token():
     def unknowns(penalty):
         options = SearchOptions(unkpen=penalty)
-        found = search([small_model()], random_batch().src_tokens, options, [8] * 5)
+        found = search([Plan(small_model())], random_batch().src_tokens, options, [8] * 5)
         return sum(one.tokens.count(UNK) for best in found for one in best)
 
     assert unknowns(-5) > unknowns(float("inf")) == 0
@@ -146,7 +151,7 @@ def test_an_infinite_penalty_forbids_the_unknown_token():
 
 def test_a_beam_wider_than_the_vocabulary_gives_distinct_outputs():
     tokens = random_batch(2, types=6).src_tokens
-    for best in search([small_model(types=6)], tokens, SearchOptions(beam=20), [3, 3]):
+    for best in search([Plan(small_model(types=6))], tokens, SearchOptions(beam=20), [3, 3]):
         assert len({tuple(one.tokens) for one in best}) == len(best) > 6
 
 
@@ -154,7 +159,7 @@ def test_a_model_that_gives_nan_is_reported():
     model = small_model()
     model.decoder.layer_norm.bias.data[0] = torch.nan
     with pytest.raises(DepthplugError, match="NaN"):
-        search([model], random_batch().src_tokens, SearchOptions(), [5] * 5)
+        search([Plan(model)], random_batch().src_tokens, SearchOptions(), [5] * 5)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +173,7 @@ def test_a_model_that_gives_nan_is_reported():
 )
 def test_fairseqs_own_searches_drive_a_cell(flags):
     model, flags = small_model(), Namespace(beam=4, max_len_b=10, **flags)
-    assert own_generator([model], flags) is None
+    assert own_generator([Plan(model)], flags) is None
     found = []
     for cell in model.at_depth(2, 1), stock_cell(model, 2, 1):
         torch.manual_seed(1)

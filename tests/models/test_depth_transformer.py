@@ -7,13 +7,15 @@ from fairseq.models.transformer import TransformerConfig, TransformerModel
 from omegaconf import OmegaConf
 
 from depthplug import DepthplugError
-from depthplug.generators.sequence_generator import search
+from depthplug.formats.fairseq_config import flatten
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.nxm import Batch, NxMLoss
-from depthplug.models.architecture import flatten, given_options, resolve, stack_config
+from depthplug.models.architecture import given_options, resolve
 from depthplug.models.config import DepthTransformerConfig
 from depthplug.models.depth_transformer import DepthTransformerModel
+from depthplug.search.batch import search
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from tests.helpers import (
     DEVICES,
     gradients,
@@ -136,7 +138,7 @@ def test_every_stock_option_is_supported_refused_or_without_effect():
 def test_a_nested_hydra_config_reads_like_flags():
     nested = {"_name": "transformer", "encoder": {"layers": 2}, "quant_noise": {"pq": 0.0}}
     assert flatten(OmegaConf.create(nested))["encoder_layers"] == 2
-    assert resolve(*given_options(OmegaConf.create(nested), trained=True))["encoder_layers"] == 2
+    assert resolve(*given_options(OmegaConf.create(nested), trained=True)).encoder_layers == 2
 
 
 @pytest.mark.parametrize(
@@ -151,14 +153,14 @@ def test_a_nested_hydra_config_reads_like_flags():
 def test_presets_fill_in_every_field_that_a_config_lacks(preset, encoder, decoder):
     options = resolve(*given_options(Namespace(_name=preset), trained=True))
     for stack, expected in ("encoder", encoder), ("decoder", decoder):
-        config = stack_config(options, stack)
+        config = options.stack(stack)
         assert (config.width, config.ffn_width, config.heads, config.residual) == expected
         assert config.layers == 6
 
 
 def test_residual_overrides_the_preset_for_both_stacks():
     options = resolve("depth_transformer_tiny", {"residual": "post"})
-    assert {stack_config(options, one).residual for one in ("encoder", "decoder")} == {"post"}
+    assert {options.stack(one).residual for one in ("encoder", "decoder")} == {"post"}
 
 
 def test_no_flag_has_a_default_of_true():
@@ -172,7 +174,7 @@ def train_and_search(model, batch):
     total.backward()
     model.prepare_for_inference_()
     options = SearchOptions(beam=2, no_repeat_ngram_size=2, min_len=2)
-    found = search([model, model], batch.src_tokens, options, [3, 9, 5, 9, 7], [[5]] * 5)
+    found = search([Plan(model)] * 2, batch.src_tokens, options, [3, 9, 5, 9, 7], [[5]] * 5)
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
     return total, [best[0].tokens for best in found]
 

@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from depthplug.generators.sequence_generator import search
 from depthplug.losses.top import top_cross_entropy
 from depthplug.nn.gates import Gates, gumbel_sigmoid, select_layers
+from depthplug.search.batch import search
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from tests.helpers import (
     as_sample,
     gated_model,
@@ -59,7 +60,8 @@ def test_a_closed_layer_is_no_layer_and_never_runs(packed):
     calls = record_rows([*model.encoder.layers, *model.decoder.layers])
     torch.testing.assert_close(logits(model, batch), logits(small, batch))
     found, expected = (
-        search([one], batch.src_tokens, SearchOptions(beam=3), [8] * 5) for one in (model, small)
+        search([Plan(one)], batch.src_tokens, SearchOptions(beam=3), [8] * 5)
+        for one in (model, small)
     )
     assert [best[0].tokens for best in found] == [best[0].tokens for best in expected]
     assert list(map(bool, calls)) == [True, False, True] * 2

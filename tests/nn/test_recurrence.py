@@ -12,14 +12,15 @@ from depthplug import DepthplugError
 from depthplug.criterions.exit_oracle import ExitOracleCriterion
 from depthplug.criterions.nxm import NxMCriterion
 from depthplug.criterions.refinement import RefinementCriterion
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import DepthSequenceGenerator, search
+from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.losses.exits import Batch
 from depthplug.models.architecture import resolve
-from depthplug.models.presets import MASKED_LM
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.feedback import mix_pairs
+from depthplug.nn.presets import MASKED_LM
+from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
+from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from tests.helpers import (
     LRT,
@@ -230,7 +231,9 @@ def test_the_search_is_fairseqs_and_its_scores_are_those_of_teacher_forcing(kind
     model = model_of(**RECURRENT[kind])
     model.decoder.output_projection.weight[2] *= 3  # so that sentences leave the batch
     sample, words = as_sample(BATCH), model.decoder.dictionary
-    ours = DepthSequenceGenerator([model], SearchOptions(beam=3), max_len_b=6).generate([], sample)
+    ours = DepthSequenceGenerator([Plan(model)], SearchOptions(beam=3), max_len_b=6).generate(
+        [], sample
+    )
     theirs = SequenceGenerator([model], words, beam_size=3, max_len_b=6).generate([], sample)
     assert_same_hypotheses(ours, theirs)
     for source, best in zip(BATCH.src_tokens, ours, strict=True):
@@ -337,7 +340,7 @@ def test_device_and_dtype_are_those_of_the_inputs(kind, dtype):
     assert all(one.isfinite().all() for one in gradients(model, loss).values())
     model.prepare_for_inference_()
     with torch.device("meta"):
-        found = search([model], BATCH.src_tokens, SearchOptions(beam=2), [3] * 5)
+        found = search([Plan(model)], BATCH.src_tokens, SearchOptions(beam=2), [3] * 5)
     assert all(math.isfinite(best[0].score) for best in found)
 
 

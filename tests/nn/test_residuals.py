@@ -9,8 +9,6 @@ import torch
 from torch import nn
 
 from depthplug import DepthplugError
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
 from depthplug.losses.adaptive import AdaptiveLoss
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.nxm import NxMLoss
@@ -22,7 +20,9 @@ from depthplug.nn.residuals.attnres import Mix
 from depthplug.nn.residuals.mhc import sinkhorn
 from depthplug.nn.residuals.rms import inverse_rms, rms_times
 from depthplug.nn.residuals.streams import effective_rank
+from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
+from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from tests.helpers import (
     EOS,

@@ -3,6 +3,7 @@ import torch
 
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from tests.helpers import (
     as_sample,
     assert_same_hypotheses,
@@ -32,6 +33,6 @@ def test_shared_layers_are_copies_whose_gradients_add_up(shared):
 
     model.prepare_for_inference_()
     generators = (
-        DepthSequenceGenerator([one], SearchOptions(), max_len_b=8) for one in (model, copies)
+        DepthSequenceGenerator([Plan(one)], SearchOptions(), max_len_b=8) for one in (model, copies)
     )
     assert_same_hypotheses(*(one.generate(None, as_sample(batch)) for one in generators))

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from depthplug.kernels.floats import best_kernel
 from depthplug.nn.dropout import Dropout
-from depthplug.nn.kernels import best_kernel
 from tests.helpers import logits, random_batch, record_rows, small_model
 
 

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from depthplug.generators.sequence_generator import search
+from depthplug.search.batch import search
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from tests.helpers import EOS, PAD, UNK, random_batch, small_model
 
 
@@ -43,7 +44,7 @@ def test_each_sentence_gets_the_naive_searchs_outputs(seed, beam, lenpen, min_le
     model = small_model(types=12, seed=seed, encoder_layers=1, decoder_layers=2).double()
     sources = random_batch(len(limits), 12, seed).src_tokens
     options = SearchOptions(beam=beam, lenpen=lenpen, min_len=min_len)
-    ours = search([model], sources, options, limits)
+    ours = search([Plan(model)], sources, options, limits)
     for source, limit, found in zip(sources, limits, ours, strict=True):
         scores, tokens = zip(
             *naive_search(model, source[source != PAD], limit, options), strict=True

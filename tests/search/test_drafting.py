@@ -5,9 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
+from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
+from depthplug.search.plan import Plan
 from tests.helpers import exit_model, random_batch, random_shortlist, record_rows
 
 

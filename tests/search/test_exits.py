@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from depthplug import DepthplugError
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
 from depthplug.losses.adaptive import AdaptiveLoss
 from depthplug.losses.exits import Batch
+from depthplug.search.batch import search
 from depthplug.search.classifier import Classifier
 from depthplug.search.exit_rules import PerToken
 from depthplug.search.flops import DecoderCost
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.scorers import AdaptiveDepth
 from depthplug.search.selector import cheapest_cells

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from depthplug.generators.plan import Plan
-from depthplug.generators.sequence_generator import search
+from depthplug.search.batch import search
 from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from tests.helpers import EOS, PAD, exit_model, random_batch, random_shortlist

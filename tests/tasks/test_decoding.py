@@ -11,8 +11,8 @@ from fairseq.search import BeamSearch
 
 import depthplug
 from depthplug import DepthplugError
-from depthplug.analysis.decoding import tally_of
 from depthplug.cli.main import main
+from depthplug.evaluation.decoding import tally_of
 from depthplug.text.lines import read_lines
 from tests.helpers import (
     BIN,

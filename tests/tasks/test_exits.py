@@ -9,7 +9,7 @@ import torch
 
 import depthplug
 from depthplug import DepthplugError
-from depthplug.analysis.decoding import tally_of
+from depthplug.evaluation.decoding import tally_of
 from depthplug.search.policy import Policy
 from tests.helpers import (
     EXITS,

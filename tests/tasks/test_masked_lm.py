@@ -8,10 +8,10 @@ from fairseq import checkpoint_utils
 from fairseq.criterions.masked_lm import MaskedLmConfig, MaskedLmLoss
 
 from depthplug import DepthplugError
-from depthplug.analysis.teacher_forcing import masked_batches
-from depthplug.loading import load_monolingual
-from depthplug.models.checkpoint import Checkpoint
+from depthplug.evaluation.teacher_forcing import masked_batches
+from depthplug.formats.checkpoint import Checkpoint
 from depthplug.text.processor import TextProcessor
+from depthplug.translator.loading import load_monolingual
 from tests.helpers import (
     OURS,
     PAD,

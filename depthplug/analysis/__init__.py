@@ -1,1 +1,0 @@
-"""Scores, significance, the depth grid and its picture."""

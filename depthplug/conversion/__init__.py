@@ -1,1 +1,0 @@
-"""Checkpoints made from others: averages, and exports of one cell."""

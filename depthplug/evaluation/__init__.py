@@ -1,0 +1,1 @@
+"""Measuring a model: scores, significance, the grid, tuning, results and plots."""

@@ -1,0 +1,163 @@
+"""Decoding one text under several policies, timed side by side."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from depthplug.base.progress import progress
+from depthplug.evaluation.machine import describe_machine
+from depthplug.search.flops import Tally
+from depthplug.search.options import DecodeOptions
+from depthplug.search.policy import Policy
+from depthplug.translator.api import Translator
+from depthplug.translator.translation import Translation
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_TURNS = 8
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """One policy's translations of the text, and how long they took."""
+
+    translations: list[Translation]
+    seconds: float
+
+    @property
+    def lines(self) -> list[str]:
+        return [one.text for one in self.translations]
+
+    @property
+    def at_length_limit(self) -> int:
+        return sum(one.reached_limit for one in self.translations)
+
+    def costs(self, baseline: "Decoding") -> dict[str, Any]:
+        """For a report. The speed-up holds only for a `baseline` that was timed beside this."""
+        tally = tally_of(self.translations)
+        return {
+            "average_exit": tally.average_exit,
+            "flops_per_token": tally.flops_per_token,
+            "seconds": self.seconds,
+            "tokens_per_second": tally.tokens / self.seconds,
+            "speedup": baseline.seconds / self.seconds,
+            "at_length_limit": self.at_length_limit,
+        }
+
+
+def tally_of(translations: Sequence[Translation]) -> Tally:
+    tally = Tally()
+    for one in translations:
+        tally.add(one.exits, one.flops, one.drafts)
+    return tally
+
+
+class Way(NamedTuple):
+    """A model, and all options of its `translate`. A test set's segments stay whole."""
+
+    translator: Translator
+    options: dict[str, Any]
+
+    def stream(self, lines: list[str]) -> Iterator[Translation]:
+        return self.translator.stream(
+            lines, warn=False, **self.options | {"split_sentences": False}
+        )
+
+
+def decode_in_turns(
+    translator: Translator,
+    policies: Sequence[Policy | Sequence[Policy]],
+    sources: list[str],
+    options: dict[str, Any],
+) -> list[Decoding]:
+    """`take_turns` for policies, after a batch of each kind that warms up the kernels.
+
+    A sequence gives each sentence a policy.
+    """
+    batch_size = DecodeOptions(**options).batch_size
+    lists = [[one] * len(sources) if isinstance(one, Policy) else one for one in policies]
+
+    def way(policy: Policy) -> Way:
+        return Way(translator, {**options, "policy_file": policy})
+
+    for policy in {one.exit_policy: one for each in reversed(lists) for one in each}.values():
+        list(way(policy).stream(sources[:batch_size]))
+    return take_turns([list(map(way, each)) for each in lists], sources, batch_size)
+
+
+def compare_ways(ways: Sequence[Way], sources: list[str], batch_size: int) -> list[Decoding]:
+    """`take_turns` for ways that each translate the whole text, after a batch that warms up."""
+    for way in ways:
+        list(way.stream(sources[:batch_size]))
+    return take_turns([[way] * len(sources) for way in ways], sources, batch_size)
+
+
+def take_turns(
+    systems: Sequence[Sequence[Way]], sources: list[str], batch_size: int
+) -> list[Decoding]:
+    """Time each system, which is a way for each sentence, from raw text to raw text.
+
+    They take turns on parts of the text, so that a slow spell of the machine hits them alike.
+    Sentences share a batch only if their way is the same.
+    """
+    order = sorted(range(len(sources)), key=lambda place: len(sources[place]))
+    size = batch_size * math.ceil(len(order) / batch_size / _TURNS)
+    turns = sorted(
+        (
+            (number / len(parts), index, way, places)
+            for index, parts in enumerate(_parts(one, order, size) for one in systems)
+            for number, (way, places) in enumerate(parts)
+        ),
+        key=itemgetter(0, 1),
+    )
+    results: list[dict[int, Translation]] = [{} for _ in systems]
+    seconds = [0.0] * len(systems)
+    for _, index, way, places in progress(turns, "decoding", "parts"):
+        found = way.stream([sources[place] for place in places])
+        started = time.perf_counter()
+        results[index].update(zip(places, found, strict=True))
+        seconds[index] += time.perf_counter() - started
+    return [
+        Decoding([by_place[place] for place in range(len(sources))], taken)
+        for by_place, taken in zip(results, seconds, strict=True)
+    ]
+
+
+def _parts(ways: Sequence[Way], order: list[int], size: int) -> list[tuple[Way, list[int]]]:
+    """The places `order` in parts of at most `size`, each with one way."""
+    distinct = [one for at, one in enumerate(ways) if ways.index(one) == at]
+    groups = [(one, [at for at in order if ways[at] == one]) for one in distinct]
+    return [
+        (way, places[start : start + size])
+        for way, places in groups
+        for start in range(0, len(places), size)
+    ]
+
+
+def warn_of_limits(translator: Translator, decodings: Sequence[Decoding]) -> None:
+    """Name the lines that were too long once, and not for each policy."""
+    for number, translation in enumerate(decodings[0].translations, 1):
+        translator.warn_of_pieces(number, translation)
+    if stopped := sum(decoding.at_length_limit for decoding in decodings):
+        logger.warning("%d translations in all reached their length limit", stopped)
+
+
+def describe_run(translator: Translator, label: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The head of a report: how its figures were made."""
+    others = {"policy_file", "nbest", "split_sentences", *(one.name for one in fields(Policy))}
+    settings = {k: v for k, v in asdict(DecodeOptions(**options)).items() if k not in others}
+    dtype = translator.model.precision
+    return {**report_head(translator.model, label), "settings": {**settings, "dtype": dtype}}
+
+
+def report_head(model: nn.Module, label: str) -> dict[str, Any]:
+    label = label.encode(errors="replace").decode()  # A file's name may be any bytes.
+    machine = describe_machine(next(model.parameters()).device)
+    return {"format_version": FORMAT_VERSION, "label": label, "machine": machine}

@@ -1,0 +1,121 @@
+"""The grid's picture, and what all pictures share."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from depthplug.base.outputs import whole_file
+from depthplug.evaluation.selection import cell_name, cell_of
+from depthplug.evaluation.significance import SIGNIFICANCE_LEVEL
+
+_LABEL_OFFSETS = (4, 6), (4, 18), (16, 12), (-20, 18), (4, 30), (16, 24), (-24, -16)
+
+
+def plot_grid(report: dict[str, Any], path: Path) -> None:
+    """BLEU by depth beside BLEU against speed, from the contents of `grid.json`."""
+    figure = Figure(figsize=(12, 5.2), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[1, 1.25])
+    _depth_map(left, report["cells"])
+    _speed_and_quality(right, report["cells"], report.get("policies", []))
+    title = f"{report['label']} (per-sentence oracle: {report['oracle']['bleu']:.1f} BLEU)"
+    save_figure(figure, title, report, path)
+
+
+def save_figure(figure: Figure, title: str, report: dict[str, Any], path: Path) -> None:
+    """Write a PNG file, with a footer that says how the `report` was made."""
+    figure.suptitle(title, parse_math=False)
+    footer = report["machine"]
+    if "settings" in report:
+        footer = f"{report['sentences']} sentences, beam {report['settings']['beam']}, {footer}"
+    if "signatures" in report:
+        footer += f". BLEU: {report['signatures']['bleu']}"
+    figure.supxlabel(footer, fontsize=8, color="dimgrey")
+    with whole_file(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=110)
+
+
+def depth_colours(count: int) -> Any:
+    """From light for the lowest depth to dark for the highest."""
+    return colormaps["viridis"](np.linspace(0.9, 0, count))
+
+
+def _decoder_axis(cells: list[dict[str, Any]]) -> tuple[str, str]:
+    """The key and the name of what varies in the decoder."""
+    if "decode_thoughts" in cells[0]:
+        return "decode_thoughts", "thoughts"
+    return "decoder_depth", "decoder layers"
+
+
+def _depth_map(axes: Axes, cells: list[dict[str, Any]]) -> None:
+    axis, name = _decoder_axis(cells)
+    rows, columns = (sorted({cell[key] for cell in cells}) for key in (axis, "encoder_depth"))
+    places = [(rows.index(cell[axis]), columns.index(cell["encoder_depth"])) for cell in cells]
+    scores = np.full((len(rows), len(columns)), np.nan)
+    for place, cell in zip(places, cells, strict=True):
+        scores[place] = cell["bleu"]
+    axes.imshow(scores, origin="lower", cmap="Blues", aspect="auto")
+    dark = 0.4 * np.nanmin(scores) + 0.6 * np.nanmax(scores)
+    for (row, column), cell in zip(places, cells, strict=True):
+        differs = (cell["bleu_p_value"] or 1) < SIGNIFICANCE_LEVEL
+        axes.text(
+            column,
+            row,
+            f"{cell['bleu']:.1f}{'*' if differs else ''}",
+            ha="center",
+            va="center",
+            fontsize=min(10, 66 / max(scores.shape)),
+            color="white" if cell["bleu"] > dark else "black",
+        )
+    axes.set_xticks(range(len(columns)), map(str, columns))
+    axes.set_yticks(range(len(rows)), map(str, rows))
+    axes.set(xlabel="encoder layers", ylabel=name)
+    axes.set_title(f"BLEU (* differs from full depth, p < {SIGNIFICANCE_LEVEL})", fontsize=11)
+
+
+def _speed_and_quality(
+    axes: Axes, cells: list[dict[str, Any]], policies: list[dict[str, Any]]
+) -> None:
+    axis, name = _decoder_axis(cells)
+    depths = sorted({cell[axis] for cell in cells})
+    for depth, colour in zip(depths, depth_colours(len(depths)), strict=True):
+        group = [cell for cell in cells if cell[axis] == depth]
+        axes.scatter(*_points(group), color=colour, label=str(depth), zorder=2)
+    front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
+    axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
+    axes.scatter(*_points(policies), color="crimson", marker="*", s=110, zorder=3)
+    axes.legend(title=name, ncols=3, loc="best", fontsize=9)
+    axes.margins(0.1, 0.18)
+    axes.grid(alpha=0.25)
+    axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
+    axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
+    named = front if cells[0] in front else [cells[0], *front]
+    names = {cell_name(cell_of(cell)): cell for cell in named}
+    names = {f"policy {number}": one for number, one in enumerate(policies, 1)} | names
+    _label(axes, names, [*cells, *policies])
+
+
+def _label(axes: Axes, named: dict[str, dict[str, Any]], shown: list[dict[str, Any]]) -> None:
+    """Name each point at the first place around it that covers no point or name, if any."""
+    axes.autoscale_view()
+    places = axes.transData.transform(np.transpose(_points(shown)))
+    taken = [Bbox([place, place]).padded(2) for place in places]
+    for name, cell in named.items():
+        point = cell["speedup"], cell["bleu"]
+        for offset in _LABEL_OFFSETS:
+            text = axes.annotate(name, point, offset, textcoords="offset points", fontsize=9)
+            box = text.get_window_extent()
+            if not box.count_overlaps(taken):
+                taken.append(box)
+                line = {"arrowstyle": "-", "color": "silver", "linewidth": 0.6, "shrinkA": 0}
+                axes.annotate("", point, offset, textcoords="offset points", arrowprops=line)
+                break
+            text.remove()
+
+
+def _points(cells: list[dict[str, Any]]) -> tuple[list[float], list[float]]:
+    return [cell["speedup"] for cell in cells], [cell["bleu"] for cell in cells]

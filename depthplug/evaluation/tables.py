@@ -1,0 +1,131 @@
+"""Results as terminal tables."""
+
+from typing import Any
+
+from tabulate import tabulate
+
+from depthplug.evaluation.selection import cell_name, cell_of
+from depthplug.evaluation.significance import METRICS, SIGNIFICANCE_LEVEL, Comparison, format_p
+from depthplug.search.exit_rules import POLICIES
+
+
+def grid_table(report: dict[str, Any]) -> str:
+    """The contents of `grid.json`, a row for each cell."""
+    full, oracle = report["cells"][0], report["oracle"]
+
+    def quality(row: dict[str, Any]) -> list[str]:
+        return [
+            f"{row['bleu']:.2f}",
+            "" if row is full else f"{row['bleu'] - full['bleu']:+.2f}",
+            format_p(row["bleu_p_value"]),
+            f"{row['chrf']:.2f}",
+            format_p(row["chrf_p_value"]),
+        ]
+
+    def speed(row: dict[str, Any]) -> list[str]:
+        return [*_work(row), f"{row['tokens_per_second']:,.0f}", f"{row['speedup']:.2f}x"]
+
+    rows = [
+        [
+            name := cell_name(cell_of(cell)),
+            *quality(cell),
+            *speed(cell),
+            "yes" if cell["pareto"] else "",
+            f"{oracle['histogram'][name] / report['sentences']:.1%}",
+        ]
+        for cell in report["cells"]
+    ]
+    policies = list(enumerate(report.get("policies", ()), 1))
+    rows += [[f"policy {number}", *quality(one), *speed(one)] for number, one in policies]
+    rows.append(["oracle", *quality(oracle), *(speed if "speedup" in oracle else _work)(oracle)])
+    headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p"]
+    headers += ["exit", "MFLOPs", "tokens/s", "speed", "Pareto", "picked"]
+    return "\n".join(
+        [
+            _title(report),
+            _table(rows, headers),
+            *(f"policy {number}: {one['exit_policy']}, {one['file']}" for number, one in policies),
+            *["tK: with K thoughts after each token"] * ("decode_thoughts" in full),
+            "oracle: each sentence at its best cell by chrF; picked: how often that is this cell",
+            *_footnotes("full depth", report["signatures"]),
+        ]
+    )
+
+
+def tuning_table(report: dict[str, Any]) -> str:
+    """The contents of `tune.json`, a row for each trial."""
+    trials = sorted(
+        report["trials"],
+        key=lambda one: ([*POLICIES].index(one["exit_policy"]), -one["average_exit"]),
+    )
+    full = report["trials"][0]
+    rows = [
+        [
+            one["exit_policy"],
+            f"{one['encoder_depth']}+{one['decoder_depth'] or full['decoder_depth']}",
+            ",".join(f"{value:g}" for value in one["exit_thresholds"] or ()),
+            f"{one['bleu']:.2f}",
+            "" if one is full else f"{one['bleu'] - full['bleu']:+.2f}",
+            *_work(one),
+            f"{one['speedup']:.2f}x",
+            "chosen" if one["chosen"] else "met" if one["meets_goal"] else "",
+        ]
+        for one in trials
+    ]
+    headers = ["policy", "enc+dec", "thresholds", "BLEU", "diff", "exit", "MFLOPs", "speed", "goal"]
+    footer = f"goal: {report['goal']}", *_signatures(report["signatures"])
+    return "\n".join([_title(report), _table(rows, headers), *footer])
+
+
+def selector_table(origin: dict[str, Any]) -> str:
+    """What `depthplug selector` records of its training."""
+    figures = origin["cross_validated"].items()
+    rows = [[name.replace("_", " ").replace("chrf", "chrF"), f"{one:.3f}"] for name, one in figures]
+    return "\n".join([_title(origin), _table(rows, ["cross-validated", ""])])
+
+
+def _title(report: dict[str, Any]) -> str:
+    return (
+        f"{report['label']}: {report['sentences']} sentences, "
+        f"beam {report['settings']['beam']}, {report['machine']}"
+    )
+
+
+def _work(row: dict[str, Any]) -> list[str]:
+    """The average exit and the decoder's MFLOPs a token, which an older `grid.json` lacks."""
+    if "average_exit" not in row:
+        return ["", ""]
+    return [f"{row['average_exit']:.2f}", f"{row['flops_per_token'] / 1e6:.2f}"]
+
+
+def comparison_table(names: list[str], comparison: Comparison) -> str:
+    """A row for each system. The first is the baseline."""
+    rows = []
+    for name, system in zip(names, comparison.systems, strict=True):
+        row = [name]
+        for metric, one in system.items():
+            spread = "" if one.interval is None else f" +/- {one.interval:.2f}"
+            difference = one.score - comparison.systems[0][metric].score
+            shown = "" if one.p_value is None else f"{difference:+.2f}"
+            row += [f"{one.score:.2f}{spread}", shown, format_p(one.p_value)]
+        rows.append(row)
+    headers = ["system", *(column for title in METRICS.values() for column in (title, "diff", "p"))]
+    return "\n".join([_table(rows, headers), *_footnotes(names[0], comparison.signatures)])
+
+
+def _table(rows: list[list[str]], headers: list[str]) -> str:
+    align = ["left", *["right"] * (len(headers) - 1)]
+    return str(tabulate(rows, headers, disable_numparse=True, colalign=align))
+
+
+def _footnotes(baseline: str, signatures: dict[str, str]) -> list[str]:
+    return [
+        f"* differs from {baseline} at p < {SIGNIFICANCE_LEVEL} in a paired test",
+        *_signatures(signatures),
+    ]
+
+
+def _signatures(signatures: dict[str, str]) -> list[str]:
+    note = "This is tokenised BLEU, which cannot be compared with BLEU on raw text."
+    lines = [f"{METRICS[metric]}: {signature}" for metric, signature in signatures.items()]
+    return lines + [note] * ("|tok:none|" in signatures["bleu"])

@@ -1,0 +1,87 @@
+"""State dicts: reading the names of older fairseq versions, and saying why one does not fit."""
+
+import re
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from depthplug.base.errors import DepthplugError
+
+_NUMBERED_NORMS = {
+    "encoder": ("self_attn_layer_norm", "final_layer_norm"),
+    "decoder": ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"),
+}
+_UNUSED = re.compile(
+    r"embed_positions\.(_float_tensor|weights)$"
+    # fairseq 0.12.2 saves a second set of these for BetterTransformer, which training leaves stale.
+    r"|^encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2)_(weight|bias)$"
+)
+
+
+def fitting_weights(
+    model: nn.Module, weights: Mapping[str, Tensor], new: tuple[str, ...] = ()
+) -> dict[str, Tensor]:
+    """A checkpoint's weights under the model's names, or an error that says what differs."""
+    expected, parameters = model.state_dict(), dict(model.named_parameters())
+    tied = "decoder.output_projection.weight" not in parameters
+    markers = {name: one for name, one in expected.items() if name.endswith(".version")}
+    renamed = _with_new_parameters({**_current_names(weights, tied=tied), **markers}, expected, new)
+    _check_fit(renamed, expected)
+    return renamed
+
+
+def _current_names(weights: Mapping[str, Tensor], *, tied: bool) -> dict[str, Tensor]:
+    """A stock state dict of any age under today's names, without what is made anew on loading."""
+    renamed = {}
+    for name, tensor in weights.items():
+        if _UNUSED.search(name):
+            continue
+        if match := re.fullmatch(r"(.*)\.in_proj_(weight|bias)", name):
+            for part, third in zip("qkv", tensor.chunk(3), strict=True):
+                renamed[f"{match[1]}.{part}_proj.{match[2]}"] = third
+        elif match := re.fullmatch(r"((encoder|decoder)\..*)\.layer_norms\.(\d)\.(\w+)", name):
+            renamed[f"{match[1]}.{_NUMBERED_NORMS[match[2]][int(match[3])]}.{match[4]}"] = tensor
+        elif name == "decoder.embed_out":
+            renamed["decoder.output_projection.weight"] = tensor
+        else:
+            renamed[name] = tensor
+    if tied and "decoder.embed_tokens.weight" in renamed:
+        table = renamed["decoder.embed_tokens.weight"]
+        renamed.setdefault("decoder.output_projection.weight", table)
+    return renamed
+
+
+def _with_new_parameters(
+    weights: Mapping[str, Tensor], initial: Mapping[str, Tensor], new: tuple[str, ...]
+) -> dict[str, Tensor]:
+    """`weights`, in which the parameters whose names start with one of `new` are `initial`.
+
+    An exit's own classifier starts as a copy of the shared one, with which it was trained.
+    """
+    result = {name: tensor for name, tensor in weights.items() if not name.startswith(new)}
+    for name, tensor in initial.items():
+        if name.startswith(new):
+            shared = weights.get("decoder.output_projection.weight", tensor)
+            result[name] = shared if ".exit_projections." in name else tensor
+    return result
+
+
+def _check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+    """Refuse `weights` unless they have the names and shapes of `expected`."""
+    for stack, side in ("encoder", "source"), ("decoder", "target"):
+        name = f"{stack}.embed_tokens.weight"
+        if name in weights and name in expected and len(weights[name]) != len(expected[name]):
+            raise DepthplugError(
+                f"the {side} dictionary has {len(expected[name])} types, but the checkpoint was "
+                f"trained with {len(weights[name])}: use the model's own dict.*.txt"
+            )
+    for name in sorted(weights.keys() | expected.keys()):
+        found, wanted = (
+            f"shape {tuple(side[name].shape)}" if name in side else "nothing"
+            for side in (weights, expected)
+        )
+        if found != wanted:
+            raise DepthplugError(
+                f"the checkpoint does not fit the model: for {name} it has {found}, "
+                f"and the model has {wanted}"
+            )

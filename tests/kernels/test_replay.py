@@ -1,0 +1,185 @@
+"""Layers that C replays against the same layers in PyTorch."""
+
+import copy
+
+import pytest
+import torch
+
+from depthplug.kernels import build
+from depthplug.nn.attention import Attention
+from depthplug.nn.cache import DecoderCache
+from depthplug.nn.residuals.pre import PreNorm
+from depthplug.search.batch import search
+from depthplug.search.options import Draft, SearchOptions
+from depthplug.search.plan import Plan
+from depthplug.search.policy import Policy
+from tests.helpers import (
+    PAD,
+    RECURRENT,
+    design_model,
+    exit_model,
+    logits,
+    random_batch,
+    small_model,
+)
+
+pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
+WIDE = {"encoder_embed_dim": 32}  # C takes heads of width 16 or more.
+POST = {"encoder_normalize_before": False, "decoder_normalize_before": False}
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def in_pytorch(monkeypatch):
+    """Has an entry for each attention that was not replayed."""
+    calls, mix = [], Attention.mix
+    monkeypatch.setattr(Attention, "mix", lambda *args: calls.append(args[0]) or mix(*args))
+    return calls
+
+
+def packed(model, precision="fp32"):
+    model = copy.deepcopy(model)
+    model.set_precision(precision)
+    model.prepare_for_inference_()
+    return model
+
+
+def outputs(model, tokens, beam, limit=30, **plan):
+    found = search([Plan(model, **plan)], tokens, SearchOptions(beam=beam), [limit] * len(tokens))
+    return [one for best in found for one in best]
+
+
+def assert_same(found, expected):
+    assert [(one.tokens, one.exits) for one in found] == [
+        (one.tokens, one.exits) for one in expected
+    ]
+    assert [one.score for one in found] == pytest.approx([one.score for one in expected], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        WIDE,
+        {**WIDE, **POST},
+        {"encoder_embed_dim": 128, "encoder_ffn_embed_dim": 75, "decoder_embed_dim": 64},
+    ],
+)
+@torch.no_grad()
+def test_whole_targets(changes, in_pytorch):
+    model, batch = small_model(**changes), random_batch(extra_padding=2, left_pad_target=True)
+    found = logits(packed(model), batch)
+    assert not in_pytorch
+    torch.testing.assert_close(found, logits(model, batch), atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("changes", [{}, POST, {"shared_layers": "both"}])
+@pytest.mark.parametrize(
+    ("beam", "plan"),
+    [
+        (1, {}),
+        (3, {}),
+        (1, {"draft": Draft(1, 3)}),
+        (1, {"policy": Policy(exit_policy="random")}),
+        (3, {"policy": Policy(exit_policy="random")}),
+    ],
+)
+def test_searches(changes, beam, plan, in_pytorch):
+    model, tokens = exit_model(**WIDE, **changes), random_batch(6).src_tokens
+    found = outputs(packed(model), tokens, beam, **plan)
+    assert not in_pytorch
+    assert_same(found, outputs(model, tokens, beam, **plan))
+
+
+@pytest.mark.parametrize("design", ["sandwich", "lns", "deepnorm", "keel"])
+def test_the_other_designs_of_one_vector(design, in_pytorch):
+    model, tokens = design_model(design, **WIDE), random_batch(3).src_tokens
+    plan = {"policy": Policy(exit_policy="random")}
+    found = outputs(packed(model), tokens, 2, **plan)
+    assert not in_pytorch
+    assert_same(found, outputs(model, tokens, 2, **plan))
+
+
+@torch.no_grad()
+def test_int8_is_that_of_the_single_kernels():
+    replayed, single = (packed(small_model(**WIDE), "int8") for _ in range(2))
+    for layer in *single.encoder.layers, *single.decoder.layers:
+        layer.replay = None
+    errors = (logits(replayed, random_batch(20)) - logits(single, random_batch(20))).abs()
+    assert errors.median() < 1e-4  # A last bit can tip a rounding, and the rest of its sentence.
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_no_bit_depends_on_the_batch(precision):
+    model, tokens = packed(exit_model("geometric", **WIDE), precision), random_batch(6).src_tokens
+    policy = Policy(exit_policy="learned")
+    alone = [outputs(model, one[one.ne(PAD)][None], 1, policy=policy)[0] for one in tokens]
+    assert outputs(model, tokens, 1, policy=policy) == alone
+    assert len({depth for one in alone for depth in one.exits}) > 1
+
+
+class Curved(PreNorm):
+    def write(self, stream, site, output):
+        return stream.tanh() + output
+
+
+class Twice(PreNorm):
+    def write(self, stream, site, output):
+        return output + (stream + output)
+
+
+@pytest.mark.parametrize(
+    ("changes", "design"),
+    [({}, PreNorm), ({**WIDE, "activation_fn": "gelu"}, PreNorm), (WIDE, Curved), (WIDE, Twice)],
+)
+def test_what_cannot_be_recorded_runs_in_pytorch(changes, design, in_pytorch):
+    model, tokens = small_model(**changes), random_batch().src_tokens
+    model.decoder.residual = design(model.decoder.config)
+    found = outputs(packed(model), tokens, 2)
+    assert in_pytorch
+    assert_same(found, outputs(model, tokens, 2))
+
+
+def test_programs_follow_the_weights_and_outlive_their_model():
+    model, other = packed(small_model(**WIDE)), small_model(seed=1, **WIDE)
+    tokens = random_batch().src_tokens
+    outputs(model, tokens, 2)
+    model.load_state_dict(other.state_dict())
+    expected = outputs(model, tokens, 2)
+    assert_same(expected, outputs(other, tokens, 2))
+    model = copy.deepcopy(model)
+    assert outputs(model, tokens, 2) == expected
+
+
+@torch.no_grad()
+def test_a_cache_of_another_batch_never_reaches_c():
+    model, tokens = packed(small_model(**WIDE)), random_batch(4).src_tokens
+    source, cache = model.encoder(tokens), DecoderCache(4)
+    model.decoder.step(tokens[:, -1:], source, cache, 1)
+    cache.layers[0].target = cache.layers[0].target[:2]
+    with pytest.raises(RuntimeError, match="do not fit"):
+        model.decoder.step(tokens[:, -1:], source, cache, 1)
+
+
+@pytest.mark.parametrize("kind", RECURRENT)
+@pytest.mark.parametrize(("residual", "width"), [("pre", 128), ("post", 32)])
+def test_a_recurrent_decoder(kind, residual, width, in_pytorch):
+    model = design_model(residual, routed=width == 32, encoder_embed_dim=width, **RECURRENT[kind])
+    for parameter in model.decoder.feedback.parameters():
+        parameter.data.add_(0.1 * torch.randn_like(parameter))
+    batch, fast = random_batch(left_pad_target=True), packed(model)
+    expected = [outputs(model, batch.src_tokens, beam, limit=5) for beam in (1, 3)]
+    with torch.no_grad():
+        torch.testing.assert_close(logits(fast, batch), logits(model, batch), atol=1e-3, rtol=0)
+        rounded = logits(packed(model, "int8"), batch) - logits(model, batch)
+        assert 0 < rounded.std() < 0.1 * logits(model, batch).std()
+    in_pytorch.clear()
+    for beam, one in zip((1, 3), expected, strict=True):
+        assert_same(outputs(fast, batch.src_tokens, beam, limit=5), one)
+    assert not in_pytorch
