@@ -43,13 +43,14 @@ def load(
     lowercase: bool = False,
     tokenized: bool = False,
     device: "str | torch.device | None" = None,
-    precision: str = "fp32",
+    precision: str | None = None,
     threads: int | None = None,
 ) -> "Translator":
-    """Load a depthplug or stock `transformer` checkpoint for translation.
+    """Load a model for translation. This needs no fairseq.
 
     Args:
-        checkpoint: the `.pt` file.
+        checkpoint: the `.pt` file of depthplug or of a stock `transformer`, or the folder of
+            `depthplug export --format depthplug`.
         data: for a stock checkpoint, the folder with its `dict.*.txt` and its subword model
             (`sentencepiece.model` or `bpecodes`).
         source_lang, target_lang: the pair of a multilingual model, which each call may also name.
@@ -58,7 +59,8 @@ def load(
         lowercase: whether the model was trained on lowercased text.
         tokenized: whether the text that comes in is tokenised already. The output then is too.
         device: a PyTorch device. The default is the GPU if there is one.
-        precision: "fp32", "fp16", "bf16" or "int8".
+        precision: "fp32", "fp16", "bf16" or "int8". The default is that of a call's policy file,
+            or else that of an export, or else "fp32".
         threads: the number of CPU threads. This is a setting of the whole process.
     """
     from depthplug.translator.loading import Stock, load_translator
@@ -67,5 +69,5 @@ def load(
     return load_translator(checkpoint, stock, tokenized, device, precision, threads)
 
 
-if "fairseq" in sys.modules:
+if sys.modules.get("fairseq"):
     register()

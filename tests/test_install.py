@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 
+from depthplug.kernels import build
 from tests.helpers import ROOT, environment
 
 
@@ -21,14 +22,18 @@ def test_the_wheel_holds_the_whole_package(tmp_path):
     shutil.copytree(ROOT / "depthplug", package, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "setup.py", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
-    files = {str(one.relative_to(source)) for one in package.rglob("*") if one.is_file()}
     flags = "--no-deps", "--no-build-isolation", "--no-index"
     built = python("-m", "pip", "wheel", *flags, ".", cwd=source)
     assert built.returncode == 0, built.stderr
+    files = {str(one.relative_to(source)) for one in package.rglob("*") if one.is_file()}
     (path,) = source.glob("*.whl")
     with zipfile.ZipFile(path) as wheel:
         assert {one for one in wheel.namelist() if ".dist-info/" not in one} == files
         wheel.extractall(site)
+    assert "-py3-none-linux" in path.name
+    assert sorted(site.glob("depthplug/kernels/built/*")) == sorted(
+        site / "depthplug/kernels/built" / build.file_name(one) for one in build.OWN_SETS
+    )
     assert python("-m", "depthplug", "path", cwd=site).stdout == f"{site / 'depthplug'}\n"
     planned = python(
         "-m", "depthplug", "recipe", "nxm/wmt18_en_de", "a", "b", "--dry-run", "--cpu", cwd=site

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     options = search_flags.decode_options(args)
     report_flags.check_folder(args)
-    translator = model_flags.load_model(args)
+    translator = model_flags.load_model(args, options.get("policy_file"))
     from depthplug.evaluation import decoding, exit_plots, exit_profile
 
     plan = translator.plan(**options)

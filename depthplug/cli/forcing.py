@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import depthplug
 from depthplug.base.errors import DepthplugError, flag
 from depthplug.cli import model_flags, text_flags
 from depthplug.text.vocabulary import Vocabulary
@@ -36,11 +35,10 @@ def load(
     """With text, a multilingual model is that of its pair."""
     from depthplug.corpus.reader import file_kind
     from depthplug.evaluation import teacher_forcing
-    from depthplug.formats.checkpoint import Checkpoint
-    from depthplug.translator.loading import MONOLINGUAL, load_monolingual
+    from depthplug.translator.loading import MONOLINGUAL, load_monolingual, read_model
 
     options = {**model_flags.stock_options(args), "tokenized": args.tokenized}
-    if (checkpoint := Checkpoint.read(args.checkpoint)).architecture in MONOLINGUAL:
+    if (checkpoint := read_model(args.checkpoint)).architecture in MONOLINGUAL:
         for name, value in {"reference": args.reference, **options}.items():
             if value:
                 raise DepthplugError(f"{flag(name)}: {args.checkpoint} is no translation model")
@@ -54,7 +52,7 @@ def load(
         raise DepthplugError(
             f"{args.checkpoint} is a translation model: pass both --source and --reference"
         )
-    translator = depthplug.load(args.checkpoint, **options, device=args.device)
+    translator = model_flags.load_plain(args, args.device)
     if source is None:
         return translator.model, translator.vocabulary, None
     translator = translator.for_pair()

@@ -3,11 +3,16 @@
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from depthplug.base.outputs import Report, write_text
 from depthplug.cli import model_flags, report_flags, scored_text, search_flags
 from depthplug.cli.parser import number_list
+from depthplug.nn.config import PRECISION_NAMES
 from depthplug.search.policy import Policy
+
+if TYPE_CHECKING:
+    from depthplug.translator.api import Translator
 
 _REPORT = Report(
     "grid.json",
@@ -42,8 +47,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also decode with this policy; may be given several times",
     )
+    report_flags.add_latency(parser)
     model_flags.add_model(parser)
     search_flags.add_search(parser)
+
+
+def _setup(translator: "Translator", options: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    """What a policy is decoded with, since flags overrule its file."""
+    dtype = translator.plan(**options, policy_file=policy).model.precision
+    return {
+        "beam": translator.options(**options, policy_file=policy).beam,
+        "precision": PRECISION_NAMES[dtype],
+    }
 
 
 def run(args: argparse.Namespace) -> None:
@@ -61,8 +76,10 @@ def run(args: argparse.Namespace) -> None:
     everything = [*grid.fixed_policies(cells), *policies]
     decodings = decoding.decode_in_turns(translator, everything, sources, options)
     decoding.warn_of_limits(translator, decodings)
+    ways = [decoding.Way.under(translator, options, one) for one in everything]
+    decodings = decoding.with_latencies(decodings, ways, sources, args.latency_lines)
     described = [
-        ({"file": str(path), **policy.settings()}, one)
+        ({"file": str(path), **policy.settings(), **_setup(translator, options, policy)}, one)
         for path, policy, one in zip(
             args.policy_files, policies, decodings[len(cells) :], strict=True
         )

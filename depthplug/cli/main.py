@@ -55,9 +55,9 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except ModuleNotFoundError as error:
-        if error.name != "fairseq":
+        if (error.name or "").partition(".")[0] != "fairseq":
             raise
-        advice = "install conda-forge's, or install depthplug with Python 3.11 or later"
+        advice = "this command needs it, so install depthplug with its [train] extra, or conda's"
         return _fail(args, f"fairseq is missing: {advice}")
     except (DepthplugError, OSError) as error:
         return _fail(args, str(error), getattr(error, "exit_status", 1))

@@ -7,15 +7,19 @@ from typing import TYPE_CHECKING, Any
 import depthplug
 from depthplug.cli import text_flags
 from depthplug.nn import combinations
+from depthplug.nn.config import PRECISIONS
+from depthplug.search.policy import Policy
 
 if TYPE_CHECKING:
     from depthplug.translator.api import Translator
 
-_PRECISIONS = "fp32", "fp16", "bf16", "int8"
-
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, help="a depthplug or stock transformer checkpoint")
+    parser.add_argument(
+        "checkpoint",
+        type=Path,
+        help="a depthplug or stock transformer checkpoint, or an exported folder",
+    )
     for side in "source", "target":
         parser.add_argument(
             f"-{side[0]}",
@@ -44,18 +48,34 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     hardware = parser.add_argument_group("hardware")
     add_device(hardware)
     hardware.add_argument("--threads", type=int, help="CPU threads (default: PyTorch's choice)")
-    hardware.add_argument("--precision", choices=_PRECISIONS, help="default: fp32")
+    hardware.add_argument(
+        "--precision", choices=PRECISIONS, help="default: a policy file's, an export's, or fp32"
+    )
     hardware.add_argument("--fp16", action="store_true", help="the same as --precision fp16")
 
 
-def load_model(args: argparse.Namespace) -> "Translator":
+def precision(args: argparse.Namespace) -> str | None:
+    """That which the flags ask for."""
     combinations.check({"precision": args.precision, "fp16": args.fp16})
+    return "fp16" if args.fp16 else args.precision
+
+
+def load_plain(args: argparse.Namespace, device: str | None) -> "Translator":
+    """With its parameters, and without the kernels of decoding."""
+    from depthplug.translator.loading import Stock, load_translator
+
+    stock, tokenized = Stock(**stock_options(args)), vars(args).get("tokenized", False)
+    return load_translator(args.checkpoint, stock, tokenized, device, packed=False)
+
+
+def load_model(args: argparse.Namespace, policy: Policy | None = None) -> "Translator":
+    """In the precision of the flags, or else of the `policy`."""
     translator = depthplug.load(
         args.checkpoint,
         **stock_options(args),
         tokenized=args.tokenized,
         device=args.device,
-        precision="fp16" if args.fp16 else args.precision or "fp32",
+        precision=precision(args) or (policy.precision if policy else None),
         threads=args.threads,
     )
     return translator.for_pair()

@@ -12,7 +12,7 @@ _OUTPUTS = "out", "output", "plot"
 # What commands read in a data folder or a --save-dir, and in an experiment.
 _READ_IN_FOLDERS = (
     *("dict*.txt", "*.model", "*.spm", "*code", "*codes", "*codes.*", "pipeline.json"),
-    *("*.bin", "*.idx"),
+    *("*.bin", "*.idx", "model.json", "model.safetensors", "policy*.json"),
     *("checkpoint[0-9.]*.pt", "checkpoint_[0-9]*.pt", "checkpoint_last.pt", "checkpoint_best.pt"),
 )
 _READ_IN_EXPERIMENTS = "experiment.json", "text/*", "*/seed-*/**/*.json", "*/seed-*/**/*.txt"

@@ -35,6 +35,7 @@ def _on_text(
     from depthplug.probes.layer_probes import LayerProbes
 
     model.check_combines({combinations.PROBE: True})
+    model.check_whole(combinations.PROBE)
     if args.stack and args.stack not in model.stacks:
         raise DepthplugError(f"--stack {args.stack}: {args.checkpoint} has none")
     wanted = set(args.probes) - {"gradients"}

@@ -8,6 +8,7 @@ from typing import Any
 from depthplug.base.errors import flag
 from depthplug.search.exit_rules import POLICIES
 from depthplug.search.options import DecodeOptions, Draft
+from depthplug.search.policy import Policy
 
 _SEARCH_FLAGS = {
     "beam": (int, "beam width"),
@@ -28,9 +29,27 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     for name, (kind, description) in _SEARCH_FLAGS.items():
         default = getattr(defaults, name)
         shown = description if default is None else f"{description} (default: {default})"
-        search.add_argument(flag(name), type=kind, default=default, metavar="N", help=shown)
+        search.add_argument(
+            flag(name),
+            type=kind,
+            default=None if name == "beam" else default,
+            metavar="N",
+            help=shown,
+        )
     search.add_argument("--unnormalized", action="store_true", help="apply no length penalty")
-    search.add_argument("--shortlist", type=Path, metavar="FILE", help="from `depthplug shortlist`")
+    add_shortlist(search)
+
+
+def add_shortlist(parser: argparse._ActionsContainer) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--shortlist", type=Path, metavar="FILE", help="from `depthplug shortlist`")
+    either.add_argument(
+        "--no-shortlist",
+        dest="shortlist",
+        action="store_const",
+        const=False,
+        help="leave out that of a policy file or an export",
+    )
 
 
 def add_thoughts(parser: argparse._ActionsContainer) -> None:
@@ -69,9 +88,12 @@ def add_draft(parser: argparse.ArgumentParser) -> None:
 def decode_options(args: argparse.Namespace) -> dict[str, Any]:
     """The checked keyword arguments of `Translator.translate` that the flags hold."""
     options = {one.name: vars(args)[one.name] for one in fields(DecodeOptions) if one.name in args}
-    policy = DecodeOptions(**options).policy()
     if options.get("policy_file") is not None:
-        options["policy_file"] = policy  # It is read once, as it may be a pipe.
-    if options.get("shortlist") is not None:
+        options["policy_file"] = Policy.from_flags(args)  # It is read once, as it may be a pipe.
+    if options.get("shortlist"):
         options["shortlist"] = str(options["shortlist"])  # Reports record it.
+    if options["beam"] is None:
+        del options["beam"]
+    if "beam" in options or not (options.get("policy_file") or args.checkpoint.is_dir()):
+        DecodeOptions(**options).policy()  # The beam is known, so a mistake need not wait.
     return options

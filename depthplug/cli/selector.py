@@ -24,6 +24,7 @@ def run(args: argparse.Namespace) -> None:
     from depthplug.evaluation import decoding, selector_training, tables
 
     translator.model.check_combines({combinations.SELECTOR: True})
+    translator.model.check_whole(combinations.SELECTOR)
     usable = [place for place, line in enumerate(lines) if len(translator.source_tokens(line)) == 1]
     if len(usable) < selector_training.FOLDS:
         raise DepthplugError(

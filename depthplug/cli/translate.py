@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
         raise DepthplugError("--show-exits cannot be combined with --nbest: --json gives both")
     if args.input == STDIN and sys.stdin.isatty():
         options["batch_size"] = 1
-    translator = model_flags.load_model(args)
+    translator = model_flags.load_model(args, options.get("policy_file"))
     lines = text_flags.model_reader(args, translator.vocabulary, args.input).sources(args.input)
     translations = translator.stream(lines, **options)
     with ExitStack() as stack:

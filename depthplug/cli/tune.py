@@ -1,4 +1,4 @@
-"""Find the exit policy or fixed depth that best meets a goal, on validation data."""
+"""Find the depth, exit policy, beam and precision that best meet a goal, on validation data."""
 
 import argparse
 from dataclasses import replace
@@ -11,17 +11,19 @@ from depthplug.cli import model_flags, report_flags, scored_text, search_flags
 from depthplug.cli.parser import name_list
 from depthplug.evaluation.goals import GOALS, Goal
 from depthplug.nn import combinations
+from depthplug.nn.config import PRECISION_NAMES
 from depthplug.search.exit_rules import POLICIES
 from depthplug.search.policy import Policy
 
 if TYPE_CHECKING:
     from depthplug.translator.api import Translator
 
-_REPORT = Report("tune.json", r"tune\.(png|txt)|policy\.json")
+_REPORT = Report("tune.json", r"tune\.(png|txt)|policy(\.shortlist)?\.json")
 _WITHOUT_POLICY = Report("tune.json", r"tune\.(png|txt)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "A --beam or --precision that is given stays, and one that is not is searched."
     scored_text.add_arguments(parser)
     report_flags.add_arguments(parser, _REPORT, "policy.json, tune.json and tune.png")
     goal = parser.add_argument_group("goal (one of)").add_mutually_exclusive_group(required=True)
@@ -42,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of all candidates (default: all layers, and fewer too for fixed depths)",
     )
     parser.add_argument("--selector", type=Path, metavar="FILE", help="from `depthplug selector`")
+    report_flags.add_latency(parser)
     model_flags.add_model(parser)
     search_flags.add_search(parser)
 
@@ -63,9 +66,24 @@ def _policy_names(
     return names
 
 
+def _setups(
+    args: argparse.Namespace, goal: Goal, translator: "Translator", beam: int
+) -> tuple[list[int], list[str]]:
+    """The beams and the precisions to search, beginning with the model's own."""
+    model = translator.model
+    beams, precisions = [beam], [PRECISION_NAMES[model.precision]]
+    if goal.is_timed and args.beam is None:
+        beams += [one for one in (2, 1) if one < beam]
+    if goal.is_timed and model_flags.precision(args) is None and precisions == ["fp32"]:
+        precisions.append("int8" if model.decoder.device.type == "cpu" else "fp16")
+    return beams, precisions
+
+
 def run(args: argparse.Namespace) -> None:
     options = search_flags.decode_options(args)
     (goal,) = (Goal(name, bound) for name in GOALS if (bound := vars(args)[name]) is not None)
+    if goal.clock != "seconds" and not args.latency_lines:
+        raise DepthplugError(f"{goal} cannot be combined with --latency-lines 0")
     selector = None if args.selector is None else Policy.read(args.selector)
     if selector is not None and selector.exit_policy != "selector":
         raise DepthplugError(
@@ -73,24 +91,33 @@ def run(args: argparse.Namespace) -> None:
         )
     report_flags.check_folder(args)
     translator, sources, references, scoring = scored_text.load(args)
-    from depthplug.evaluation import decoding, exit_plots, tables, tuning
+    from depthplug.evaluation import decoding, exit_plots, tables
+    from depthplug.evaluation.candidates import screen
+    from depthplug.evaluation.tuning import Tuner
     from depthplug.search.plan import model_sizes
 
     translator.model.check_combines({combinations.TUNE: True})
     names = _policy_names(args.policy_names, translator, selector)
     translator.plan(encoder_depth=args.only_encoder_depth, policy_file=selector)
     depth = args.only_encoder_depth
-    candidates = tuning.screen(translator, sources, references, names, depth, selector)
+    candidates = screen(translator, sources, references, names, depth, selector)
     args.out.mkdir(parents=True, exist_ok=True)
-    trials, signature = tuning.run_trials(
-        translator, candidates, goal, sources, references, scoring, options
+    settled, bleu = translator.options(**options), scoring.bleu(references)
+    tuner = Tuner(
+        translator=translator,
+        goal=goal,
+        names=names,
+        sources=sources,
+        bleu=bleu,
+        options=options,
+        latency_lines=args.latency_lines,
     )
-    best = tuning.best_trial(trials, goal, names)
+    best = tuner.run(candidates, *_setups(args, goal, translator, settled.beam))
     head = {
         **decoding.describe_run(translator, args.label or args.source.name, options),
         "goal": str(goal),
         "sentences": len(sources),
-        "signatures": {"bleu": signature},
+        "signatures": {"bleu": str(bleu.get_signature())},
     }
     rows = [
         {
@@ -99,7 +126,7 @@ def run(args: argparse.Namespace) -> None:
             "meets_goal": goal.is_met(one.figures),
             "chosen": one is best,
         }
-        for one in trials
+        for one in tuner.trials
     ]
     report = {**head, "trials": rows}
     table = tables.tuning_table(report)
@@ -107,7 +134,11 @@ def run(args: argparse.Namespace) -> None:
         exit_plots.plot_tuning(report, out / "tune.png")
         write_text(out / "tune.txt", table + "\n")
         if best is not None:
-            policy = replace(best.policy, model=model_sizes(translator.model))
+            policy = replace(
+                best.policy,
+                model=model_sizes(translator.model),
+                shortlist=head["settings"]["shortlist"],
+            )
             policy.write(out / "policy.json", {**head, **best.figures})
     print(table)
     path = args.out / "policy.json"

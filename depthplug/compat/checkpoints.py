@@ -1,6 +1,7 @@
 """Workarounds for how fairseq reads and writes checkpoints."""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,7 +34,7 @@ class _TorchForOldConfigs:
 def _load_checkpoint(original: Callable[..., Any], path: str, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's error for a bad file is a page long, and advises switching the check off."""
     with pickles.reading_checkpoint(path):
-        check_archive(str(path))
+        check_archive(str(path), zlib.crc32)
         return original(path, *args, **kwargs)
 
 

@@ -3,17 +3,18 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from torch import nn
+import numpy as np
 
 from depthplug.base.progress import progress
 from depthplug.evaluation.machine import describe_machine
+from depthplug.nn.model import Model
 from depthplug.search.flops import Tally
-from depthplug.search.options import DecodeOptions
 from depthplug.search.policy import Policy
 from depthplug.translator.api import Translator
 from depthplug.translator.translation import Translation
@@ -22,14 +23,28 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _TURNS = 8
+LATENCIES: dict[str, Callable[[Any], float]] = {
+    "latency": lambda milliseconds: float(np.median(milliseconds)),
+    "p95_latency": lambda milliseconds: float(np.percentile(milliseconds, 95)),
+}
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """One policy's translations of the text, and how long they took."""
+    """One policy's translations of the text, and how long they took.
+
+    Attributes:
+        parts: the seconds of each of its turns.
+        latencies: the milliseconds of some sentences, each translated alone.
+    """
 
     translations: list[Translation]
-    seconds: float
+    parts: Sequence[float]
+    latencies: Sequence[float] = ()
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.parts)
 
     @property
     def lines(self) -> list[str]:
@@ -49,6 +64,7 @@ class Decoding:
             "tokens_per_second": tally.tokens / self.seconds,
             "speedup": baseline.seconds / self.seconds,
             "at_length_limit": self.at_length_limit,
+            **{name: one(self.latencies) for name, one in LATENCIES.items() if self.latencies},
         }
 
 
@@ -64,6 +80,10 @@ class Way(NamedTuple):
 
     translator: Translator
     options: dict[str, Any]
+
+    @classmethod
+    def under(cls, translator: Translator, options: dict[str, Any], policy: Policy) -> "Way":
+        return cls(translator, {**options, "policy_file": policy})
 
     def stream(self, lines: list[str]) -> Iterator[Translation]:
         return self.translator.stream(
@@ -81,13 +101,12 @@ def decode_in_turns(
 
     A sequence gives each sentence a policy.
     """
-    batch_size = DecodeOptions(**options).batch_size
+    batch_size = translator.options(**options).batch_size
     lists = [[one] * len(sources) if isinstance(one, Policy) else one for one in policies]
 
-    def way(policy: Policy) -> Way:
-        return Way(translator, {**options, "policy_file": policy})
-
-    for policy in {one.exit_policy: one for each in reversed(lists) for one in each}.values():
+    way = partial(Way.under, translator, options)
+    kinds = {(x.exit_policy, x.precision): x for each in reversed(lists) for x in each}
+    for policy in kinds.values():
         list(way(policy).stream(sources[:batch_size]))
     return take_turns([list(map(way, each)) for each in lists], sources, batch_size)
 
@@ -118,16 +137,40 @@ def take_turns(
         key=itemgetter(0, 1),
     )
     results: list[dict[int, Translation]] = [{} for _ in systems]
-    seconds = [0.0] * len(systems)
+    seconds: list[list[float]] = [[] for _ in systems]
     for _, index, way, places in progress(turns, "decoding", "parts"):
+        list(way.stream([sources[order[0]]]))  # A depth's first use records its program.
         found = way.stream([sources[place] for place in places])
         started = time.perf_counter()
         results[index].update(zip(places, found, strict=True))
-        seconds[index] += time.perf_counter() - started
+        seconds[index].append(time.perf_counter() - started)
     return [
         Decoding([by_place[place] for place in range(len(sources))], taken)
         for by_place, taken in zip(results, seconds, strict=True)
     ]
+
+
+def time_alone(ways: Sequence[Way], sources: list[str], count: int) -> list[list[float]]:
+    """For each way, the milliseconds of a call for each of `count` sentences of all lengths."""
+    texts = sorted(filter(str.strip, sources), key=len)
+    count = min(count, len(texts))
+    sample = [texts[(2 * place + 1) * len(texts) // (2 * count)] for place in range(count)]
+    turns = [(first, index) for first in range(min(_TURNS, count)) for index in range(len(ways))]
+    found: list[list[float]] = [[] for _ in ways]
+    for first, index in progress(turns, "timing single sentences", "parts"):
+        list(ways[index].stream(sample[:1]))  # It brings this way's weights into the caches.
+        for line in sample[first::_TURNS]:
+            started = time.perf_counter()
+            list(ways[index].stream([line]))
+            found[index].append(1000 * (time.perf_counter() - started))
+    return found
+
+
+def with_latencies(
+    decodings: Sequence[Decoding], ways: Sequence[Way], sources: list[str], count: int
+) -> list[Decoding]:
+    found = zip(decodings, time_alone(ways, sources, count), strict=True)
+    return [replace(one, latencies=latencies) for one, latencies in found]
 
 
 def _parts(ways: Sequence[Way], order: list[int], size: int) -> list[tuple[Way, list[int]]]:
@@ -152,12 +195,14 @@ def warn_of_limits(translator: Translator, decodings: Sequence[Decoding]) -> Non
 def describe_run(translator: Translator, label: str, options: dict[str, Any]) -> dict[str, Any]:
     """The head of a report: how its figures were made."""
     others = {"policy_file", "nbest", "split_sentences", *(one.name for one in fields(Policy))}
-    settings = {k: v for k, v in asdict(DecodeOptions(**options)).items() if k not in others}
+    chosen, kept = asdict(translator.options(**options)), ("beam", "shortlist")
+    settings = {key: value for key, value in chosen.items() if key in kept or key not in others}
+    settings["shortlist"] = settings["shortlist"] or None
     dtype = translator.model.precision
     return {**report_head(translator.model, label), "settings": {**settings, "dtype": dtype}}
 
 
-def report_head(model: nn.Module, label: str) -> dict[str, Any]:
+def report_head(model: Model, label: str) -> dict[str, Any]:
     label = label.encode(errors="replace").decode()  # A file's name may be any bytes.
-    machine = describe_machine(next(model.parameters()).device)
+    machine = describe_machine(next(iter(model.stacks.values())).device)
     return {"format_version": FORMAT_VERSION, "label": label, "machine": machine}

@@ -16,6 +16,12 @@ _STYLES = {
     "selector": ("tab:green", "D"),
     "random": ("tab:red", "x"),
 }
+_OTHER_SETUPS = "tab:purple", "tab:cyan", "tab:olive", "tab:pink", "tab:brown"
+_CLOCKS = {
+    "seconds": "seconds",
+    "latency": "milliseconds a sentence, median",
+    "p95_latency": "milliseconds a sentence, 95th percentile",
+}
 
 
 def plot_tuning(report: dict[str, Any], path: Path) -> None:
@@ -25,16 +31,21 @@ def plot_tuning(report: dict[str, Any], path: Path) -> None:
     costs = {
         "average exit": [one["average_exit"] for one in trials],
         "decoder MFLOPs a token": [one["flops_per_token"] / 1e6 for one in trials],
-        # By the speed-up, as each round of trials was timed beside full depth.
-        "seconds": [full["seconds"] / one["speedup"] for one in trials],
     }
+    clock = next(
+        (key for key in _CLOCKS if f"--max-{key.replace('_', '-')} " in report["goal"]), "seconds"
+    )
+    costs[_CLOCKS[clock]] = [one[clock] for one in trials]
+    setups = [f"beam {one['beam']}, {one['precision']}" for one in trials]
+    usual = max(setups, key=setups.count)
     bleu, exits = (np.array([one[key] for one in trials]) for key in ("bleu", "average_exit"))
     deepest = max(one["encoder_depth"] for one in trials[1:] or trials)
     groups: dict[str, list[int]] = {}
     for place in exits.argsort():
         name = trials[place]["exit_policy"]
         shallow = name == "fixed" and trials[place]["encoder_depth"] < deepest
-        groups.setdefault("fixed, fewer encoder layers" if shallow else name, []).append(place)
+        name = "fixed, fewer encoder layers" if shallow else name
+        groups.setdefault(name if setups[place] == usual else setups[place], []).append(place)
     chosen = [place for place, one in enumerate(trials) if one["chosen"]]
 
     figure = Figure(figsize=(14, 5), layout="constrained")
@@ -43,6 +54,8 @@ def plot_tuning(report: dict[str, Any], path: Path) -> None:
         cost = np.array(values)
         for name, places in sorted(groups.items()):
             colour, marker = _STYLES.get(name, ("darkgrey", "s"))
+            if name in setups:
+                colour, marker = _OTHER_SETUPS[sorted({*setups} - {usual}).index(name)], "P"
             line = 1 if name in _STYLES else 0
             style = {"color": colour, "marker": marker, "linewidth": line, "markersize": 5}
             axes.plot(cost[places], bleu[places], label=name, **style)
@@ -53,7 +66,7 @@ def plot_tuning(report: dict[str, Any], path: Path) -> None:
         axes.set_xlabel(title)
         axes.grid(alpha=0.25)
     panels[0].set_ylabel("BLEU (dotted: full depth)")
-    panels[0].legend(fontsize=9)
+    panels[0].legend(fontsize=9, title=f"{usual}, unless named", title_fontsize=9)
     save_figure(figure, f"{report['label']}: {report['goal']}", report, path)
 
 

@@ -8,6 +8,8 @@ from depthplug.evaluation.selection import cell_name, cell_of
 from depthplug.evaluation.significance import METRICS, SIGNIFICANCE_LEVEL, Comparison, format_p
 from depthplug.search.exit_rules import POLICIES
 
+_LATENCY = "ms, p95: the median and the 95th percentile of the milliseconds for one sentence alone"
+
 
 def grid_table(report: dict[str, Any]) -> str:
     """The contents of `grid.json`, a row for each cell."""
@@ -23,7 +25,12 @@ def grid_table(report: dict[str, Any]) -> str:
         ]
 
     def speed(row: dict[str, Any]) -> list[str]:
-        return [*_work(row), f"{row['tokens_per_second']:,.0f}", f"{row['speedup']:.2f}x"]
+        return [
+            *_work(row),
+            f"{row['tokens_per_second']:,.0f}",
+            f"{row['speedup']:.2f}x",
+            *_latency(row),
+        ]
 
     rows = [
         [
@@ -39,13 +46,14 @@ def grid_table(report: dict[str, Any]) -> str:
     rows += [[f"policy {number}", *quality(one), *speed(one)] for number, one in policies]
     rows.append(["oracle", *quality(oracle), *(speed if "speedup" in oracle else _work)(oracle)])
     headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p"]
-    headers += ["exit", "MFLOPs", "tokens/s", "speed", "Pareto", "picked"]
+    headers += ["exit", "MFLOPs", "tokens/s", "speed", "ms", "p95", "Pareto", "picked"]
     return "\n".join(
         [
             _title(report),
             _table(rows, headers),
-            *(f"policy {number}: {one['exit_policy']}, {one['file']}" for number, one in policies),
+            *(f"policy {number}: {_described(one)}, {one['file']}" for number, one in policies),
             *["tK: with K thoughts after each token"] * ("decode_thoughts" in full),
+            *[_LATENCY] * ("latency" in full),
             "oracle: each sentence at its best cell by chrF; picked: how often that is this cell",
             *_footnotes("full depth", report["signatures"]),
         ]
@@ -64,16 +72,25 @@ def tuning_table(report: dict[str, Any]) -> str:
             one["exit_policy"],
             f"{one['encoder_depth']}+{one['decoder_depth'] or full['decoder_depth']}",
             ",".join(f"{value:g}" for value in one["exit_thresholds"] or ()),
+            str(one.get("beam", "")),
+            one.get("precision", ""),
             f"{one['bleu']:.2f}",
             "" if one is full else f"{one['bleu'] - full['bleu']:+.2f}",
             *_work(one),
             f"{one['speedup']:.2f}x",
+            *_latency(one),
+            str(one.get("timings", 1)),
             "chosen" if one["chosen"] else "met" if one["meets_goal"] else "",
         ]
         for one in trials
     ]
-    headers = ["policy", "enc+dec", "thresholds", "BLEU", "diff", "exit", "MFLOPs", "speed", "goal"]
-    footer = f"goal: {report['goal']}", *_signatures(report["signatures"])
+    headers = ["policy", "enc+dec", "thresholds", "beam", "precision", "BLEU", "diff", "exit"]
+    headers += ["MFLOPs", "speed", "ms", "p95", "timings", "goal"]
+    footer = (
+        f"goal: {report['goal']}",
+        *[_LATENCY] * ("latency" in full),
+        *_signatures(report["signatures"]),
+    )
     return "\n".join([_title(report), _table(rows, headers), *footer])
 
 
@@ -89,6 +106,15 @@ def _title(report: dict[str, Any]) -> str:
         f"{report['label']}: {report['sentences']} sentences, "
         f"beam {report['settings']['beam']}, {report['machine']}"
     )
+
+
+def _described(policy: dict[str, Any]) -> str:
+    setup = f", beam {policy['beam']}, {policy['precision']}" if "beam" in policy else ""
+    return f"{policy['exit_policy']}{setup}"
+
+
+def _latency(row: dict[str, Any]) -> list[str]:
+    return [f"{row[key]:.1f}" if key in row else "" for key in ("latency", "p95_latency")]
 
 
 def _work(row: dict[str, Any]) -> list[str]:

@@ -1,100 +1,23 @@
-"""Finding the policy that best meets a goal, in two rounds of decoding."""
+"""Finding the set-up that best meets a goal, in a few rounds of decoding."""
 
-import logging
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sacrebleu.metrics.bleu import BLEU
 
-from depthplug.base.errors import DepthplugError
-from depthplug.evaluation.decoding import decode_in_turns, warn_of_limits
+from depthplug.evaluation.candidates import Candidates
+from depthplug.evaluation.decoding import Way, decode_in_turns, time_alone, warn_of_limits
 from depthplug.evaluation.goals import Goal
-from depthplug.evaluation.screening import exit_statistics, threshold_ladder
-from depthplug.evaluation.significance import Scoring
-from depthplug.evaluation.teacher_forcing import translation_batches
+from depthplug.evaluation.selection import pareto_front
+from depthplug.evaluation.trials import MOST_TIMINGS, Trial, best_trial, undecided
 from depthplug.search.policy import Policy
-from depthplug.text.metrics import References, first_references
 from depthplug.translator.api import Translator
 
-logger = logging.getLogger(__name__)
-
 _FIRST_ROUND, _SECOND_ROUND = 5, 3  # rungs of each ladder
-_ENCODER_TOLERANCE = 0.01  # nats a token
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A decoded policy. `figures` has its BLEU and the costs of `Decoding.costs`."""
-
-    policy: Policy
-    figures: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """What the screening left.
-
-    Attributes:
-        singles: all are decoded. The first is full depth.
-        ladders: by policy, from cheap to costly. Only some rungs are decoded.
-    """
-
-    singles: list[Policy]
-    ladders: dict[str, list[Policy]]
-
-
-def screen(
-    translator: Translator,
-    sources: list[str],
-    references: References,
-    names: Collection[str],
-    encoder_depth: int | None,
-    selector: Policy | None,
-) -> Candidates:
-    """The fixed cells worth decoding, and a ladder for each of the policies `names`."""
-    full, layers = translator.encoder_layers, translator.decoder_layers
-    depth = encoder_depth or full
-    pairs = zip(sources, first_references(references), strict=True)
-    batches = list(translation_batches(translator, pairs))
-    if not batches:
-        raise DepthplugError("--source and --reference have no pair with text on both sides")
-    searched = range(1, full + 1) if encoder_depth is None and "fixed" in names else [depth]
-    logger.info("screening on %d pairs", sum(len(one.target) for one in batches))
-    statistics = {n: exit_statistics(translator, batches, n) for n in searched}
-
-    cells = {(full, layers)}
-    for m in range(1, layers + 1):
-        losses = {n: one.losses[:, m - 1].mean() for n, one in statistics.items()}
-        good_enough = (n for n in losses if losses[n] <= losses[depth] + _ENCODER_TOLERANCE)
-        cells |= {(depth, m), (min(good_enough, default=depth), m)}
-    singles = [Policy(encoder_depth=n, decoder_depth=m) for n, m in sorted(cells, reverse=True)]
-    if "random" in names:
-        singles.append(Policy(exit_policy="random", encoder_depth=depth))
-
-    ladders = {}
-    for name, probabilities in statistics[depth].probabilities.items():
-        ladders[name] = [
-            Policy(
-                exit_policy=name,
-                exit_thresholds=(*thresholds, *[0.0] * (layers - 1 - len(thresholds))),
-                encoder_depth=depth,
-                decoder_depth=len(thresholds) + 1,
-            )
-            for thresholds in threshold_ladder(statistics[depth].losses, probabilities)
-        ]
-    # The other halting classifiers have no threshold, so only their ceiling can be tuned.
-    ceilings = range(2, layers + 1)
-    ladders.setdefault(
-        "learned",
-        [Policy(exit_policy="learned", encoder_depth=depth, decoder_depth=m) for m in ceilings],
-    )
-    if selector is not None:
-        ladders["selector"] = [
-            replace(selector, exit_thresholds=(percent / 100,), encoder_depth=depth)
-            for percent in range(20, 81, 3)
-        ]
-    return Candidates(singles, {name: rungs for name, rungs in ladders.items() if name in names})
+_WITH_OTHER_BEAMS = 6  # points of the Pareto front
+_PRECISION_TOLERANCE = 0.5  # BLEU
 
 
 def _spread(places: Sequence[int], count: int, *, ends: bool) -> list[int]:
@@ -123,62 +46,115 @@ def undecided_rungs(met: dict[int, bool], rungs: int, *, cheap_is_safe: bool) ->
     return range(max((rung for rung in met if rung < high), default=-1) + 1, high)
 
 
-def run_trials(
-    translator: Translator,
-    candidates: Candidates,
-    goal: Goal,
-    sources: list[str],
-    references: References,
-    scoring: Scoring,
-    options: dict[str, Any],
-) -> tuple[list[Trial], str]:
-    """Decode some rungs of each ladder, then more where it crosses the goal.
+@dataclass(kw_only=True)
+class Tuner:
+    """Decodes one text under many policies.
 
-    Returns:
-        The trials, full depth first, and BLEU's signature.
+    Attributes:
+        names: the exit policies that may be chosen. Others are only shown.
+        options: those of every call, which leave open what is searched.
+        latency_lines: how many sentences are timed alone.
+        trials: the first is the baseline.
     """
-    bleu = scoring.bleu(references)
 
-    def decode(policies: list[Policy], *, warn: bool) -> list[Trial]:
-        """The first policy is full depth, which each round times anew."""
-        decodings = decode_in_turns(translator, policies, sources, options)
-        if warn:
-            warn_of_limits(translator, decodings)
-        scores = [bleu.corpus_score(one.lines, None).score for one in decodings]
-        return [
-            Trial(
-                policy, {"bleu": score, "bleu_loss": scores[0] - score, **one.costs(decodings[0])}
+    translator: Translator
+    goal: Goal
+    names: Collection[str]
+    sources: list[str]
+    bleu: BLEU
+    options: dict[str, Any]
+    latency_lines: int
+    trials: list[Trial] = field(default_factory=list)
+
+    def run(
+        self, candidates: Candidates, beams: Sequence[int], precisions: Sequence[str]
+    ) -> Trial | None:
+        """The first beam and precision are the baseline's. Others are tried where they may win."""
+        full = replace(candidates.singles[0], beam=beams[0])
+        precision = self._choose_precision([replace(full, precision=one) for one in precisions])
+        self._search_depths(candidates, {"beam": beams[0], "precision": precision})
+        found = sorted(self._eligible(), key=lambda one: one.figures[self.goal.clock])
+        front = pareto_front([(-x.figures[self.goal.clock], x.figures["bleu"]) for x in found])
+        places = _spread([x for x in range(len(found)) if front[x]], _WITH_OTHER_BEAMS, ends=True)
+        promising = [*(found[place] for place in places), *filter(None, [self._best()])]
+        self._decode(replace(one.policy, beam=beam) for one in promising for beam in beams)
+        if (best := self._best()) is not None:
+            self._decode(replace(best.policy, precision=one) for one in precisions)
+        return self._best()
+
+    def _choose_precision(self, policies: list[Policy]) -> str | None:
+        """The fastest at full depth, among those that cost little BLEU."""
+        trials = self._decode(policies)
+        if len(trials) > 1:
+            self._time_again(trials)
+        harmless = [one for one in trials if one.figures["bleu_loss"] <= _PRECISION_TOLERANCE]
+        return min(harmless, key=lambda one: one.figures[self.goal.clock]).policy.precision
+
+    def _search_depths(self, candidates: Candidates, setup: dict[str, Any]) -> None:
+        """Some rungs of each ladder, and then more where it crosses the goal."""
+        ladders = [[replace(x, **setup) for x in one] for one in candidates.ladders.values()]
+        first = [_spread(range(len(one)), _FIRST_ROUND, ends=True) for one in ladders]
+        pairs = list(zip(ladders, first, strict=True))
+        singles = [replace(one, **setup) for one in candidates.singles]
+        self._decode([*singles, *(ladder[rung] for ladder, rungs in pairs for rung in rungs)])
+        self._best()
+        second = []
+        for ladder, rungs in pairs:
+            met = {
+                rung: self.goal.is_met(self._decode([ladder[rung]])[0].figures) for rung in rungs
+            }
+            between = undecided_rungs(met, len(ladder), cheap_is_safe=self.goal.is_a_cost)
+            second += [ladder[rung] for rung in _spread(between, _SECOND_ROUND, ends=False)]
+        self._decode(second)
+
+    def _eligible(self) -> list[Trial]:
+        """The random policy is only for show."""
+        wanted = set(self.names) - {"random"} or self.names
+        return [one for one in self.trials if one.policy.exit_policy in wanted]
+
+    def _best(self) -> Trial | None:
+        """So far. It first times all again that may yet take its place."""
+        while due := [
+            one
+            for one in undecided(self._eligible(), self.goal, self.trials[0])
+            if len(one.repeats(self.goal)) < MOST_TIMINGS
+        ]:
+            self._time_again(due)
+        return best_trial(self._eligible(), self.goal)
+
+    def _decode(self, policies: Iterable[Policy]) -> list[Trial]:
+        """Their trials. Those that are new are decoded now."""
+        policies, known = list(policies), [one.policy for one in self.trials]
+        new = [x for at, x in enumerate(policies) if x not in known and x not in policies[:at]]
+        decodings = decode_in_turns(self.translator, new, self.sources, self.options)
+        if not known:
+            warn_of_limits(self.translator, decodings)
+        for policy, decoding, latencies in zip(new, decodings, self._latencies(new), strict=True):
+            score = self.bleu.corpus_score(decoding.lines, None).score
+            loss = self.trials[0].figures["bleu"] - score if self.trials else 0.0
+            figures = {"bleu": score, "bleu_loss": loss, **decoding.costs(decoding)}
+            self.trials.append(
+                Trial(policy, figures, [decoding.parts], [latencies] if latencies else [])
             )
-            for policy, score, one in zip(policies, scores, decodings, strict=True)
-        ]
+        self._update()
+        return [next(one for one in self.trials if one.policy == policy) for policy in policies]
 
-    ladders, singles = candidates.ladders, candidates.singles
-    first = [
-        (name, rung)
-        for name, ladder in ladders.items()
-        for rung in _spread(range(len(ladder)), _FIRST_ROUND, ends=True)
-    ]
-    trials = decode([*singles, *(ladders[name][rung] for name, rung in first)], warn=True)
+    def _latencies(self, policies: Sequence[Policy]) -> list[list[float]]:
+        ways = [Way.under(self.translator, self.options, one) for one in policies]
+        return time_alone(ways, self.sources, self.latency_lines)
 
-    met: dict[str, dict[int, bool]] = {name: {} for name in ladders}
-    for (name, rung), trial in zip(first, trials[len(singles) :], strict=True):
-        met[name][rung] = goal.is_met(trial.figures)
-    second = [
-        ladder[rung]
-        for name, ladder in ladders.items()
-        for rung in _spread(
-            undecided_rungs(met[name], len(ladder), cheap_is_safe=goal.is_a_cost),
-            _SECOND_ROUND,
-            ends=False,
-        )
-    ]
-    if second:
-        trials += decode([singles[0], *second], warn=False)[1:]
-    return trials, str(bleu.get_signature())
+    def _time_again(self, trials: Sequence[Trial]) -> None:
+        policies = [one.policy for one in trials]
+        found: Sequence[Sequence[float]]
+        if self.goal.clock == "seconds":
+            decodings = decode_in_turns(self.translator, policies, self.sources, self.options)
+            found = [one.parts for one in decodings]
+        else:
+            found = self._latencies(policies)
+        for trial, timing in zip(trials, found, strict=True):
+            trial.repeats(self.goal).append(timing)
+        self._update()
 
-
-def best_trial(trials: Sequence[Trial], goal: Goal, names: Collection[str]) -> Trial | None:
-    """The best of the policies `names` that meets the goal. The random one is only for show."""
-    wanted = set(names) - {"random"} or names
-    good = [one for one in trials if one.policy.exit_policy in wanted and goal.is_met(one.figures)]
-    return max(good, key=lambda one: goal.merit(one.figures), default=None)
+    def _update(self) -> None:
+        for trial in self.trials:
+            trial.update(self.goal, self.trials[0])

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_file
@@ -32,17 +31,19 @@ class Checkpoint:
         training_data: the folder that training read, as it was named then.
         task: the flags of the task that trained it.
         batching: fairseq's flags for the dataset and for distributed training.
+        mapped: whether the weights are a mapping of a file that training may overwrite.
     """
 
     path: Path
     options: ModelConfig
-    weights: dict[str, Tensor]
+    weights: dict[str, Any]
     vocabulary: Vocabulary | None
     languages: tuple[str | None, str | None]
     training_data: str | None
     architecture: str = "depth_transformer"
     task: Options = field(default_factory=dict)
     batching: Options = field(default_factory=dict)
+    mapped: bool = False
 
     @classmethod
     def read(cls, path: Path, *, verify: bool = True) -> "Checkpoint":
@@ -62,15 +63,17 @@ class Checkpoint:
         languages = task.get("source_lang"), task.get("target_lang")
         if vocabulary is not None:
             languages = vocabulary.source_lang, vocabulary.target_lang
-        data = task.get("data")
-        return cls(path, options, weights, vocabulary, languages, data, name, task, batching)
+        rest = task.get("data"), name, task, batching, zipfile.is_zipfile(path)
+        return cls(path, options, weights, vocabulary, languages, *rest)
 
 
 def read_state(path: Path, *, verify: bool = True) -> Any:
     """Tensors are mapped, so those that nobody uses, such as the optimiser's, take no memory."""
     with reading_checkpoint(path):
         if verify:
-            check_archive(str(path))
+            from zlib_ng.zlib_ng import crc32  # It is several times as fast as Python's.
+
+            check_archive(str(path), crc32)
         mmap = zipfile.is_zipfile(path)
         return pickles.load(str(path), map_location="cpu", weights_only=True, mmap=mmap)
 

@@ -1,35 +1,47 @@
 """The checksums that `torch.save` writes, and `torch.load` does not look at."""
 
 import os
+import struct
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
+from typing import IO
 
 from depthplug.base.errors import DepthplugError
 
-_BLOCK = 2**20
+Crc32 = Callable[[bytes, int], int]
+
+_BLOCK = 2**16
+_LOCAL_HEADER = struct.Struct("<26x2H")  # It ends in the lengths of two fields that follow it.
 
 
-def check_archive(path: str) -> None:
+def checksum(file: IO[bytes], size: int, crc32: Crc32) -> int:
+    """Of the next `size` bytes."""
+    total = 0
+    while block := file.read(min(size, _BLOCK)):
+        total, size = crc32(block, total), size - len(block)
+    return total
+
+
+def check_archive(path: str, crc32: Crc32) -> None:
     """Refuse a damaged checkpoint. One from before PyTorch 1.6 is no archive, and has none."""
     if os.path.isfile(path):
         status = os.stat(path)
-        _check(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        _check(path, crc32, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=256)
-def _check(path: str, _version: object) -> None:
+def _check(path: str, crc32: Crc32, _version: object) -> None:
     # What else is wrong with the archive is for PyTorch to find, as it accepts more than Python.
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with suppress(zipfile.BadZipFile), open(path, "rb") as file, zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
-            if not member.CRC:  # PyTorch was told to write none.
+            if not member.CRC or member.compress_type:  # PyTorch did not write these sums.
                 continue
-            with archive.open(member) as file:
-                try:
-                    while file.read(_BLOCK):
-                        pass
-                except zipfile.BadZipFile as error:
-                    raise DepthplugError(
-                        f"{path}: cannot read the checkpoint: it is damaged, as "
-                        f"{member.filename} fails its checksum"
-                    ) from error
+            file.seek(member.header_offset)
+            file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+            if checksum(file, member.file_size, crc32) != member.CRC:
+                raise DepthplugError(
+                    f"{path}: cannot read the checkpoint: it is damaged, as "
+                    f"{member.filename} fails its checksum"
+                )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -19,18 +20,29 @@ _UNUSED = re.compile(
 
 
 def fitting_weights(
-    model: nn.Module, weights: Mapping[str, Tensor], new: tuple[str, ...] = ()
-) -> dict[str, Tensor]:
-    """A checkpoint's weights under the model's names, or an error that says what differs."""
-    expected, parameters = model.state_dict(), dict(model.named_parameters())
-    tied = "decoder.output_projection.weight" not in parameters
+    model: nn.Module,
+    weights: Mapping[str, Any],
+    new: tuple[str, ...] = (),
+    absent: tuple[str, ...] = (),
+) -> dict[str, Any]:
+    """A checkpoint's weights under the model's names, or an error that says what differs.
+
+    Args:
+        new, absent: how those names start that keep the model's own values, or that get none.
+    """
+    expected = {k: v for k, v in model.state_dict().items() if not k.startswith(absent)}
     markers = {name: one for name, one in expected.items() if name.endswith(".version")}
-    renamed = _with_new_parameters({**_current_names(weights, tied=tied), **markers}, expected, new)
+    renamed = {**_current_names(weights), **markers}
+    names: dict[Tensor, str] = {}
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        if (first := names.setdefault(parameter, name)) in renamed:  # Tied weights may come once.
+            renamed.setdefault(name, renamed[first])
+    renamed = _with_new_parameters(renamed, expected, new)
     _check_fit(renamed, expected)
     return renamed
 
 
-def _current_names(weights: Mapping[str, Tensor], *, tied: bool) -> dict[str, Tensor]:
+def _current_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A stock state dict of any age under today's names, without what is made anew on loading."""
     renamed = {}
     for name, tensor in weights.items():
@@ -45,9 +57,6 @@ def _current_names(weights: Mapping[str, Tensor], *, tied: bool) -> dict[str, Te
             renamed["decoder.output_projection.weight"] = tensor
         else:
             renamed[name] = tensor
-    if tied and "decoder.embed_tokens.weight" in renamed:
-        table = renamed["decoder.embed_tokens.weight"]
-        renamed.setdefault("decoder.output_projection.weight", table)
     return renamed
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from depthplug.base.errors import check_between
 from depthplug.search.batch import search
-from depthplug.search.beam import Hypothesis
 from depthplug.search.flops import Tally
+from depthplug.search.hypotheses import Hypothesis
 from depthplug.search.options import SearchOptions, length_limit
 from depthplug.search.plan import Plan
 

@@ -1,65 +1,130 @@
 """Swapping a whole model's kernels for those of inference, and back."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 
-from depthplug.kernels import native
-from depthplug.kernels.floats import best_kernel
-from depthplug.kernels.int8 import Int8Matrix, int8_kernel
+from depthplug.kernels import attention, native
+from depthplug.kernels.matrices import Matrix, Panels, let_go
+from depthplug.kernels.plain import PlainProduct, multiplies_int8
+from depthplug.kernels.products import Product
 from depthplug.kernels.replay import Replay
 from depthplug.nn.attention import Attention
-from depthplug.nn.layers import Layer
 from depthplug.nn.model import Model
 from depthplug.nn.projection import Kernel, Projection
 
-
-class Packed:
-    """A projection's kernel, which is made at its first call."""
-
-    def __init__(self, projection: Projection, int8: bool) -> None:
-        self._projection, self._int8 = projection, int8
-
-    def __call__(self, states: Tensor) -> Tensor:
-        return self.whole(states)
-
-    @cached_property
-    def whole(self) -> Kernel:
-        return self.part(slice(None))
-
-    def part(self, outputs: Tensor | slice) -> Kernel:
-        weight, bias = (
-            None if x is None else x.detach()[outputs] for x in self._projection.fused()
-        )
-        assert weight is not None
-        if self._int8:
-            return int8_kernel(Int8Matrix.of(weight, bias), weight.dtype)
-        return best_kernel(weight, bias)
+Stored = Tensor | Panels
+"""A matrix as a file has it."""
+_Owners = Sequence[nn.Linear | nn.Embedding]
 
 
-def pack(model: Model) -> None:
+def pack(
+    model: Model, stored: Mapping[Tensor, Stored] | None = None, *, mapped: bool = False
+) -> None:
+    """Give the model's device and precision their kernels.
+
+    Args:
+        stored: the values of the `matrices`. Without it, they are the model's own as they are now.
+        mapped: whether its tensors are a file's mapping, which nothing may keep.
+    """
+    packer = _Packer(model, stored or {}, mapped)
+    for projection in sorted(projections(model), key=lambda one: -len(one.linears)):
+        if (weight := projection.linears[0].weight) in (stored or ()) or not weight.is_meta:
+            projection.kernel = packer.kernel(projection.linears)
+    for stack in model.stacks.values():
+        stack.table, stack.replay = packer.kernel([stack.embed_tokens]), Replay()
     for one in model.modules():
-        if isinstance(one, Layer):
-            one.replay = Replay()
-        elif isinstance(one, Attention):
-            one.kernel = native.attention
-    for projection in projections(model):
-        projection.kernel = Packed(projection, model.int8)
+        if isinstance(one, Attention):
+            one.kernel = attention.attend if packer.by_c else None
 
 
 def unpack(model: Model) -> None:
-    """Go back to the live weights."""
-    for one in model.modules():
-        if isinstance(one, Layer):
-            one.replay = None
-        elif isinstance(one, Attention):
-            one.kernel = None
+    """Go back to the model's own weights."""
     for projection in projections(model):
         projection.kernel = None
+    for one in model.modules():
+        if isinstance(one, Attention):
+            one.kernel = None
+    for stack in model.stacks.values():
+        stack.table = stack.replay = None
 
 
 def projections(model: nn.Module) -> Iterator[Projection]:
-    """Every projection of a model."""
     for module in model.modules():
         yield from (one for one in vars(module).values() if isinstance(one, Projection))
+
+
+def matrices(model: Model) -> set[Tensor]:
+    """The parameters that only kernels read in a packed model."""
+    tables = {stack.embed_tokens.weight for stack in model.stacks.values()}
+    return tables | {linear.weight for one in projections(model) for linear in one.linears}
+
+
+class _Packer:
+    """It makes each matrix once, however many kernels read it."""
+
+    def __init__(self, model: Model, stored: Mapping[Tensor, Stored], mapped: bool) -> None:
+        stack = next(iter(model.stacks.values()))
+        self._device, self._dtype, self._int8 = stack.device, stack.dtype, model.int8
+        self._stored, self._mapped = stored, mapped
+        is_cpu = self._device.type == "cpu"
+        self.by_c = is_cpu and not _pytorch_has(self._dtype) and native.library() is not None
+        self._kernels: dict[tuple[Tensor, ...], Kernel] = {}
+        self._panels: dict[Tensor, Panels] = {}
+        self._places: dict[Tensor, tuple[Matrix, int]] = {}  # in a matrix that may hold others
+
+    def kernel(self, owners: _Owners) -> Kernel:
+        """One for several layers must be asked for before one for some of them."""
+        weights = tuple(one.weight for one in owners)
+        biases = [bias.detach() for x in owners if (bias := getattr(x, "bias", None)) is not None]
+        if weights not in self._kernels:
+            if self.by_c:
+                parts = list(map(self._as_panels, weights))
+                self._kernels[weights] = Product(parts, biases, self._dtype)
+            else:
+                bias = torch.cat(biases) if biases else None
+                self._kernels[weights] = PlainProduct(self._as_rows(weights), bias, self._dtype)
+        return self._kernels[weights]
+
+    def _as_panels(self, weight: Tensor) -> Panels:
+        if weight not in self._panels:
+            found, mapped = self._stored.get(weight, weight.detach()), self._mapped
+            wanted = torch.int8 if self._int8 else torch.float32
+            if isinstance(found, Panels) and found.values.dtype != wanted:
+                found, mapped = found.matrix().floats(torch.float32), False
+            if isinstance(found, Tensor):
+                found = Panels.packed(found, int8=self._int8, mapped=mapped)
+            self._panels[weight] = found
+        return self._panels[weight]
+
+    def _as_rows(self, weights: Sequence[Tensor]) -> Matrix:
+        if weights[0] not in self._places:
+            parts = list(map(self._converted, weights))
+            whole, start = parts[0] if len(parts) == 1 else Matrix.joined(parts), 0
+            for weight in weights:
+                self._places[weight], start = (whole, start), start + len(weight)
+        whole, start = self._places[weights[0]]
+        return whole.select(slice(start, start + sum(map(len, weights))))
+
+    def _converted(self, weight: Tensor) -> Matrix:
+        found = self._stored.get(weight, weight.detach())
+        if isinstance(found, Panels):
+            matrix = found.matrix().to(self._device)
+        else:
+            matrix = Matrix(found.to(self._device, copy=self._mapped))
+            if self._mapped:
+                let_go(found)
+        matrix = matrix.rounded() if self._int8 else matrix
+        if self._int8 and multiplies_int8(self._device):
+            return Matrix(matrix.values.contiguous(), matrix.scales)
+        return Matrix(matrix.floats(self._dtype).contiguous())
+
+
+def _pytorch_has(dtype: torch.dtype) -> bool:
+    """Whether PyTorch is the better choice on a CPU. Without instructions, it emulates a type."""
+    if dtype == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported()
+    if dtype == torch.float16:
+        return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    return dtype != torch.float32

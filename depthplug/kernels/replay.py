@@ -1,219 +1,198 @@
-"""A layer's arithmetic as one call into C: on a CPU, what a CUDA graph is on a GPU.
+"""A stack's arithmetic as one call into C: on a CPU, what a CUDA graph is on a GPU.
 
-The layer's own code is run once on symbols, so there is no second Transformer. Whatever cannot be
-recorded, such as another activation or residual design, simply runs in PyTorch.
+The stack's own code is run once on symbols, so there is no second Transformer. Whatever cannot be
+recorded, such as a residual design with several streams, runs in PyTorch on the same products.
 """
 
 import copy
+import ctypes
+import logging
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from depthplug.kernels import native
-from depthplug.kernels.program import Program, Symbol, UnrecordableError
-from depthplug.nn.attention import Attention, SelfAttention
-from depthplug.nn.cache import DecoderCache, LayerCache, PassCache
-from depthplug.nn.feedback import Memory
+from depthplug.kernels.attention import MOST_KEYS, MOST_QUERIES, mask_view
+from depthplug.kernels.graphs import Graphs
+from depthplug.kernels.products import Product
+from depthplug.kernels.program import Program
+from depthplug.kernels.recording import symbolic
+from depthplug.kernels.symbols import Symbol, UnrecordableError
+from depthplug.nn.cache import DecoderCache
 from depthplug.nn.layers import Context, Layer
-from depthplug.nn.projection import Projection
-from depthplug.nn.residuals import Residual, Stream
+from depthplug.nn.stack import Stack
 
-_OWN, _SOURCE = range(2)
-_NO_MASK = (0,) * 4
-_NO_MEMORY = (0,) * 7
+logger = logging.getLogger(__name__)
+
+_CALL_WORDS = 16  # of program.c's `Call`, before its memories
 
 
 class Replay:
-    """The programs of one packed layer, each recorded when first needed."""
+    """The programs of one packed stack, each recorded when first needed.
+
+    Attributes:
+        refusals: what C has no step for, and so has kept a method of the stack in PyTorch.
+        graphs: what takes the programs' place on a GPU.
+    """
 
     def __init__(self) -> None:
         self._programs: dict[object, Program | None] = {}
+        self.refusals: set[str] = set()
+        self.graphs = Graphs()
 
-    def forward(
-        self, layer: Layer, stream: Stream, residual: Residual[Any], context: Context
+    def __deepcopy__(self, _: object) -> "Replay":
+        return Replay()
+
+    def __call__(
+        self,
+        stack: Stack,
+        method: Callable[..., Any],
+        inputs: tuple[Any, ...],
+        context: Context,
+        *rest: int,
     ) -> Tensor | None:
-        """As `Layer.forward`, or None with nothing done."""
-        if not _takes(layer, stream):
+        """As `method(stack, *inputs, context, *rest)`, or None with nothing done."""
+        route, memory, source = stack.route, context.memory, context.source
+        given = inputs if memory is None else (*inputs, memory.states)
+        if not (_takes(stack, route, context) and all(type(one) is Tensor for one in given)):
             return None
-        rows, source, remembered = context.rows, context.source, context.memory
-        if isinstance(context.cache, PassCache) or not _takes_memory(remembered, stream):
+        given = tuple(map(Tensor.contiguous, given))
+        if (words := _input_words(given)) is None:
             return None
-        sentences, time, _ = stream.shape
-        count = sentences * time
-        if rows is not None:
-            sentences, time = len(context.mask), rows.shape[1]
-        mask = native.mask_view(context.mask, sentences, time)
-        hidden = _NO_MASK if source is None else native.mask_view(source.mask, sentences, time)
-        if mask is None or hidden is None:
+        if context.cache is None and source is not None:
+            context = replace(context, cache=DecoderCache(inputs[0].size(1)))
+        kinds = context.rows is None, context.cache is None, source is None, memory and memory.roles
+        widths = words[1] > 1 and words[1], words[3] > 1 and words[3]
+        key = method, rest, stack.residual, kinds, widths, context.offset, *route
+        if key not in self._programs:
+            self._programs[key] = self._record(stack, method, given, len(inputs), context, rest)
+        if (program := self._programs[key]) is None:
             return None
-        program = self._program(
-            (residual, rows is None, source is None, remembered and remembered.roles),
-            layer,
-            lambda stand_in, states, memory: stand_in.forward(
-                states, residual, _with_symbol(context, memory)
-            ),
-        )
-        if program is None:
+        bindings = {} if context.cache is None else context.cache.bindings
+        if program not in bindings:
+            bindings[program] = _Binding(program, stack, context.cache)
+        return cast(_Binding, bindings[program]).run(given[0], words, context)
+
+    def _record(
+        self,
+        stack: Stack,
+        method: Callable[..., Any],
+        given: tuple[Tensor, ...],
+        count: int,
+        context: Context,
+        rest: tuple[int, ...],
+    ) -> Program | None:
+        plain, config = copy.copy(stack), stack.config
+        plain.replay = None
+
+        def function(*symbols: Symbol) -> Any:
+            return method(plain, *symbols[:count], symbolic(context, symbols[-1]), *rest)
+
+        widths = [one.size(2) if one.dim() == 3 else 0 for one in given]
+        try:
+            return Program(function, widths, config.heads, config.width // config.heads)
+        except UnrecordableError as error:
+            logger.debug("%s runs in PyTorch, as C has no step for: %s", method.__name__, error)
+            self.refusals.add(str(error))
             return None
 
-        cache, shared = context.caches(layer.index)
-        own, attention = cache or LayerCache(time), layer.self_attn
-        if rows is None:
-            own.reserve(stream, (sentences, 2, attention.heads, time, attention.head_width))
-        elif len(rows.flat) != count or cache is None:
-            raise RuntimeError("these are not the rows of a decoding step")
-        memory = _memory(attention, own.target, own.used, context.mask, sentences)
-        other: tuple[int, ...] = _NO_MEMORY
-        if source is not None:
-            pairs = layer.encoder_attn.source_pairs(source.states, shared or own)
-            other = *_memory(attention, pairs, pairs.size(3), source.mask, sentences), *hidden
-        stream = stream.contiguous()
-        result = torch.empty_like(stream)
-        places = 0 if rows is None else rows.flat.data_ptr()
-        before = stream if remembered is None else remembered.states.contiguous()
-        states = stream.data_ptr(), result.data_ptr(), before.data_ptr()
-        program(*states, count, time, places, *memory, *mask, *other)
+
+def _takes(stack: Stack, route: list[Layer], context: Context) -> bool:
+    """A layer with a hook is called as usual, so that the hook is."""
+    return (
+        type(stack.table) is Product
+        and not (stack.training or torch.is_grad_enabled())
+        and stack.dtype is torch.float32
+        and context.gates is None
+        and (context.cache is None or type(context.cache) is DecoderCache)
+        and (context.memory is None or isinstance(context.memory.roles, int))
+        and not any(one._forward_pre_hooks or one._forward_hooks for one in route)
+    )
+
+
+def _input_words(inputs: tuple[Any, ...]) -> list[int] | None:
+    """C's two `Input`s, of (batch, time, width) states or of indices that may be one for all."""
+    words = [0] * 4
+    for place, one in enumerate(inputs):
+        shape, dtype = one.shape, one.dtype
+        is_states = dtype is torch.float32 and len(shape) == 3 and shape[2] > 1
+        if not (one.is_cpu and (is_states or (dtype is torch.int64 and len(shape) == 2))):
+            return None
+        stride = shape[2] if is_states else 1
+        if shape[:2] != inputs[0].shape[:2]:
+            if shape != (1, 1):
+                return None
+            stride = 0
+        words[2 * place : 2 * place + 2] = one.data_ptr(), stride
+    return words
+
+
+class _Binding:
+    """A program's call on one cache. A buffer is checked again only if it has changed."""
+
+    def __init__(self, program: Program, stack: Stack, cache: DecoderCache | None) -> None:
+        self._program, self._layers = program, stack.layers
+        self._heads = stack.config.heads, stack.config.width // stack.config.heads
+        self._call = (ctypes.c_int64 * (_CALL_WORDS + 3 * len(program.memories)))()
+        layers = {} if cache is None else cache.layers
+        self._memories = [
+            (one, layers[one.layer], one in program.stored) for one in program.memories
+        ]
+        self._own = next((layer for one, layer, _ in self._memories if not one.of_source), None)
+        self._seen: list[Tensor | None] = [None] * len(program.memories)
+        self._sentences = 0
+
+    def run(self, first: Tensor, inputs: list[int], context: Context) -> Tensor | None:
+        rows, mask, source = context.rows, context.mask, context.source
+        sentences, time = shape = first.shape[:2]
+        count, places = sentences * time, 0
+        if rows is not None:
+            if len(rows.flat) != count or self._program.stored or self._own is None:
+                raise RuntimeError("these are not the rows of a decoding step")
+            (sentences, time), places = rows.whole, rows.flat.data_ptr()
+        slots = time if self._own is None else self._own.used + time * (rows is None)
+        own = mask_view(mask, sentences, time)
+        hidden = mask_view(None if source is None else source.hiding, sentences, time)
+        length = 0 if source is None else source.mask.size(3)
+        if own is None or hidden is None or time > MOST_QUERIES or max(slots, length) > MOST_KEYS:
+            return None
+        if not count or (mask is not None and mask.size(3) != slots):
+            return None
+        self._enter_memories(context, sentences, time, slots, length)
+        width = self._program.width
+        result = first.new_empty((*shape, width), dtype=torch.float32) if width else first
+        self._call[:_CALL_WORDS] = [count, time, places, result.data_ptr(), *inputs, *own, *hidden]
+        self._program(self._call)
         return result
 
-    def remember(
-        self, layer: Layer, stream: Stream, residual: Residual[Any], cache: DecoderCache
-    ) -> bool:
-        """As `Layer.remember`, or False with nothing done."""
-        program = _takes(layer, stream) and self._program(
-            residual, layer, lambda stand_in, states, _: stand_in.remember(states, residual, cache)
-        )
-        if not program:
-            return False
-        own, attention, stream = cache.layers[layer.index], layer.self_attn, stream.contiguous()
-        sentences, time, _ = stream.shape
-        own.reserve(stream, (sentences, 2, attention.heads, time, attention.head_width))
-        memory = _memory(attention, own.target, own.used, None, sentences)
-        program(stream.data_ptr(), 0, 0, sentences * time, time, 0, *memory, *_NO_MASK, *_NO_MEMORY)
-        return True
-
-    def _program(
-        self, key: object, layer: Layer, function: Callable[[Layer, Symbol, Symbol], Any]
-    ) -> Program | None:
-        if key not in self._programs:
-            sizes = layer.self_attn.heads, layer.self_attn.head_width
-            try:
-                self._programs[key] = Program(partial(function, _stand_in(layer)), *sizes)
-            except UnrecordableError:
-                self._programs[key] = None
-        return self._programs[key]
-
-
-def _takes(layer: Layer, stream: Stream) -> bool:
-    return (
-        type(stream) is Tensor
-        and not (torch.is_grad_enabled() or layer.training)
-        and stream.is_cpu
-        and stream.dtype == torch.float32
-        and stream.shape[2:] == layer.sites[0].norm.normalized_shape
-    )
+    def _enter_memories(
+        self, context: Context, sentences: int, time: int, slots: int, length: int
+    ) -> None:
+        (heads, width), call, seen = self._heads, self._call, self._seen
+        shape, is_same = (sentences, 2, heads, time, width), sentences == self._sentences
+        for place, (kept, layer, stored) in enumerate(self._memories):
+            if stored:
+                layer.reserve(_LIKE, shape)
+            elif kept.of_source and layer.source is None:
+                assert context.source is not None
+                attention = cast(Layer, self._layers[kept.layer]).encoder_attn
+                attention.source_pairs(context.source.states, layer)
+            pairs, used = (layer.source, length) if kept.of_source else (layer.target, layer.used)
+            at = _CALL_WORDS + 3 * place
+            if not (is_same and pairs is seen[place]):
+                if (
+                    pairs is None
+                    or pairs.shape != (sentences, 2, heads, pairs.size(3), width)
+                    or not (pairs.is_cpu and pairs.dtype is torch.float32 and pairs.is_contiguous())
+                ):
+                    raise RuntimeError("the keys and values do not fit the states")
+                seen[place], call[at], call[at + 1] = pairs, pairs.data_ptr(), pairs.size(3)
+            if used > call[at + 1] or not (kept.of_source or used == slots):
+                raise RuntimeError("the keys and values do not fit their mask")
+            call[at + 2] = used
+        self._sentences = sentences
 
 
-def _takes_memory(memory: Memory | None, stream: Tensor) -> bool:
-    if memory is None:
-        return True
-    states = memory.states
-    same = (states.shape, states.dtype, states.device) == (
-        stream.shape,
-        stream.dtype,
-        stream.device,
-    )
-    return same and isinstance(memory.roles, int)
-
-
-def _memory(
-    attention: Attention, pairs: Tensor | None, used: int, mask: Tensor | None, sentences: int
-) -> tuple[int, int, int]:
-    """The first words of program.c's `Memory`. C trusts them, so they are checked here."""
-    if (
-        pairs is None
-        or pairs.shape != (sentences, 2, attention.heads, pairs.size(3), attention.head_width)
-        or not (pairs.is_cpu and pairs.dtype == torch.float32 and pairs.is_contiguous())
-        or (mask is not None and mask.size(3) != used)
-    ):
-        raise RuntimeError("the keys and values do not fit the states and their mask")
-    return pairs.data_ptr(), pairs.size(3), used
-
-
-def _times(projection: Projection, states: Symbol) -> Symbol:
-    return states.times(getattr(projection.kernel, "whole", None))
-
-
-_Fed = tuple[Symbol, Tensor]  # keys and values, and the gates' weights
-
-
-class _RecordedMemory:
-    """A `Memory` whose slots have one role."""
-
-    def __init__(self, memory: Memory, states: Symbol) -> None:
-        self._memory, self._states = memory, states
-
-    def inject(self, layer: int, stream: Any) -> Any:
-        gain = self._memory.part(layer).gain[self._memory.roles].item()
-        return torch.add(stream, cast(Tensor, self._states), alpha=gain)
-
-    def feed(self, layer: int) -> _Fed | None:
-        if not (part := self._memory.part(layer)).feeds:
-            return None
-        return _times(part.project, self._states), part.gates[self._memory.roles]
-
-
-def _with_symbol(context: Context, states: Symbol) -> Context:
-    if context.memory is None:
-        return context
-    return replace(context, memory=cast(Memory, _RecordedMemory(context.memory, states)))
-
-
-class _RecordedAttention:
-    """C reads heads and slots in place, where `Attention` makes views of them."""
-
-    def __init__(self, attention: Attention) -> None:
-        self._attention = attention
-
-    def __call__(self, states: Symbol, *rest: Any) -> Symbol:
-        attention = self._attention
-        if attention.head_width not in native.HEAD_WIDTHS:
-            raise UnrecordableError
-        if isinstance(attention, SelfAttention):
-            mixed = self._own_queries(attention, states, *rest[2:]).attend(_OWN, states.width)
-        else:
-            mixed = _times(attention.project_queries, states).attend(_SOURCE, states.width)
-        return _times(attention.project_output, mixed)
-
-    @staticmethod
-    def _own_queries(
-        attention: SelfAttention, states: Symbol, rows: object, fed: _Fed | None = None
-    ) -> Symbol:
-        """Without `rows`, it also stores the keys and values."""
-        if rows is not None:
-            return _times(attention.project_queries, states)
-        queries = _times(attention.project_all, states)
-        if fed is None:
-            queries.store(column=states.width)
-        else:
-            queries.store_mixed(states.width, fed[0], states, fed[1])
-        return queries
-
-    def remember(self, states: Symbol, cache: LayerCache) -> None:
-        _times(self._attention.project_pairs, states).store(column=0)
-
-
-def _stand_in(layer: Layer) -> Layer:
-    """The layer, with parts that take symbols."""
-    stand_in = copy.copy(layer)
-    own = vars(stand_in)
-    for name, part in (*layer.named_children(), *vars(layer).items()):
-        if isinstance(part, Attention):
-            own[name] = _RecordedAttention(part)
-        elif isinstance(part, Projection):
-            own[name] = partial(_times, part)
-    stand_in.replay = None
-    return stand_in
+_LIKE = torch.empty(0, dtype=torch.float32, device="cpu")

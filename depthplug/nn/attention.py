@@ -26,6 +26,10 @@ def _cpu_softmax(scores: Tensor) -> Tensor:
     return torch.softmax(scores.movedim(-1, 0), dim=0).movedim(0, -1).contiguous()
 
 
+def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
+    return scores if mask is None else scores + mask
+
+
 class Attention(nn.Module):
     """The parameters and the arithmetic that both kinds of attention share."""
 
@@ -52,25 +56,25 @@ class Attention(nn.Module):
 
     def split_heads(self, projected: Tensor) -> Tensor:
         """(batch, time, parts * width) to (batch, parts, heads, time, head width)."""
-        batch, time, _ = projected.shape
-        return projected.view(batch, time, -1, self.heads, self.head_width).permute(0, 2, 3, 1, 4)
+        return projected.unflatten(2, (-1, self.heads, self.head_width)).movedim(1, 3)
 
-    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
         """Three (batch, heads, time, head width) tensors to (batch, query time, width)."""
-        if self.kernel and queries.is_cpu and not torch.is_grad_enabled():
+        mixed = None
+        if self.kernel is not None and not queries.requires_grad:
             mixed = self.kernel(queries, keys, values, mask)
-            if mixed is not None:
-                return mixed
-        if queries.requires_grad and queries.device.type == "cpu":
+        elif queries.requires_grad and queries.device.type == "cpu":
             # The fused kernel's backward pass is slow on a CPU, and very slow in bf16.
-            scores = (queries * self.head_width**-0.5) @ keys.transpose(2, 3) + mask
+            scores = _masked((queries * self.head_width**-0.5) @ keys.transpose(2, 3), mask)
             mixed = self.dropout(_cpu_softmax(scores).to(values.dtype)) @ values
-        else:
+        if mixed is None:
             rate = self.dropout.rate if self.training else 0.0
             mixed = F.scaled_dot_product_attention(queries, keys, values, mask, rate)
         return mixed.transpose(1, 2).flatten(2)
 
-    def attend(self, states: Tensor, pairs: Tensor, mask: Tensor, rows: Rows | None) -> Tensor:
+    def attend(
+        self, states: Tensor, pairs: Tensor, mask: Tensor | None, rows: Rows | None
+    ) -> Tensor:
         """The output for (batch, time, width) states, or for `rows`.
 
         Args:
@@ -78,7 +82,7 @@ class Attention(nn.Module):
         """
         queries = self.project_queries(states)
         if rows is not None:
-            queries, pairs, mask = rows.spread(queries), rows.select(pairs), rows.select(mask)
+            queries, pairs, mask = rows.spread(queries), rows.select(pairs), rows.hiding(mask)
         keys, values = pairs.unbind(1)
         mixed = self.mix(self.split_heads(queries).squeeze(1), keys, values, mask)
         return self.project_output(mixed if rows is None else rows.gather(mixed))
@@ -92,7 +96,7 @@ class SelfAttention(Attention):
     def forward(
         self,
         states: Tensor,
-        mask: Tensor,
+        mask: Tensor | None,
         cache: LayerCache | None = None,
         rows: Rows | None = None,
         feed: Feed | None = None,
@@ -116,7 +120,7 @@ class SelfAttention(Attention):
         self,
         states: Tensor,
         slots: Sequence[Tensor],
-        mask: Tensor,
+        mask: Tensor | None,
         cache: LayerCache | None = None,
         rows: Rows | None = None,
     ) -> tuple[Tensor, Tensor]:
@@ -131,20 +135,22 @@ class SelfAttention(Attention):
         queries, pairs, extra = parts.split([1, 2, 2 * len(slots)], dim=1)
         if rows is not None:
             assert cache is not None
-            pairs, mask = rows.select(cache.filled()), rows.select(mask)
+            pairs, mask = rows.select(cache.filled()), rows.hiding(mask)
         elif cache is not None:
             pairs = cache.append(pairs)
         mixed = self.mix_with_slots(queries, pairs, extra.unflatten(1, (len(slots), 2)), mask)
         return self.project_output(mixed if rows is None else rows.gather(mixed)), own
 
-    def mix_with_slots(self, queries: Tensor, pairs: Tensor, slots: Tensor, mask: Tensor) -> Tensor:
+    def mix_with_slots(
+        self, queries: Tensor, pairs: Tensor, slots: Tensor, mask: Tensor | None
+    ) -> Tensor:
         """As `mix`. Each ends in (heads, time, head width).
 
         They start with (batch, 1), (batch, 2) and (batch, slots, 2).
         """
         queries, (keys, values) = queries * self.head_width**-0.5, pairs.unbind(1)
         slot_keys, slot_values = slots.unbind(2)
-        across = queries[:, 0] @ keys.transpose(2, 3) + mask
+        across = _masked(queries[:, 0] @ keys.transpose(2, 3), mask)
         down = (queries * slot_keys).sum(dim=4).movedim(1, 3)
         shares = self.dropout(torch.cat([across, down], dim=3).softmax(dim=3).to(values.dtype))
         across, down = shares.split([keys.size(2), slots.size(1)], dim=3)
@@ -161,7 +167,7 @@ class CrossAttention(Attention):
         self,
         states: Tensor,
         source: Tensor,
-        mask: Tensor,
+        mask: Tensor | None,
         cache: LayerCache | None = None,
         rows: Rows | None = None,
     ) -> Tensor:

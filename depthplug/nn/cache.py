@@ -2,12 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor
 
 from depthplug.nn.masks import additive
+
+
+def own_slots(tokens: Tensor, dtype: torch.dtype) -> Tensor:
+    """The (sentences, 1, hypotheses, hypotheses) mask under which each sees only its new slot."""
+    others = ~torch.eye(tokens.size(1), dtype=torch.bool, device=tokens.device)
+    return additive(others, dtype).expand(len(tokens), 1, -1, -1)
 
 
 class LayerCache:
@@ -47,20 +52,30 @@ class LayerCache:
         assert self.target is not None
         return self.target.narrow(3, 0, self.used)
 
-    def select(self, sentences: Tensor, moved: Tensor) -> None:
-        """Keep the rows `sentences`, given the places `moved` at which they differ from 0, 1..."""
+    def select(self, moves: "_Moves") -> None:
         if self.source is not None:
-            self.source = _select_in_place(self.source, self.source.size(3), sentences, moved)
+            self.source = moves.apply(self.source, self.source.size(3))
         if self.target is not None:
-            self.target = _select_in_place(self.target, self.used, sentences, moved)
+            self.target = moves.apply(self.target, self.used)
 
 
-def _select_in_place(buffer: Tensor, used: int, rows: Tensor, moved: Tensor) -> Tensor:
-    if len(rows) > len(buffer):
-        return buffer[rows]
-    filled = buffer.narrow(3, 0, used)
-    filled[moved] = filled[rows[moved]]
-    return buffer[: len(rows)]
+class _Moves:
+    """Keeps some rows of a buffer. On a CPU, only those that change place are copied."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self._rows, self._moves = rows, None
+        if rows.is_cpu:
+            moves = [(new, old) for new, old in enumerate(rows.tolist()) if new != old]
+            if not {new for new, _ in moves} & {old for _, old in moves}:
+                self._moves = moves
+
+    def apply(self, buffer: Tensor, used: int) -> Tensor:
+        if self._moves is None or len(self._rows) > len(buffer):
+            return buffer.index_select(0, self._rows)
+        filled = buffer.narrow(3, 0, used)
+        for new, old in self._moves:
+            filled[new] = filled[old]
+        return buffer[: len(self._rows)]
 
 
 class DecoderCache:
@@ -73,6 +88,7 @@ class DecoderCache:
         layers: by layer index, counted on through any loops. A layer that never runs has no entry.
         position: how many tokens each hypothesis has.
         memory: (sentences, hypotheses, width), the newest state of a recurrent decoder.
+        bindings: where kernels keep what they have worked out about this cache.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -80,24 +96,34 @@ class DecoderCache:
         self.layers: dict[int, LayerCache] = defaultdict(lambda: LayerCache(capacity))
         self.position = 0
         self.memory: Tensor | None = None
-        self._history: Tensor | None = None  # (sentences, 1, hypotheses, slots), additive
+        self.bindings: dict[object, object] = {}
+        self._slots = 0
+        # (sentences, 1, hypotheses, slots), additive. A lone hypothesis sees all, and needs none.
+        self._history: Tensor | None = None
         self._own_slots: Tensor | None = None  # the mask of a step's new slots
 
-    def advance(self, sentences: int, hypotheses: int, like: Tensor) -> Tensor:
-        """Give each hypothesis a new token, and return the self-attention mask of this step."""
-        self.position += 1
-        return self.new_slot(sentences, hypotheses, like)
+    def next_position(self, first: int, like: Tensor) -> Tensor:
+        """(1, 1), the row in a table of positions whose `first` row is that of the start symbol."""
+        return like.new_full((1, 1), first + self.position)
 
-    def new_slot(self, sentences: int, hypotheses: int, like: Tensor) -> Tensor:
+    def advance(self, tokens: Tensor, dtype: torch.dtype) -> Tensor | None:
+        """Give each of (sentences, hypotheses) a new token, and return this step's mask, if any."""
+        self.position += 1
+        return self.new_slot(tokens, dtype)
+
+    def new_slot(self, tokens: Tensor, dtype: torch.dtype) -> Tensor | None:
         """As `advance`, for a slot that is no token."""
+        (sentences, hypotheses), earlier = tokens.shape, self._slots
+        self._slots += hypotheses
+        if self._history is None:
+            if hypotheses == 1:
+                return None
+            self._history = tokens.new_zeros(sentences, 1, hypotheses, earlier, dtype=dtype)
         mask = self._own_slots
         if mask is None or mask.shape != (sentences, 1, hypotheses, hypotheses):
-            others = ~torch.eye(hypotheses, dtype=torch.bool, device=like.device)
-            mask = self._own_slots = additive(others, like.dtype).expand(sentences, 1, -1, -1)
-        if self._history is not None:
-            mask = torch.cat([self._history, mask], dim=3)
-        self._history = mask
-        return mask
+            mask = self._own_slots = own_slots(tokens, dtype)
+        self._history = torch.cat([self._history, mask], dim=3)
+        return self._history
 
     def advance_from(self, lengths: Tensor, count: int, like: Tensor) -> Tensor:
         """Roll each sentence's one hypothesis back to its first `lengths` tokens, (sentences,).
@@ -115,65 +141,24 @@ class DecoderCache:
                 layer.used = used
             hidden = torch.cat([~kept[..., :used].expand(-1, -1, count, -1), hidden], dim=3)
         mask = additive(hidden, like.dtype)
-        self._history = mask[:, :, -1:]
+        self._history, self._slots = mask[:, :, -1:], mask.size(3)
         return mask
 
     def reorder(self, *, sentences: Tensor | None = None, parents: Tensor | None = None) -> None:
         """Drop, move or repeat sentences, then choose the hypotheses that go on in each.
 
         Args:
-            sentences: (kept,) old rows. Only those that change place are copied.
+            sentences: (kept,) old rows.
             parents: (kept, hypotheses), the old hypothesis that each new one continues.
         """
-        if self._history is None:
-            return
         if sentences is not None:
-            places = torch.arange(len(sentences), device=sentences.device)
-            moved = places[sentences != places]
+            moves = _Moves(sentences)
             for layer in self.layers.values():
-                layer.select(sentences, moved)
-            self._history = self._history[sentences]
-        if parents is not None:
+                layer.select(moves)
+            self._history = None if self._history is None else self._history[sentences]
+        if parents is not None and self._history is not None:
             places = parents[:, None, :, None].expand(-1, -1, -1, self._history.size(3))
             self._history = self._history.gather(2, places)
         if self.memory is not None:
             kept = self.memory if sentences is None else self.memory[sentences]
             self.memory = kept if parents is None else kept.take_along_dim(parents[:, :, None], 1)
-
-
-class _PassLayer(LayerCache):
-    """Changes no tensor, as autograd needs them all, and a checkpointed layer runs twice."""
-
-    def __init__(self, keep: bool) -> None:
-        super().__init__(0)
-        self._keep = keep
-        self.earlier: tuple[Tensor, Tensor] | None = None  # pairs, and the places to overwrite
-
-    def append(self, new: Tensor) -> Tensor:
-        if self.earlier is not None:
-            new = self.earlier[0].index_copy(3, self.earlier[1], new)
-        if self._keep and self.target is None:
-            self.target = new
-        return new
-
-
-class PassCache(DecoderCache):
-    """For training passes over whole targets. They share each layer's `sources` keys and values.
-
-    With `keep`, a pass's own are kept too, for a later one to overwrite in part.
-    """
-
-    def __init__(self, sources: Sequence[Tensor] | None, *, keep: bool) -> None:
-        super().__init__(0)
-        self._sources = sources
-        self.layers = defaultdict(lambda: _PassLayer(keep))
-        for index, pairs in enumerate(sources or ()):
-            self.layers[index].source = pairs
-
-    def overwriting(self, places: Tensor) -> "PassCache":
-        """That of a pass over some (places,) alone, which sees this one's keys at the others."""
-        cache = PassCache(self._sources, keep=True)
-        for index, layer in self.layers.items():
-            assert layer.target is not None
-            cast(_PassLayer, cache.layers[index]).earlier = layer.target, places
-        return cache

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from depthplug.nn.config import StackConfig
 
 ENSEMBLE, STOCK_SEARCH = "an ensemble", "fairseq's search"
-EXPORT, PROBE, SELECTOR, TUNE = (f"depthplug {x}" for x in ("export", "probe", "selector", "tune"))
+EXPORT = "an export to fairseq or CTranslate2"
+PROBE, SELECTOR, TUNE = (f"depthplug {one}" for one in ("probe", "selector", "tune"))
 _NO_FLAGS = ENSEMBLE, STOCK_SEARCH, EXPORT, PROBE, SELECTOR, TUNE
 _OFF: dict[str, tuple[object, ...]] = {  # The values beside None. For others, 0 and "none".
     "loops": (1,),
@@ -85,7 +86,7 @@ RULES = (
     ),
     _excludes(_each("--latent-layers", "encoder both"), ["--encoder-layerdrop"]),
     _excludes(_each("--latent-layers", "decoder both"), ["--decoder-layerdrop"]),
-    _excludes([EXPORT], partial(_designs_without, "is_stock"), "its formats have pre and post"),
+    _excludes([EXPORT], partial(_designs_without, "is_stock"), "these formats have pre and post"),
     _excludes(["--draft-depth"], ["--exit-policy"]),
     _excludes(["--exit-policy"], [ENSEMBLE]),
     _excludes(

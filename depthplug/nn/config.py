@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+PRECISIONS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+"""Those of decoding, with the type of their matrices. In int8, all else is fp32."""
+PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()}
+
 
 @dataclass(frozen=True, kw_only=True)
 class StackConfig:

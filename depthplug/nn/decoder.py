@@ -139,11 +139,11 @@ class Decoder(Stack):
         _, target = self.config.pairs[self.chosen_pair()].split("-")
         return self.dictionary.index(language_token(target))
 
-    def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
+    def as_read(self, tokens: Tensor) -> Tensor:
         """A pair's view reads the end of sentence, which starts any search, as `start_symbol`."""
         if self.pair is not None and self.config.pairs:
-            tokens = tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
-        return super().embed(tokens, positions)
+            return tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
+        return tokens
 
     def start(self, tokens: Tensor, source: Source | None) -> tuple[Stream, Context]:
         """The start of a walk over whole (batch, time) targets."""
@@ -196,19 +196,24 @@ class Decoder(Stack):
             tokens: (sentences, hypotheses), the newest token of each.
             source: one row per sentence.
         """
-        stream = self.embed(tokens, tokens.new_full((1, 1), self.pad + 1 + cache.position))
-        mask = cache.advance(tokens.size(0), tokens.size(1), like=self.version)
-        return stream, Context(mask, source, cache)
+        positions, context = self._advance(tokens, source, cache)
+        return self.embed(tokens, positions), context
+
+    def _advance(
+        self, tokens: Tensor, source: Source | None, cache: DecoderCache
+    ) -> tuple[Tensor, Context]:
+        positions = cache.next_position(self.pad + 1, tokens)
+        return positions, Context(cache.advance(tokens, self.dtype), source, cache)
 
     def step(
         self, tokens: Tensor, source: Source | None, cache: DecoderCache, depth: int
     ) -> Tensor:
         """The (sentences, hypotheses, width) exit at `depth` of the walk of `start_step`."""
-        stream, context = self.start_step(tokens, source, cache)
+        positions, context = self._advance(tokens, source, cache)
         if not self.config.is_recurrent:
-            return self.read_exit(self.run(stream, context, depth), depth)
-        positions, like = tokens.new_full((1, 1), self.pad + cache.position), context.mask
-        masks = (cache.new_slot(len(tokens), tokens.size(1), like) for _ in range(self.thoughts))
+            return self.exit_of(tokens, positions, context, depth)
+        stream = self.embed(tokens, positions)
+        masks = (cache.new_slot(tokens, self.dtype) for _ in range(self.thoughts))
         contexts = chain([context], (Context(mask, source, cache) for mask in masks))
         state = self.recurrence.step(stream, positions, contexts, cache.memory)
         cache.memory = state if self.feedback else None

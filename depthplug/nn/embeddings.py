@@ -19,18 +19,24 @@ def position_numbers(tokens: Tensor, pad: int) -> Tensor:
     return real.cumsum(dim=1) * real + pad
 
 
-class SinusoidalPositions(nn.Module):
+def sinusoids(rows: int, width: int, pad: int) -> Tensor:
     """Vaswani et al. 2017, section 3.5, with all sines before all cosines."""
+    half, table = width // 2, torch.zeros(rows, width)
+    rates = torch.exp(torch.arange(half) * -(math.log(10_000) / max(half - 1, 1)))
+    angles = torch.mul(torch.arange(rows)[:, None], rates, out=table[:, :half])
+    torch.cos(angles, out=table[:, half : 2 * half])
+    angles.sin_()
+    table[pad] = 0
+    return table
 
+
+class SinusoidalPositions(nn.Module):
     table: Tensor
 
     def __init__(self, rows: int, width: int, pad: int) -> None:
         super().__init__()
-        half = width // 2
-        rates = torch.exp(torch.arange(half) * -(math.log(10_000) / max(half - 1, 1)))
-        angles = torch.arange(rows)[:, None] * rates
-        table = torch.cat([angles.sin(), angles.cos(), torch.zeros(rows, width % 2)], dim=1)
-        table[pad] = 0
+        table = torch.empty(rows, width)
+        table = table if table.is_meta else sinusoids(rows, width, pad)
         self.register_buffer("table", table, persistent=False)
 
     def forward(self, positions: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from depthplug.nn.embeddings import position_numbers
 from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import padding_mask
 from depthplug.nn.residuals import Stream
+from depthplug.nn.rows import sent
 from depthplug.nn.stack import Stack
 
 
@@ -41,6 +42,20 @@ class Encoder(Stack):
         stream, mask = self.start(tokens)
         return Source(self.read_top(stream, Context(mask, gates=gates)), mask)
 
+    def encode_batch(self, tokens: Tensor) -> Source:
+        """The exit of its route, for a search. It waits once, to learn if a mask is needed."""
+        (batch, time), first = tokens.shape, self.pad + 1
+        if padded := any(self.pad in row for row in tokens.tolist()):
+            mask, positions = (
+                padding_mask(tokens, self.pad, self.dtype),
+                position_numbers(tokens, self.pad),
+            )
+        else:
+            mask = self.version.new_zeros(batch, 1, 1, time)
+            positions = sent([*range(first, first + time)] * batch, self.device).view(batch, time)
+        states = self.exit_of(tokens, positions, Context(mask if padded else None), self.depth)
+        return Source(states, mask, padded)
+
     def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
         """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer.
 
@@ -62,16 +77,16 @@ class Encoder(Stack):
         depths = torch.atleast_2d(depths).cpu()  # The rows are worked out without the device.
         deepest, rows = depths.amax(dim=0), torch.arange(len(mask), device="cpu")
 
-        def sent(places: Tensor) -> Tensor:
+        def moved(places: Tensor) -> Tensor:
             return places.to(mask.device, non_blocking=True)
 
         exits, exit_rows, start = [], [], 1
         for depth in depths.unique().tolist():
-            stream = self.run(stream, Context(mask[sent(rows)]), depth, start)
+            stream = self.run(stream, Context(mask[moved(rows)]), depth, start)
             copies, leaving = (depths[:, rows] == depth).nonzero().unbind(dim=1)
             staying = (deepest[rows] > depth).nonzero()[:, 0]
-            exits.append(self.read_exit(self.residual.select(stream, sent(leaving)), depth))
+            exits.append(self.read_exit(self.residual.select(stream, moved(leaving)), depth))
             exit_rows.append(copies * len(mask) + rows[leaving])
-            stream, rows, start = self.residual.select(stream, sent(staying)), rows[staying], depth
-        states = torch.cat(exits).index_select(0, sent(torch.cat(exit_rows).argsort()))
+            stream, rows, start = self.residual.select(stream, moved(staying)), rows[staying], depth
+        states = torch.cat(exits).index_select(0, moved(torch.cat(exit_rows).argsort()))
         return Source(states, torch.cat([mask] * len(depths)))

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.decoder import Decoder
-from depthplug.nn.layers import Source
+from depthplug.nn.layers import Context, Source
 from depthplug.nn.residuals import Stream
-from depthplug.nn.rows import Rows
+from depthplug.nn.rows import Rows, sent
 
 
 class ExitWalk:
@@ -28,7 +28,6 @@ class ExitWalk:
         """No hypothesis will go above the depth `top`."""
         self._decoder = decoder
         self._residual = decoder.residual
-        self._layers = decoder.route[:top]
         self._source = source
         self._cache = cache
         # Of the latest steps, each hypothesis's last state; and how many steps each layer lacks.
@@ -52,37 +51,37 @@ class ExitWalk:
         stream = self._streams[-1] if self.rows is None else self._staying
         return self._decoder.read_exit(stream, self.depth).flatten(0, 1)
 
-    def keep(self, staying: Tensor) -> None:
+    def keep(self, staying: list[int]) -> None:
         """Let all leave but some ascending places among the hypotheses that have stayed so far."""
-        before = self._shape[0] * self._shape[1] if self.rows is None else len(self.rows)
-        if len(staying) == before:
-            return
         if self.rows is None:
-            self.rows, self._staying = staying, self._residual.combine(_as_rows, self._streams[-1])
+            self._places = staying
+            self._staying = self._residual.combine(_as_rows, self._streams[-1])
         else:
-            self.rows = self.rows[staying]
-        self._staying = self._residual.select(self._staying, staying)
-        self._context = replace(self._context, rows=Rows.among(self.rows, *self._shape))
+            self._places = [self._places[one] for one in staying]
+        rows = Rows.among(self._places, self._shape, self._decoder.device)
+        chosen = rows.flat if self.rows is None else sent(staying, self._decoder.device)
+        self.rows, self._staying = rows.flat, self._residual.select(self._staying, chosen)
+        self._context = replace(self._context, rows=rows)
 
     def climb(self) -> None:
         """Run the next layer on the staying hypotheses."""
-        residual, rows, layer = self._residual, self.rows, self._layers[self.depth]
+        decoder, residual, rows, below = self._decoder, self._residual, self.rows, self.depth
         # When all stay, the layer makes this step's keys together with its queries.
-        missed = self._streams[-self._behind[self.depth] : -1 if rows is None else None]
+        missed = self._streams[-self._behind[below] : -1 if rows is None else None]
         if missed:
             stream = missed[0] if len(missed) == 1 else residual.combine(_join_steps, *missed)
-            layer.remember(stream, residual, self._cache)
+            decoder.remember(stream, Context(None, cache=self._cache), below + 1)
         self._behind[self.depth] = 0
         self.depth += 1
         if rows is None:
-            self._streams[-1] = layer(self._streams[-1], residual, self._context)
+            self._streams[-1] = decoder.run(self._streams[-1], self._context, self.depth, below)
             return
 
         def update(everyone: Tensor, staying: Tensor) -> Tensor:
             return _as_rows(everyone).index_copy(0, rows, staying).view_as(everyone)
 
-        self._staying = layer(self._staying, residual, self._context)
-        if self.depth < len(self._layers):
+        self._staying = decoder.run(self._staying, self._context, self.depth, below)
+        if self.depth < len(self._behind):
             self._streams[-1] = residual.combine(update, self._streams[-1], self._staying)
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:

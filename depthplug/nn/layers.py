@@ -34,6 +34,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_accurate": partial(F.gelu, approximate="tanh"),
     "gelu_fast": partial(F.gelu, approximate="tanh"),
+    "swish": F.silu,
     "tanh": torch.tanh,
     "linear": _identity,
 }
@@ -46,13 +47,22 @@ class Source:
     Attributes:
         states: (batch, source time, source width).
         mask: (batch, 1, 1, source time).
+        padded: False if the mask is known to hide nothing.
     """
 
     states: Tensor
     mask: Tensor
+    padded: bool = True
+
+    @property
+    def hiding(self) -> Tensor | None:
+        """The mask, if attention needs it. Its fastest kernels take none."""
+        return self.mask if self.padded else None
 
     def select(self, rows: Tensor) -> "Source":
-        return Source(self.states.index_select(0, rows), self.mask.index_select(0, rows))
+        return Source(
+            self.states.index_select(0, rows), self.mask.index_select(0, rows), self.padded
+        )
 
     def mean(self) -> Tensor:
         """(batch, source width), over the positions that are no padding."""
@@ -70,7 +80,7 @@ class Context:
     A later loop's keys and values are `offset` places further on in the cache.
     """
 
-    mask: Tensor
+    mask: Tensor | None
     source: Source | None = None
     cache: DecoderCache | None = None
     rows: Rows | None = None
@@ -107,7 +117,6 @@ class Layer(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.expand = Projection(self.fc1)
         self.contract = Projection(self.fc2)
-        self.replay: Any = None  # while the projections are packed
         self._place(index, norms)
 
     @torch.no_grad()
@@ -141,11 +150,6 @@ class Layer(nn.Module):
         sites = self.sites
         if context.gates is not None:
             sites = [replace(one, gate=context.gates[:, self.index, None, None]) for one in sites]
-        elif (
-            self.replay
-            and (done := self.replay.forward(self, stream, residual, context)) is not None
-        ):
-            return done
         (own, shared), rows = context.caches(self.index), context.rows
         arguments: tuple[Any, ...] = context.mask, own, rows
         if (memory := context.memory) is not None:
@@ -153,14 +157,13 @@ class Layer(nn.Module):
             arguments = *arguments, memory.feed(self.index)
         stream = residual.around_self_attention(stream, sites[0], self.self_attn, *arguments)
         if (source := context.source) is not None:
-            rest = source.states, source.mask, shared, rows
+            rest = source.states, source.hiding, shared, rows
             stream = residual.around(stream, sites[1], lambda one: self.encoder_attn(one, *rest))
         return residual.around(stream, sites[-1], self.feed_forward)
 
     def remember(self, stream: Stream, residual: Residual[Any], cache: DecoderCache) -> None:
         """Do only what later tokens need of this layer: store the keys and values of `stream`."""
-        if not (self.replay and self.replay.remember(self, stream, residual, cache)):
-            self.self_attn.remember(residual.read(stream, self.sites[0]), cache.layers[self.index])
+        self.self_attn.remember(residual.read(stream, self.sites[0]), cache.layers[self.index])
 
     def feed_forward(self, states: Tensor) -> Tensor:
         """(batch, time, width) to the same."""

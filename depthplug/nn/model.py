@@ -92,6 +92,10 @@ class Model(nn.Module):
         inner = total - sum(one.numel() for one in tables)
         return Size(top.config.layers, top.config.width, total, inner)
 
+    def check_whole(self, purpose: str) -> None:
+        if any(one.ceiling < one.config.layers for one in self.stacks.values()):
+            raise DepthplugError(f"{purpose} needs all layers, but this export was cut to a depth")
+
     def at_depth(self, *depths: int | None) -> Self:
         """A view of so many layers of each stack.
 
@@ -111,7 +115,7 @@ class Model(nn.Module):
         return view
 
     def set_precision(self, precision: str) -> None:
-        """For decoding. With int8 the parameters stay fp32, and their packed copies are rounded."""
+        """For decoding. With int8 the states stay fp32, and packing rounds the matrices."""
         dtype = precision_dtype(precision)
         self.int8 = precision == "int8"
         # Rounded gates could tie, and so select other layers.
@@ -247,11 +251,11 @@ class MaskedModel(Model):
 
 def _view(stack: Stack, depth: int | None, name: str) -> Stack:
     """Of the "encoder" or "decoder" at a depth that a user gave."""
-    layers = stack.config.layers
+    layers = stack.ceiling
     if depth is not None and (isinstance(depth, bool | float) or depth not in range(1, layers + 1)):
         raise DepthplugError(
             f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
         )
-    if depth not in (None, layers):
+    if depth not in (None, stack.config.layers):
         combinations.check_stacks({name: stack.config}, {f"{name}_depth": depth})
     return stack.view(depth)

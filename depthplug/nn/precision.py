@@ -3,19 +3,13 @@
 import torch
 
 from depthplug.base.errors import check_choice
-
-PRECISIONS = {
-    "fp32": torch.float32,
-    "fp16": torch.float16,
-    "bf16": torch.bfloat16,
-    "int8": torch.float32,
-}
-"""The dtype of the parameters and the states."""
+from depthplug.nn.config import PRECISIONS
 
 
 def precision_dtype(precision: str) -> torch.dtype:
     check_choice("precision", precision, PRECISIONS)
-    return PRECISIONS[precision]
+    dtype: torch.dtype = getattr(torch, PRECISIONS[precision])
+    return dtype if dtype.is_floating_point else torch.float32
 
 
 def has_fast_bf16(device: torch.device) -> bool:

@@ -1,12 +1,30 @@
 """Linear layers that read the same input, run as one matrix product."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Kernel = Callable[[Tensor], Tensor]
+
+class Kernel(Protocol):
+    """A matrix in the form that its product needs."""
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """(..., inputs) to (..., outputs)."""
+
+    def rows(self, outputs: Tensor) -> Tensor:
+        """The (..., inputs) weights of some (...) outputs."""
+
+    def part(self, outputs: Tensor) -> "Kernel":
+        """The product for some (places,) among the outputs."""
+
+
+def needs_gradient(owner: nn.Linear | nn.Embedding) -> bool:
+    """A kernel has none. A model that was loaded to decode has nothing but its kernels."""
+    return torch.is_grad_enabled() and not owner.weight.is_meta
 
 
 class Projection:
@@ -22,9 +40,18 @@ class Projection:
 
     def __call__(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., the sum of the layers' outputs)."""
-        if self.kernel is None or torch.is_grad_enabled():
+        if self.kernel is None or needs_gradient(self.linears[0]):
             return F.linear(states, *self.fused())
         return self.kernel(states)
+
+    def part(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:
+        """The product for some (places,) among the outputs."""
+        if self.kernel is not None:
+            return self.kernel.part(outputs)
+        weight, bias = self.fused()
+        return partial(
+            F.linear, weight=weight[outputs], bias=None if bias is None else bias[outputs]
+        )
 
     def fused(self) -> tuple[Tensor, Tensor | None]:
         """The weight and the bias."""

@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from depthplug.nn.cache import DecoderCache, PassCache
+from depthplug.nn.cache import DecoderCache
 from depthplug.nn.embeddings import position_numbers
 from depthplug.nn.feedback import THOUGHT, TOKEN, Memory
 from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import causal_mask
+from depthplug.nn.pass_cache import PassCache
 from depthplug.nn.stack import Stack
 
 
@@ -143,10 +144,11 @@ class Recurrence:
         first = self._first_pass(tokens, source, keep=True)
         states, cache, time = first.states, first.cache, tokens.size(1)
         real = tokens.ne(self.stack.pad)[:, :, None]
+        mask = causal_mask(tokens, self.stack.pad, self.stack.dtype)
         for start in range(min(subsets, time)):
             places = torch.arange(start, time, subsets, device=tokens.device)
             cache = cache.overwriting(places)
-            context = Context(first.context.mask[:, :, places], source, cache)
+            context = Context(mask[:, :, places], source, cache)
             memory = _shifted(states * real)[:, places]
             new = self._walk(first.embedded[:, places], context, memory, TOKEN)
             states = states.index_copy(1, places, new)

@@ -1,9 +1,15 @@
 """The hypotheses of a decoding step that have not left yet."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+
+def sent(numbers: Sequence[int], device: torch.device) -> Tensor:
+    """On the device, without a wait for its queue."""
+    return torch.tensor(numbers, dtype=torch.long, device="cpu").to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -18,24 +24,33 @@ class Rows:
         sentences: the grid's rows, or None for all sentences.
         places: (rows,), in the flattened grid, or None if they fill it.
         shape: of the grid, (sentences, hypotheses).
+        whole: the same of the whole batch.
     """
 
     flat: Tensor
     sentences: Tensor | None
     places: Tensor | None
     shape: tuple[int, int]
+    whole: tuple[int, int]
 
     @classmethod
-    def among(cls, rows: Tensor, sentences: int, hypotheses: int) -> "Rows":
-        """From ascending places in the flattened (sentences, hypotheses) of the whole batch."""
-        owners, ranks = torch.unique_consecutive(rows // hypotheses, return_inverse=True)
-        fills = len(rows) == len(owners) * hypotheses
+    def among(cls, rows: Sequence[int], whole: tuple[int, int], device: torch.device) -> "Rows":
+        """From ascending places in the flattened `whole`. Nothing waits for the device."""
+        sentences, hypotheses = whole
+        owners = list(dict.fromkeys(row // hypotheses for row in rows))
+        ranks = {owner: rank for rank, owner in enumerate(owners)}
+        places = [ranks[row // hypotheses] * hypotheses + row % hypotheses for row in rows]
+        parts = sent([*rows, *owners, *places], device).split([len(rows), len(owners), len(rows)])
         return cls(
-            rows.long().contiguous(),
-            None if len(owners) == sentences else owners,
-            None if fills else ranks * hypotheses + rows % hypotheses,
+            parts[0],
+            None if len(owners) == sentences else parts[1],
+            None if len(rows) == len(owners) * hypotheses else parts[2],
             (len(owners), hypotheses),
+            whole,
         )
+
+    def hiding(self, mask: Tensor | None) -> Tensor | None:
+        return None if mask is None else self.select(mask)
 
     def select(self, by_sentence: Tensor) -> Tensor:
         """(all sentences, ...) to (the grid's sentences, ...)."""

@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
 from depthplug.nn.layers import Context, Layer
+from depthplug.nn.projection import Kernel, needs_gradient
 from depthplug.nn.residuals import RESIDUALS, Residual, Stream
 from depthplug.text.dictionary import Dictionary
 
@@ -28,6 +29,9 @@ class Stack(nn.Module):
 
     Attributes:
         pair: in a view of a multilingual stack, its place in `config.pairs`.
+        ceiling: the greatest depth that it has weights for. An export may have cut layers off.
+        table: for decoding, what looks tokens up in place of `embed_tokens`.
+        replay: for decoding, what may do a method's work in its place, or else returns None.
     """
 
     version: Tensor
@@ -70,7 +74,10 @@ class Stack(nn.Module):
         # Whether a layer that the gates leave out still changes the stream.
         self._closes = config.gated and type(self.residual).close is not Residual.close
         self.pair: int | None = None
+        self.ceiling = config.layers
         self._route: list[Layer] | None = None
+        self.table: Kernel | None = None
+        self.replay: Any = None
 
     def view(self, depth: int | None, pair: int | None = None) -> Self:
         """The same weights, with the route that `depth` has now. `pair` defaults to its own."""
@@ -90,6 +97,8 @@ class Stack(nn.Module):
 
     def _choose(self, depth: int | None) -> list[Layer]:
         layers = cast(list[Layer], list(self.layers))
+        if depth is None and self.ceiling < len(layers):
+            depth = self.ceiling
         if self.gates is None:
             return layers[:depth]
         logits = self.gates.logits[self.chosen_pair()].tolist()
@@ -102,9 +111,33 @@ class Stack(nn.Module):
             raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
         return self.pair or 0
 
+    def _replayed(
+        self, method: Callable[..., Any], inputs: tuple[Any, ...], context: Context, *rest: int
+    ) -> Any:
+        done = None if self.replay is None else self.replay(self, method, inputs, context, *rest)
+        return method(self, *inputs, context, *rest) if done is None else done
+
+    def as_read(self, tokens: Tensor) -> Tensor:
+        """The tokens whose embeddings stand for these."""
+        return tokens
+
     def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
         """Start a stream from (batch, time) tokens and position rows that broadcast to them."""
-        states = self.embed_tokens(tokens) * self.embed_scale
+        return self._replayed(Stack._embed, (self.as_read(tokens), positions), Context(None))
+
+    def exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
+        """`embed`, `run` and `read_exit` in one."""
+        return self._replayed(Stack._exit_of, (self.as_read(tokens), positions), context, depth)
+
+    def _exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
+        stream = self.run(self._embed(tokens, positions, context), context, depth)
+        return self.read_exit(stream, depth)
+
+    def _embed(self, tokens: Tensor, positions: Tensor, _: Context) -> Stream:
+        if self.table is None or needs_gradient(self.embed_tokens):
+            states = self.embed_tokens(tokens) * self.embed_scale
+        else:
+            states = self.table.rows(tokens) * self.embed_scale
         if self.embed_positions is not None:
             states = states + self.embed_positions(positions)
         if self.training and (own := list(self.residual.parameters())):
@@ -147,6 +180,17 @@ class Stack(nn.Module):
 
     def run(self, stream: Stream, context: Context, depth: int, start: int = 0) -> Stream:
         """The last stream of a walk."""
+        return self._replayed(Stack._run, (stream,), context, depth, start)
+
+    def remember(self, stream: Stream, context: Context, depth: int) -> None:
+        """Store only the keys and values that the layer at `depth` makes of `stream`."""
+        self._replayed(Stack._remember, (stream,), context, depth)
+
+    def _remember(self, stream: Stream, context: Context, depth: int) -> None:
+        assert context.cache is not None
+        self.route[depth - 1].remember(stream, self.residual, context.cache)
+
+    def _run(self, stream: Stream, context: Context, depth: int, start: int) -> Stream:
         for _, stream in self.walk(stream, context, depth, start):  # noqa: B007, B020
             pass
         return stream
@@ -175,7 +219,7 @@ class Stack(nn.Module):
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.version.dtype
+        return cast(Tensor, self._buffers["version"]).dtype
 
     @property
     def device(self) -> torch.device:

@@ -75,7 +75,7 @@ class StackRun:
         run, one, other = copy.copy(self), self._indices[first], self._indices[second]
         run._residual, run._layers = swapped(one, other), list(self._layers)
         for old, new in (one, other), (other, one):
-            run._layers[new] = _in_pytorch(self._layers[old], new)
+            run._layers[new] = self._layers[old].repeated_at(new)
         run._stack = copy.copy(self._stack)
         run._stack._modules = {**self._stack._modules, "residual": run._residual}
         return run
@@ -91,6 +91,7 @@ class StackRun:
         if not isinstance(top, Decoder):
             return top(states[self._asked])
         if not isinstance(self._stack, Decoder):
+            assert self._context.mask is not None
             states = top.decode_top(
                 decoder_inputs(self._inputs), Source(states, self._context.mask)
             )
@@ -131,17 +132,10 @@ class StackRun:
             if layer in closed:
                 streams += [design.close(stream, layer.sites[: n + 1]) for n in range(count)]
             else:
-                _in_pytorch(layer, layer.index)(stream, recorder, self._context)
+                layer(stream, recorder, self._context)
         if (routing := design.routing(streams, self._real)) is not None:
             routing.weights[:, [site.index + 1 for one in closed for site in one.sites]] = 0
         return routing
-
-
-def _in_pytorch(layer: Layer, index: int) -> Layer:
-    """A recorded program belongs to one place, and hides the sublayers."""
-    moved = layer.repeated_at(index)
-    moved.replay = None
-    return moved
 
 
 class _Recorder:

@@ -1,11 +1,12 @@
 """From exit states to logits, over all target types or a batch's shortlists."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
-from depthplug.kernels.packing import Packed
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.masks import additive
-from depthplug.nn.projection import Kernel, Projection
+from depthplug.nn.projection import Projection
 from depthplug.search.shortlist import Columns
 
 
@@ -15,7 +16,7 @@ class Classifier:
     def __init__(self, decoder: Decoder, columns: Columns | None = None) -> None:
         self.decoder = decoder
         self._columns = columns
-        self._kernels: dict[Projection, Kernel] = {}
+        self._kernels: dict[Projection, Callable[[Tensor], Tensor]] = {}
         self._mask = None  # (sentences, 1, columns)
         if columns is not None and len(columns.allowed) > 1:
             self._mask = additive(~columns.allowed[:, None], decoder.dtype)
@@ -60,8 +61,7 @@ class Classifier:
         if self._columns is None:
             return projection(states)
         if projection not in self._kernels:
-            packed = Packed(projection, getattr(projection.kernel, "_int8", False))
-            self._kernels[projection] = packed.part(self._columns.types)
+            self._kernels[projection] = projection.part(self._columns.types)
         return self._kernels[projection](states)
 
     def _hide(self, logits: Tensor, owners: Tensor | None) -> Tensor:

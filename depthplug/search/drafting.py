@@ -9,7 +9,7 @@ from torch import Tensor
 from depthplug.nn.layers import Context, Source
 from depthplug.search.classifier import Classifier
 from depthplug.search.options import Draft
-from depthplug.search.scorers import cache_for, log_probabilities
+from depthplug.search.scorers import cache_for, tempered
 
 
 class _Answer(NamedTuple):
@@ -34,6 +34,8 @@ class Drafting:
             search came to.
     """
 
+    waits = True
+
     def __init__(
         self, classifier: Classifier, source: Source, depth: int, draft: Draft, eos: int
     ) -> None:
@@ -42,7 +44,10 @@ class Drafting:
         self._depth = depth
         self._draft = draft
         self._eos = eos
-        self._cache = cache_for(source, 1 if len(source.mask) == 1 else 2)
+        decoder = classifier.decoder
+        self._cache = cache_for(
+            source, 1 if len(source.mask) == 1 else 2, decoder.config.max_positions
+        )
         self._steps = 0
         self._sentences = list(range(len(source.mask)))
         self._queues: list[deque[_Answer]] = [deque() for _ in self._sentences]
@@ -80,7 +85,7 @@ class Drafting:
         ]
         lengths = [self._steps + len(queue) for queue in queues]
         paths, logits = self._guess_and_check(like.new_tensor(firsts), like.new_tensor(lengths))
-        scores = log_probabilities(logits, temperature)
+        scores = tempered(logits, temperature)
         by_row = zip(queues, paths.tolist(), scores, scores.argmax(dim=2).tolist(), strict=True)
         for queue, path, rows, bests in by_row:
             for token, row, best, guess in zip(path, rows, bests, [*path[1:], None], strict=True):

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from typing import Literal
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_between
 from depthplug.nn import combinations
@@ -85,7 +86,7 @@ class DecodeOptions(SearchOptions):
     exit_thresholds: Thresholds | None = None
     policy_file: str | os.PathLike[str] | Policy | None = None
     seed: int | None = None
-    shortlist: str | os.PathLike[str] | None = None
+    shortlist: str | os.PathLike[str] | Literal[False] | None = None
     draft_depth: int | None = None
     draft_tokens: int | None = None
     nbest: int | None = None

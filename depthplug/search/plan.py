@@ -8,6 +8,7 @@ from torch import Tensor
 from depthplug.base.errors import DepthplugError
 from depthplug.nn.layers import Source
 from depthplug.nn.model import TranslationModel
+from depthplug.search import static
 from depthplug.search.classifier import Classifier
 from depthplug.search.drafting import Drafting
 from depthplug.search.exit_rules import POLICIES, ExitRule, PerSentence
@@ -102,9 +103,20 @@ class Plan:
         return given * count if len(given) == 1 else given
 
     def scorer(
-        self, src_tokens: Tensor, beam: int, columns: Columns | None = None
+        self,
+        src_tokens: Tensor,
+        beam: int,
+        columns: Columns | None = None,
+        *,
+        limit: int = 1000,
+        alone: bool = True,
     ) -> tuple[Scorer, list[int]]:
-        """Encode (batch, time) tokens. Also returns each sentence's encoder depth."""
+        """Encode (batch, time) tokens. Also returns each sentence's encoder depth.
+
+        Args:
+            limit: the most tokens of an output, which spares memory.
+            alone: False in an ensemble.
+        """
         encoder, decoder = self.model.encoder, self.model.decoder
         classifier = Classifier(decoder, columns)
         if self._method == "selector":
@@ -112,15 +124,17 @@ class Plan:
             chances = cell_probabilities(encoder.first_exit(first).mean(), self._selector)
             depths, exits = cheapest_cells(chances, self.thresholds[0])
             source, rule = encoder.finish(first, depths), PerSentence(decoder.depth, exits)
-            return AdaptiveDepth(classifier, source, rule, beam), depths.tolist()
-        source, same = encoder.encode_top(src_tokens), [encoder.depth] * len(src_tokens)
+            return AdaptiveDepth(classifier, source, rule, beam, limit), depths.tolist()
+        source, same = encoder.encode_batch(src_tokens), [encoder.depth] * len(src_tokens)
         if self.draft is not None:
             self.draft.check_beam(beam)
             eos = decoder.dictionary.eos()
             return Drafting(classifier, source, decoder.depth, self.draft, eos), same
         if self._method == "fixed":
-            return FixedDepth(classifier, source, decoder.depth, beam), same
-        return AdaptiveDepth(classifier, source, self.rule(source), beam), same
+            if alone and columns is None and static.serves(decoder, source):
+                return static.StaticDepth(classifier, source, decoder.depth, beam), same
+            return FixedDepth(classifier, source, decoder.depth, beam, limit), same
+        return AdaptiveDepth(classifier, source, self.rule(source), beam, limit), same
 
     def rule(self, source: Source) -> ExitRule:
         """For one batch."""
@@ -132,7 +146,7 @@ class Plan:
         """On the CPU, so that a seed gives the same exits on every device."""
         limit, shape = self.model.decoder.depth + 1, (len(states),)
         exits = torch.randint(1, limit, shape, generator=self._generator, device="cpu")
-        return exits.to(states.device)
+        return exits.to(states.device, non_blocking=True)
 
 
 def _check_made_for(model: TranslationModel, policy: Policy) -> None:

@@ -1,6 +1,5 @@
 """What the search asks for the next token's probabilities. Depth is decided here."""
 
-import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -19,45 +18,55 @@ class Scorer(Protocol):
 
     Attributes:
         exits: the (sentences, hypotheses) depths of the latest step, or the one depth of all.
+        waits: whether each of its steps waits for the device.
     """
 
     exits: Tensor | int
+    waits: bool
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
-        """(sentences, hypotheses) newest tokens to (sentences, hypotheses, types) log-probs."""
+        """(sentences, hypotheses) newest tokens to (sentences, hypotheses, types) logits."""
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         """Follow the search, as `DecoderCache.reorder` does."""
 
 
-def log_probabilities(logits: Tensor, temperature: float = 1.0) -> Tensor:
+def tempered(logits: Tensor, temperature: float) -> Tensor:
+    """In fp32 or wider. `logits` may be overwritten."""
+    logits = logits if logits.element_size() >= 4 else logits.float()
+    return logits if temperature == 1 else logits.div_(temperature)
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
     """Over the last axis, in fp32 or wider. `logits` may be overwritten."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    if temperature != 1:
-        logits /= temperature
+    logits = tempered(logits, 1)
     # In place: a fresh tensor of this size costs more in page faults than the softmax does.
     return torch.log_softmax(logits, dim=-1, out=logits)
 
 
-def cache_for(source: Source, beam: int) -> DecoderCache:
-    """With room for an output somewhat longer than its source. Few need it to grow."""
-    return DecoderCache(capacity=beam * (source.states.size(1) * 3 // 2 + 8))
+def cache_for(source: Source, slots: int, limit: int) -> DecoderCache:
+    """With so many `slots` a step, for an output somewhat longer than its source, or `limit`."""
+    return DecoderCache(capacity=slots * min(source.states.size(1) * 3 // 2 + 8, limit + 1))
 
 
 class FixedDepth:
     """Every token leaves the decoder after the same number of layers."""
 
-    def __init__(self, classifier: Classifier, source: Source, depth: int, beam: int) -> None:
+    waits = False
+
+    def __init__(
+        self, classifier: Classifier, source: Source, depth: int, beam: int, limit: int = 1000
+    ) -> None:
         self._classifier = classifier
         self._source = source
         self._depth = depth
-        self._cache = cache_for(source, beam * (classifier.decoder.thoughts + 1))
+        self._cache = cache_for(source, beam * (classifier.decoder.thoughts + 1), limit)
         self.exits: Tensor | int = depth
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         classifier, depth = self._classifier, self._depth
         states = classifier.decoder.step(classifier.types(tokens), self._source, self._cache, depth)
-        return log_probabilities(classifier.logits(states, depth), temperature)
+        return tempered(classifier.logits(states, depth), temperature)
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         if sentences is not None:
@@ -69,23 +78,25 @@ class FixedDepth:
 class AdaptiveDepth:
     """Each hypothesis leaves the decoder when a rule says so, and runs no higher layer."""
 
-    def __init__(self, classifier: Classifier, source: Source, rule: ExitRule, beam: int) -> None:
+    waits = True
+
+    def __init__(
+        self, classifier: Classifier, source: Source, rule: ExitRule, beam: int, limit: int = 1000
+    ) -> None:
         self._classifier = classifier
         self._rule = rule
-        self._walk = ExitWalk(classifier.decoder, source, cache_for(source, beam), rule.top)
+        self._walk = ExitWalk(classifier.decoder, source, cache_for(source, beam, limit), rule.top)
         self.exits: Tensor | int = 1
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         outputs, exits = self._walk_to_exits(self._classifier.types(tokens))
         if isinstance(exits, int):
-            self.exits = torch.full_like(tokens, exits)
+            self.exits = exits
         else:
             self.exits = exits.view_as(tokens)
         if not self._rule.reads_scores:
-            outputs = log_probabilities(self._classifier.logits_each(outputs, exits), temperature)
-        elif temperature != 1:
-            outputs = log_probabilities(outputs, temperature)
-        return outputs.view(*tokens.shape, -1)
+            outputs = self._classifier.logits_each(outputs, exits)
+        return tempered(outputs, temperature).view(*tokens.shape, -1)
 
     def _walk_to_exits(self, tokens: Tensor) -> tuple[Tensor, Tensor | int]:
         """What the rule sees of each hypothesis at its exit, (rows, ...), and that exit.
@@ -113,7 +124,7 @@ class AdaptiveDepth:
                 if not any(stays):
                     return outputs, exits
                 if not all(stays):
-                    walk.keep(tokens.new_tensor([row for row, one in enumerate(stays) if one]))
+                    walk.keep([row for row, one in enumerate(stays) if one])
             walk.climb()
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
@@ -128,12 +139,14 @@ class Ensemble:
 
     def __init__(self, members: Sequence[Scorer]) -> None:
         self._members = members
-        self.exits = members[0].exits
+        self.exits, self.waits = members[0].exits, any(one.waits for one in members)
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
-        scores = torch.stack([member.step(tokens, temperature) for member in self._members])
+        scores = torch.stack(
+            [log_probabilities(x.step(tokens, temperature)) for x in self._members]
+        )
         self.exits = self._members[0].exits
-        return scores.logsumexp(dim=0) - math.log(len(self._members))
+        return scores.logsumexp(dim=0)
 
     def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
         for member in self._members:

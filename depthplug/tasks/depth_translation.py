@@ -22,9 +22,9 @@ from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.nn import combinations
-from depthplug.nn.precision import PRECISIONS
+from depthplug.nn.config import PRECISIONS
 from depthplug.search.flops import Tally
-from depthplug.search.options import Draft
+from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
@@ -49,6 +49,7 @@ class DepthTranslationTask(DepthTask, TextHooks):
         self.vocabulary = vocabulary
         self.policy = Policy.from_flags(cfg)
         self._draft = Draft.from_flags(cfg.draft_depth, cfg.draft_tokens)
+        self._shortlist = cfg.shortlist or self.policy.shortlist
         self._read_shortlist = functools.cache(Shortlist.read)
 
     @classmethod
@@ -119,8 +120,9 @@ class DepthTranslationTask(DepthTask, TextHooks):
                 raise DepthplugError("--exit-freeze-model needs --finetune-from-model")
             model.freeze_all_but_halting()
         self._plan(self._for_checking(model))  # Refuse a bad depth or policy early.
-        if from_checkpoint and self.cfg.precision is not None:
-            model.set_precision(self.cfg.precision)
+        tuned = None if self.cfg.fp16 else self.policy.precision
+        if from_checkpoint and (precision := self.cfg.precision or tuned):
+            model.set_precision(precision)
         if not from_checkpoint:
             self._refuse_unused(lambda name: getattr(self.cfg, name) not in (None, False))
         if self.cfg.eval_bleu:
@@ -137,8 +139,8 @@ class DepthTranslationTask(DepthTask, TextHooks):
 
     def _plan(self, model: DepthTransformerModel) -> Plan:
         model, shortlist = self._for_decoding(model), None
-        if self.cfg.shortlist:
-            shortlist = self._read_shortlist(self.cfg.shortlist, self.vocabulary_of(model))
+        if self._shortlist:
+            shortlist = self._read_shortlist(self._shortlist, self.vocabulary_of(model))
         return Plan(model, self.policy, shortlist=shortlist, draft=self._draft)
 
     def build_generator(
@@ -146,6 +148,9 @@ class DepthTranslationTask(DepthTask, TextHooks):
     ) -> Any:
         """Our search, or fairseq's for the flags that need it. Both run at the task's depth."""
         plans = [self._plan(model) for model in models]
+        is_default = getattr(args, "beam", SearchOptions.beam) == SearchOptions.beam
+        if self.policy.beam and is_default and not on_command_line("--beam"):
+            args.beam = self.policy.beam
         generator = own_generator(plans, args)
         self._decoder, self._constrained = plans[0].model, bool(getattr(args, "constraints", None))
         extras = {**kwargs, **(kwargs.get("extra_gen_cls_kwargs") or {})}
@@ -159,7 +164,7 @@ class DepthTranslationTask(DepthTask, TextHooks):
         combinations.check(
             {
                 "exit_policy": self.policy.exit_policy,
-                "shortlist": self.cfg.shortlist,
+                "shortlist": self._shortlist,
                 "draft_depth": self.cfg.draft_depth,
                 combinations.ENSEMBLE: len(models) > 1,
                 combinations.STOCK_SEARCH: not ours,

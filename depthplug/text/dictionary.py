@@ -1,5 +1,7 @@
 """The symbols of one language with their indices, numbered as fairseq's `Dictionary` does."""
 
+import re
+
 from depthplug.base.errors import DepthplugError
 
 SPECIAL_SYMBOLS = "<s>", "<pad>", "</s>", "<unk>"
@@ -13,7 +15,7 @@ class Dictionary:
         """From the `text` of a file, which has a symbol and its count on each line."""
         self.symbols = list(SPECIAL_SYMBOLS)
         self.indices = {symbol: index for index, symbol in enumerate(self.symbols)}
-        for line in map(str.rstrip, text.removesuffix("\n").split("\n") if text else ()):
+        for line in (found[0].rstrip() for found in re.finditer(".*\n|.+", text)):
             symbol, space, count = line.removesuffix(_OVERWRITE).rpartition(" ")
             if not (space and count.removeprefix("-").isdecimal()):
                 raise DepthplugError(f"{name} is not a fairseq dictionary: '{line}' has no count")

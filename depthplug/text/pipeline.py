@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,7 @@ class Pipeline:
 
     @classmethod
     def from_state_dict(
-        cls, state: dict[str, Any], version: int, symbols: Collection[str]
+        cls, state: dict[str, Any], version: int, symbols: Iterable[str]
     ) -> "Pipeline":
         """The inverse of `state_dict`. `symbols` are those of both dictionaries."""
         own = state.get("subword_models", {})
@@ -95,7 +95,7 @@ class Pipeline:
         (folder / PIPELINE_FILE).write_text(json.dumps(record, indent=2) + "\n")
 
     @classmethod
-    def read(cls, folder: Path, symbols: Collection[str]) -> "Pipeline":
+    def read(cls, folder: Path, symbols: Iterable[str]) -> "Pipeline":
         """The inverse of `write`. Without a `PIPELINE_FILE`, a subword model is the only step."""
         path = folder / PIPELINE_FILE
         found = {kind: files for kind in SUBWORD_FILES if (files := subword_files(folder, kind))}
@@ -137,12 +137,13 @@ def subword_files(folder: Path, kind: str) -> dict[str, Path]:
     return {lang: paths[0] for lang, paths in found.items() if len(paths) == 1}
 
 
-def _migrated(steps: dict[str, Any], version: int, symbols: Collection[str]) -> dict[str, Any]:
+def _migrated(steps: dict[str, Any], version: int, symbols: Iterable[str]) -> dict[str, Any]:
     """Format 1 left Moses' settings to the dictionary, unless it had made that itself."""
     if version > 1 or steps.get("split_hyphens") is not None:
         return steps
     if steps.get("tokenizer") is None:
         return {**steps, "split_hyphens": False}
+    symbols = list(symbols)
     shown = {"split_hyphens": _has_split_hyphens(symbols), "escape": not _has_quotes(symbols)}
     return {**steps, **shown}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from depthplug.base.errors import DepthplugError
@@ -11,7 +12,7 @@ from depthplug.text.characters import one_line, plain_source, single_spaces
 from depthplug.text.pipeline import OWN_SUBWORD_FILES
 from depthplug.text.sentences import split_sentences
 from depthplug.text.subwords import build_segmenter, marked_subwords
-from depthplug.text.vocabulary import Vocabulary, symbols
+from depthplug.text.vocabulary import Vocabulary, each_symbol
 
 if TYPE_CHECKING:
     from depthplug.text.moses import Moses
@@ -40,8 +41,8 @@ class TextProcessor:
         self._lang, self._source, self._tokenized = lang, source, tokenized
         is_target = lang == vocabulary.target_lang and not source
         dictionary = vocabulary.target_dictionary if is_target else vocabulary.source_dictionary
-        self._symbols = [] if pipeline.lossless else symbols(dictionary)
-        kind = pipeline.subwords or marked_subwords(self._symbols)
+        self._dictionary = "" if pipeline.lossless else dictionary
+        kind = pipeline.subwords or marked_subwords(each_symbol(self._dictionary))
         self.has_subwords = kind is not None
         self.segmenter = build_segmenter(replace(pipeline, subwords=kind), lang)
         self._checked = False
@@ -62,7 +63,7 @@ class TextProcessor:
         """Refuse a subword model that is missing, damaged, or not that of the dictionary."""
         pipeline, lang = self._pipeline, self._lang
         if pipeline.subwords is None:
-            if marked_subwords(self._symbols):
+            if self.has_subwords:
                 raise DepthplugError(
                     "the model's dictionary holds subwords, but no subword model is known: pass "
                     "--data with a folder that has its dict.*.txt and its sentencepiece.model or "
@@ -74,7 +75,7 @@ class TextProcessor:
             if not (pipeline.subword_model or lang in pipeline.subword_models):
                 raise DepthplugError(f"there is no subword model for '{lang}': {advice}")
             self.segmenter.split("")
-            common = self._symbols[:_CHECKED_SYMBOLS]
+            common = islice(each_symbol(self._dictionary), _CHECKED_SYMBOLS)
             made = [self.segmenter.can_make(x) for x in common if not _NO_SUBWORD.fullmatch(x)]
             if sum(made) < 0.8 * len(made):
                 raise DepthplugError(

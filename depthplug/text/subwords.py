@@ -5,7 +5,8 @@ Joining subwords needs no model, so a model and its library are loaded only to s
 
 import io
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -137,12 +138,15 @@ def has_subword_mark(symbol: str) -> bool:
     return symbol.startswith(_SPACE) or symbol.endswith("@@")
 
 
-def marked_subwords(symbols: Sequence[str]) -> str | None:
+def marked_subwords(symbols: Iterable[str]) -> str | None:
     """The kind of subwords that a dictionary's symbols show, for a model that records none."""
-    marked = [one for one in symbols if has_subword_mark(one)]
-    if len(marked) <= len(symbols) / 20:
+    kinds = Counter(
+        "bpe" if one.endswith("@@") else "sentencepiece" if one.startswith(_SPACE) else ""
+        for one in symbols
+    )
+    if kinds["bpe"] + kinds["sentencepiece"] <= kinds.total() / 20:
         return None
-    return "bpe" if 2 * sum(one.endswith("@@") for one in marked) > len(marked) else "sentencepiece"
+    return max("sentencepiece", "bpe", key=kinds.__getitem__)
 
 
 def build_segmenter(pipeline: Pipeline, lang: str = "") -> Segmenter:

@@ -1,6 +1,7 @@
 """A model's dictionaries and text pipeline, as plain data that a checkpoint can carry."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,7 @@ class Vocabulary:
         """The inverse of `state_dict`. `origin` names the file in errors."""
         try:
             check_format_version(origin, version := state["format_version"], FORMAT_VERSION)
-            known = symbols(state["source_dictionary"]) + symbols(state["target_dictionary"])
+            known = each_symbol(state["source_dictionary"], state["target_dictionary"])
             return cls(
                 **{name: state[name] for name in _STORED},
                 pipeline=Pipeline.from_state_dict(state["pipeline"], version, known),
@@ -154,8 +155,8 @@ class Vocabulary:
             source_lang=source_lang,
             target_lang=target_lang,
             source_dictionary=source,
-            target_dictionary=target,
-            pipeline=Pipeline.read(folder, symbols(source) + symbols(target)),
+            target_dictionary=source if source == target else target,  # One text is enough.
+            pipeline=Pipeline.read(folder, each_symbol(source, target)),
         )
 
     def write(self, folder: Path) -> None:
@@ -188,9 +189,14 @@ class Vocabulary:
                 )
 
 
+def each_symbol(*dictionaries: str) -> Iterator[str]:
+    """Those in the texts of dictionary files, without fairseq's four special ones."""
+    lines = (found[0] for text in dictionaries for found in re.finditer(".+", text))
+    return (line.rsplit(" ", 1)[0] for line in lines)
+
+
 def symbols(dictionary: str) -> list[str]:
-    """The symbols in the text of a dictionary file, without fairseq's four special ones."""
-    return [line.rsplit(" ", 1)[0] for line in dictionary.split("\n") if line]
+    return list(each_symbol(dictionary))
 
 
 def language_token(lang: str) -> str:

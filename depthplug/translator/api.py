@@ -2,21 +2,23 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields, replace
 from itertools import pairwise
 from typing import Any, overload
 
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
+from depthplug.nn.config import PRECISIONS
 from depthplug.nn.masks import padded
 from depthplug.nn.model import TranslationModel
 from depthplug.search.batch import search
-from depthplug.search.beam import Hypothesis
+from depthplug.search.hypotheses import Hypothesis
 from depthplug.search.nbest import best_combinations
 from depthplug.search.options import DecodeOptions
 from depthplug.search.plan import Plan
+from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from depthplug.text.characters import check_characters
 from depthplug.text.codec import Codec, Encoded
@@ -29,15 +31,28 @@ logger = logging.getLogger(__name__)
 _WINDOW_BATCHES = 32
 # A batch of long lines is made smaller, to hold this many source tokens per line asked for.
 _TOKENS_PER_LINE = 64
+_OPTIONS = [one.name for one in fields(DecodeOptions)]
 
 
 class Translator:
     """A loaded model with its text pipeline. `depthplug.load` makes one."""
 
     def __init__(
-        self, model: TranslationModel, vocabulary: Vocabulary, *, tokenized: bool = False
+        self,
+        model: TranslationModel,
+        vocabulary: Vocabulary,
+        *,
+        tokenized: bool = False,
+        defaults: Policy | None = None,
+        reload: Callable[[str], TranslationModel] | None = None,
     ) -> None:
+        """
+        Args:
+            defaults: what an export carries, for all that a call leaves open.
+            reload: gives the whole model in another precision, if a policy may choose that.
+        """
         self.model, self.vocabulary, self.tokenized = model, vocabulary, tokenized
+        self.defaults, self._reload = defaults, reload
         dictionaries = model.encoder.dictionary, model.decoder.dictionary
         positions = model.encoder.config.max_positions
         self.codec = Codec(vocabulary, *dictionaries, positions, tokenized=tokenized)
@@ -66,24 +81,29 @@ class Translator:
             raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
         if pair not in self._by_pair:
             model = self.model.for_pair(pair) if vocabulary.pairs else self.model
-            own = Translator(model, vocabulary.for_pair(pair), tokenized=self.tokenized)
+            single, defaults = vocabulary.for_pair(pair), self.defaults
+            if defaults is not None and single != vocabulary:  # A shortlist serves one pair.
+                defaults = replace(defaults, shortlist=None)
+            rest: dict[str, Any] = {"defaults": defaults, "reload": self._reload}
+            own = Translator(model, single, tokenized=self.tokenized, **rest)
             own._has_pair = True
             self._by_pair[pair] = own
         return self._by_pair[pair]
 
     def for_tokenized_text(self) -> "Translator":
         """The same, but reading and writing tokenised text."""
-        other = Translator(self.model, self.vocabulary, tokenized=True)
+        rest: dict[str, Any] = {"defaults": self.defaults, "reload": self._reload}
+        other = Translator(self.model, self.vocabulary, tokenized=True, **rest)
         other._has_pair = self._has_pair
         return other
 
     @property
     def encoder_layers(self) -> int:
-        return self.model.encoder.config.layers
+        return self.model.encoder.ceiling
 
     @property
     def decoder_layers(self) -> int:
-        return self.model.decoder.config.layers
+        return self.model.decoder.ceiling
 
     @overload
     def translate(
@@ -114,7 +134,8 @@ class Translator:
         if isinstance(lines, str | bytes):
             raise DepthplugError("translate takes a list of lines, not one string")
         own = self.for_pair(options.pop("source_lang", None), options.pop("target_lang", None))
-        plan, decoding = own.plan(**options), DecodeOptions(**options)
+        decoding = own.options(**options)
+        plan = own._plan(decoding)
         translations = (
             translation
             for window in own._windows(lines, decoding)
@@ -122,14 +143,38 @@ class Translator:
         )
         return own._with_warnings(translations) if warn else translations
 
+    def options(self, **given: Any) -> DecodeOptions:
+        """Those of `translate`. What is not given comes from a policy file, or from `defaults`."""
+        for name in given.keys() - set(_OPTIONS):
+            raise DepthplugError(f"unknown option '{name}': the options are {', '.join(_OPTIONS)}")
+        policy, defaults = given.get("policy_file"), self.defaults
+        if policy is not None and not isinstance(policy, Policy):
+            policy = Policy.read(policy)
+        elif policy is None and defaults is not None:
+            policy = defaults
+            if given.get("exit_policy") not in (None, defaults.exit_policy) or given.get(
+                "draft_depth"
+            ):
+                policy = Policy(
+                    encoder_depth=policy.encoder_depth, decoder_depth=policy.decoder_depth
+                )
+        for name in "beam", "shortlist":
+            found = [given.pop(name, None), *(getattr(x, name, None) for x in (policy, defaults))]
+            if (first := next((one for one in found if one is not None), None)) is not None:
+                given[name] = first
+        return DecodeOptions(**{**given, "policy_file": policy})
+
     def plan(self, **options: Any) -> Plan:
         """Check the options of `translate` against the model."""
-        known = [option.name for option in fields(DecodeOptions)]
-        for name in options.keys() - set(known):
-            raise DepthplugError(f"unknown option '{name}': the options are {', '.join(known)}")
-        given = DecodeOptions(**options)
-        shortlist = None if given.shortlist is None else self._shortlist(given.shortlist)
-        return Plan(self.model, given.policy(), shortlist=shortlist, draft=given.draft)
+        return self._plan(self.options(**options))
+
+    def _plan(self, options: DecodeOptions) -> Plan:
+        model, policy = self.model, options.policy()
+        if self._reload and policy.precision and PRECISIONS[policy.precision] != model.precision:
+            other = self._reload(policy.precision)
+            model = other if model.pair is None else other.for_pair(model.pair)
+        shortlist = self._shortlist(options.shortlist) if options.shortlist else None
+        return Plan(model, policy, shortlist=shortlist, draft=options.draft)
 
     def _shortlist(self, path: str | os.PathLike[str]) -> Shortlist:
         """The latest file is kept until it changes, as reading costs more than a sentence."""

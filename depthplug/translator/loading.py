@@ -1,28 +1,28 @@
-"""From a checkpoint file, and for a stock one its data folder, to a `Translator` or a model."""
+"""From a model's file or folder to a `Translator`."""
 
 import logging
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.data_folder import read_vocabulary
 from depthplug.formats.fairseq_tasks import MULTILINGUAL, read_multilingual, task_name
-from depthplug.formats.weights import fitting_weights
-from depthplug.kernels.packing import pack
-from depthplug.nn.model import LanguageModel, MaskedModel, Model, TranslationModel
-from depthplug.nn.precision import PRECISIONS
+from depthplug.formats.folder import WEIGHTS, Export, read_folder
+from depthplug.nn.config import PRECISIONS
+from depthplug.nn.model import LanguageModel, MaskedModel, TranslationModel
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.vocabulary import Vocabulary
 from depthplug.translator.api import Translator
+from depthplug.translator.building import build_model
 
 logger = logging.getLogger(__name__)
 
-ModelT = TypeVar("ModelT", bound=Model)
 MONOLINGUAL: dict[str, tuple[type[LanguageModel | MaskedModel], str]] = {
     LanguageModel.kind: (LanguageModel, "depth_language_modeling"),
     MaskedModel.kind: (MaskedModel, "depth_masked_language_modeling"),
@@ -40,31 +40,27 @@ class Stock(NamedTuple):
     lowercase: bool = False
 
 
-class _Uninitialised(TorchFunctionMode):
-    """Draws no random weights, which would take a second and move the caller's seed."""
-
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", None) in ("uniform_", "normal_", "kaiming_uniform_"):
-            return args[0] if args else kwargs["tensor"]
-        return function(*args, **kwargs or {})
+def read_model(path: str | os.PathLike[str]) -> Checkpoint:
+    return read_folder(Path(path)) if os.path.isdir(path) else Checkpoint.read(Path(path))
 
 
 def load_translator(
     path: str | os.PathLike[str],
     stock: Stock,
-    tokenized: bool,
-    device: str | torch.device | None,
-    precision: str,
-    threads: int | None,
+    tokenized: bool = False,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    threads: int | None = None,
+    *,
+    packed: bool = True,
 ) -> Translator:
-    """See `depthplug.load`."""
-    check_choice("precision", precision, PRECISIONS)
-    device = _usable_device(device)
+    """See `depthplug.load`. A model that is not `packed` has its parameters, in fp32."""
+    check_choice("precision", precision or "fp32", PRECISIONS)
+    device, (data, source_lang, target_lang, tokenizer, lowercase) = _usable_device(device), stock
     if threads is not None:
         check_at_least("threads", threads, 1, most=1024)
         torch.set_num_threads(threads)
-    checkpoint = Checkpoint.read(Path(path))
-    data, source_lang, target_lang, tokenizer, lowercase = stock
+    version, checkpoint = _version(path), read_model(path)
     TranslationModel.check_kind(checkpoint.architecture, path)
     vocabulary = _vocabulary(checkpoint, data, source_lang, target_lang)
     vocabulary = vocabulary.with_steps(tokenizer, lowercase)
@@ -72,11 +68,35 @@ def load_translator(
         logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
     offered = vocabulary.offered_pairs
     pairs = vocabulary.matching_pairs(source_lang, target_lang, path) if offered else []
-    model = _filled(TranslationModel, checkpoint, vocabulary)
-    model.set_precision(precision)
-    pack(model.to(device))
-    translator = Translator(model, vocabulary, tokenized=tokenized)
+    own, defaults = "fp32", None
+    if isinstance(checkpoint, Export):
+        own, defaults = checkpoint.precision, checkpoint.defaults
+    chosen = precision or own if packed else None
+    model = build_model(TranslationModel, checkpoint, vocabulary, device, chosen)
+    reload = None if precision else _reloader(Path(path).absolute(), version, vocabulary, device)
+    translator = Translator(
+        model, vocabulary, tokenized=tokenized, defaults=defaults, reload=reload
+    )
     return translator.for_pair(source_lang, target_lang) if len(pairs) == 1 else translator
+
+
+def _version(path: str | os.PathLike[str]) -> tuple[int, ...] | None:
+    file = Path(path, WEIGHTS) if os.path.isdir(path) else Path(path)
+    return (file.stat().st_size, file.stat().st_mtime_ns) if os.path.isfile(file) else None
+
+
+def _reloader(
+    path: Path, version: object, vocabulary: Vocabulary, device: torch.device
+) -> Callable[[str], TranslationModel]:
+    @cache
+    def reload(precision: str) -> TranslationModel:
+        if _version(path) != version:
+            raise DepthplugError(
+                f"the policy needs {path} in {precision}, but that has changed since it was loaded"
+            )
+        return build_model(TranslationModel, read_model(path), vocabulary, device, precision)
+
+    return reload
 
 
 def load_monolingual(
@@ -86,16 +106,8 @@ def load_monolingual(
     kind, task = MONOLINGUAL[checkpoint.architecture]
     if checkpoint.vocabulary is None:
         raise DepthplugError(f"{checkpoint.path} carries no dictionary: train with --task {task}")
-    model = _filled(kind, checkpoint, checkpoint.vocabulary).to(_usable_device(device))
-    pack(model)
+    model = build_model(kind, checkpoint, checkpoint.vocabulary, _usable_device(device), None)
     return model, checkpoint.vocabulary
-
-
-def _filled(kind: type[ModelT], checkpoint: Checkpoint, vocabulary: Vocabulary) -> ModelT:
-    with _Uninitialised():
-        model = kind.from_options(checkpoint.options, *vocabulary.indexed(), vocabulary.pairs)
-    model.load_state_dict(fitting_weights(model, checkpoint.weights))
-    return model.eval()
 
 
 def _vocabulary(
@@ -105,7 +117,9 @@ def _vocabulary(
     target_lang: str | None,
 ) -> Vocabulary:
     own = checkpoint.vocabulary
-    pairs = () if own is None else own.pairs
+    pairs = () if own is None else own.offered_pairs
+    if data is not None and isinstance(checkpoint, Export):
+        raise DepthplugError(f"--data has no effect, as {checkpoint.path} carries its dictionaries")
     if own is None and task_name(checkpoint.task, checkpoint.path) == MULTILINGUAL and data:
         return read_multilingual(checkpoint.task, Path(data))
     named = zip(("-s", "-t"), (source_lang, target_lang), checkpoint.languages, strict=True)

@@ -6,6 +6,7 @@ base with random weights.
 """
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,11 +22,13 @@ from synthetic import add_size_arguments, random_model, random_shortlist, random
 from systems import Batch, System, Worker, steps_for
 from timing import add_common_arguments, median_ratio, report
 
-import depthplug
 from depthplug.base.progress import progress
-from depthplug.models.export import export
-from depthplug.nn.precision import PRECISIONS
+from depthplug.formats.cells import plain_cell
+from depthplug.formats.ctranslate2 import write_ctranslate2
+from depthplug.formats.folder import write_folder
+from depthplug.nn.config import PRECISIONS
 from depthplug.text.lines import read_lines
+from depthplug.translator.loading import Stock, load_translator
 
 Setting = tuple[int, int]
 """The batch size and the beam."""
@@ -36,6 +39,10 @@ _CT2_BACK_ENDS = (
     ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=0"),
     ("CT2_USE_MKL=0",),
 )
+_AVX2 = {
+    **dict.fromkeys(("DEPTHPLUG_NATIVE", "ATEN_CPU_CAPABILITY"), "avx2"),
+    **dict.fromkeys(("CT2_FORCE_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2"),
+}
 
 
 @dataclass
@@ -56,7 +63,9 @@ class Benchmark:
 
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch = args, scratch
-        self.translator = depthplug.load(args.checkpoint, data=args.data, device="cpu")
+        self.translator = load_translator(
+            args.checkpoint, Stock(args.data), device="cpu", packed=False
+        )
         self.options = self.translator.model.options.flags
         self.workers: dict[System, Worker] = {}
         self.gpu_bytes: dict[System, int] = {}
@@ -74,19 +83,27 @@ class Benchmark:
         return [self.sources[start : start + size] for start in starts]
 
     def system(self, library: str, precision: str, depth: int) -> System:
-        args, model = self.args, self.args.checkpoint
-        if library != "depthplug":
-            model = self.scratch / f"{library}-{depth}"
-            if not model.exists():
-                cell = self.translator.model.at_depth(None, depth)
-                export(cell, self.translator.vocabulary, library.lower(), model)
+        """Each gets the model in its own format, at its precision."""
+        args, model = self.args, self.scratch / f"{library}-{precision}-{depth}"
+        whole, vocabulary = self.translator.model, self.translator.vocabulary
+        if not model.exists():
+            model.mkdir()
+            if library == "depthplug":
+                write_folder(whole, vocabulary, model, (None, depth), precision)
+            elif library == "CTranslate2":
+                write_ctranslate2(
+                    plain_cell(whole.at_depth(None, depth), vocabulary), model, precision
+                )
+            else:
+                from depthplug.models.export import write_fairseq
+
+                write_fairseq(plain_cell(whole.at_depth(None, depth), vocabulary), model)
         return System(
             library=library,
             precision=precision,
             encoder_depth=self.translator.encoder_layers,
             decoder_depth=depth,
             model=str(model),
-            data=args.data and str(args.data),
             device=args.device,
             threads=torch.get_num_threads(),
         )
@@ -124,14 +141,18 @@ class Benchmark:
         if self.args.device != "cpu" or self.args.no_tuning:
             return {setting: {} for setting in self.settings()}
         for setting in self.settings():
+            threads, batch = plain.threads, setting[0]
+            uses = {(threads, 1), (threads, threads) if batch >= threads else (1, 1)}
             systems = [
-                replace(plain, environment=back_end, replicas=replicas)
+                replace(plain, environment=back_end, threads=count, replicas=replicas)
                 for back_end in _CT2_BACK_ENDS
-                for replicas in {1, plain.threads if setting[0] >= plain.threads else 1}
+                for count, replicas in uses
             ]
-            timings = self.time(systems, setting, rounds=2)
+            timings = self.time(systems, setting, rounds=3)
             winner = min(systems, key=lambda one: min(timings[one].totals))
-            best[setting] = {"environment": winner.environment, "replicas": winner.replicas}
+            best[setting] = {
+                key: vars(winner)[key] for key in ("environment", "threads", "replicas")
+            }
         self.close()
         return best
 
@@ -141,9 +162,9 @@ class Benchmark:
     def rows(self) -> Iterator[dict[str, Any]]:
         args, top = self.args, self.translator.decoder_layers
         of_ctranslate2 = [] if args.no_ctranslate2 else args.precisions
-        of_fairseq = ["fp32", *{"fp16"}.intersection(args.precisions)]
+        of_fairseq = [] if args.no_fairseq else ["fp32", *{"fp16"}.intersection(args.precisions)]
         tuned = {one: self.best_ctranslate2(one, top) for one in of_ctranslate2}
-        stock = self.system("fairseq", "fp32", top)
+        stock = None if args.no_fairseq else self.system("fairseq", "fp32", top)
         depths = args.decoder_depths or sorted({top, min(2, top), 1})[::-1]
         for depth in progress(depths, "timing", "cells"):
             for setting in self.settings():
@@ -156,7 +177,7 @@ class Benchmark:
                     ours.append(replace(ours[-1], shortlist=str(args.shortlist)))
                 systems = [self.system("fairseq", one, depth) for one in of_fairseq]
                 systems += [*peers.values(), *ours]
-                timings = self.time([stock, *systems], setting, args.rounds)
+                timings = self.time([*filter(None, [stock]), *systems], setting, args.rounds)
                 for system in systems:
                     own = timings[system]
                     same = map(list.__eq__, own.outputs, timings[systems[0]].outputs)
@@ -165,13 +186,12 @@ class Benchmark:
                     peer = peers.get(system.precision)
                     yield {
                         **self.describe(system, setting, own),
-                        "over fairseq at full depth": median_ratio(
-                            timings[stock].totals, own.totals
-                        ),
+                        "over fairseq at full depth": stock
+                        and median_ratio(timings[stock].totals, own.totals),
                         "over CTranslate2": peer and median_ratio(timings[peer].totals, own.totals),
-                        "as fairseq": round(mean(same), 3) if comparable else None,
+                        "as fairseq": round(mean(same), 3) if stock and comparable else None,
                     }
-            self.close(keep=stock)
+                self.close(keep=stock)  # So each setting has a peak of its own.
 
     def describe(self, system: System, setting: Setting, timing: Timings) -> dict[str, Any]:
         batches, seconds = self.batches(setting[0]), median(timing.totals)
@@ -189,7 +209,7 @@ class Benchmark:
             )
             for batch, count in zip(batches, types, strict=True)
         )
-        replicas = [f"{system.replicas} replicas"] if system.replicas > 1 else []
+        replicas = [f"{system.replicas} x {system.threads // system.replicas} threads"]
         return {
             "cell": f"{system.encoder_depth}+{system.decoder_depth}",
             "batch": setting[0],
@@ -201,6 +221,7 @@ class Benchmark:
             "median ms": round(latency[0], 1),
             "p95 ms": round(latency[1], 1),
             "peak MB": timing.peak >> 20,
+            "added MB": round((timing.peak - self.workers[system].imported) / 2**20, 1),
             **({"GPU MB": self.gpu_bytes[system] >> 20} if "cuda" in system.device else {}),
             **{f"{key} s": round(value, 2) for key, value in self.workers[system].start.items()},
             "share of limit": round(least / seconds, 2),
@@ -220,9 +241,9 @@ class Benchmark:
 def write_random_inputs(args: argparse.Namespace, scratch: Path) -> None:
     """Sets the flags that name them."""
     model, vocabulary = random_model(args)
-    args.data, args.source, args.shortlist = (scratch / one for one in ("base", "text", "list"))
-    args.checkpoint = args.data / "checkpoint.pt"
-    export(model, vocabulary, "fairseq", args.data)
+    args.checkpoint, args.source, args.shortlist = (scratch / x for x in ("base", "text", "list"))
+    args.checkpoint.mkdir()
+    write_folder(model, vocabulary, args.checkpoint)
     lines = random_sources(model, 1000, args)[:, :-1].tolist()
     args.source.write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
     random_shortlist(args.types).write(args.shortlist, vocabulary)
@@ -243,6 +264,10 @@ def main() -> None:
     parser.add_argument("--batches", type=int, help="in a round; default: 1, or 4 sentences' worth")
     parser.add_argument("--no-tuning", action="store_true", help="keep CTranslate2's own settings")
     parser.add_argument("--no-ctranslate2", action="store_true", help="on a GPU it needs CUDA 12")
+    parser.add_argument("--no-fairseq", action="store_true", help="it need not be installed then")
+    parser.add_argument(
+        "--avx2", action="store_true", help="keep all systems to those instructions"
+    )
     parser.add_argument(
         "--pause", type=float, default=0.25, help="for idle threads to stop spinning"
     )
@@ -250,6 +275,7 @@ def main() -> None:
     if bool(args.checkpoint) != bool(args.source):
         parser.error("pass both --checkpoint and --source, or neither")
     torch.manual_seed(1)
+    os.environ.update(_AVX2 if args.avx2 else {})
     with tempfile.TemporaryDirectory() as scratch:
         if not args.checkpoint:
             write_random_inputs(args, Path(scratch))

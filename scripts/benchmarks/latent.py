@@ -12,8 +12,10 @@ from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
 from depthplug.evaluation.decoding import Way, compare_ways, tally_of
-from depthplug.models.export import export
+from depthplug.formats.cells import plain_cell
+from depthplug.models.export import write_fairseq
 from depthplug.text.lines import read_lines
+from depthplug.translator.loading import Stock, load_translator
 
 SETTINGS = (1, 1, 3), (32, 5, 1)  # batch size, beam, and the step between the lines that are used
 
@@ -27,8 +29,11 @@ def main() -> None:
     args = parser.parse_args()
     pair = {"source_lang": args.source_lang, "target_lang": args.target_lang}
     with tempfile.TemporaryDirectory() as scratch:
-        own, folder = depthplug.load(args.checkpoint, device="cpu").for_pair(**pair), Path(scratch)
-        export(own.model.at_depth(None, None), own.vocabulary, "fairseq", folder)
+        own, folder = (
+            load_translator(args.checkpoint, Stock(**pair), device="cpu", packed=False).for_pair(),
+            Path(scratch),
+        )
+        write_fairseq(plain_cell(own.model.at_depth(None, None), own.vocabulary), folder)
         static = depthplug.load(folder / "checkpoint.pt", data=folder, device=args.device)
     latent = depthplug.load(args.checkpoint, device=args.device).for_pair(**pair)
     whole = {"encoder_depth": latent.encoder_layers, "decoder_depth": latent.decoder_layers}

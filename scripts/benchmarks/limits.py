@@ -7,8 +7,10 @@ from collections.abc import Callable
 import torch
 from timing import synchronize
 
-from depthplug.kernels.floats import best_kernel
-from depthplug.kernels.int8 import Int8Matrix, int8_kernel
+from depthplug.kernels import native
+from depthplug.kernels.matrices import Matrix, Panels
+from depthplug.kernels.plain import PlainProduct
+from depthplug.kernels.products import Product
 from depthplug.nn.model_config import Options
 from depthplug.nn.precision import precision_dtype
 
@@ -37,9 +39,9 @@ def matrix_rate(precision: str, device: str) -> float:
     """Multiply-adds a second, in one large product by the best kernel."""
     size = 1024 if device == "cpu" else 8192
     weight = torch.randn(size, size, dtype=precision_dtype(precision), device=device)
-    kernel = best_kernel(weight, None)
-    if precision == "int8":
-        kernel = int8_kernel(Int8Matrix.of(weight, None), weight.dtype)
+    matrix = Matrix(weight).rounded() if precision == "int8" else Matrix(weight)
+    by_c = native.serves(weight)
+    kernel = Product([Panels.of(matrix)], []) if by_c else PlainProduct(matrix, None, weight.dtype)
     return size**3 / _best_seconds(lambda: kernel(weight), device)
 
 

@@ -16,7 +16,8 @@ import depthplug
 from depthplug.kernels.packing import pack
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.model import TranslationModel
-from depthplug.search.beam import BeamSearch, Symbols
+from depthplug.search.beam import BeamSearch
+from depthplug.search.beams import Symbols
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 
@@ -52,7 +53,7 @@ def seconds(model: TranslationModel, batch: int, beam: int, args: argparse.Names
     options = SearchOptions(beam=beam, min_len=args.length)
     synchronize(args.device)
     started = time.perf_counter()
-    BeamSearch(scorer, symbols, options, [args.length] * batch, None).run(tokens[:, -1])
+    BeamSearch(scorer, tokens[:, -1], symbols, options, [args.length] * batch).run()
     synchronize(args.device)
     return time.perf_counter() - started
 

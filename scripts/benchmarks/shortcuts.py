@@ -4,18 +4,21 @@ It needs a trained model. The settings take turns on parts of the text. Use an i
 """
 
 import argparse
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from timing import add_common_arguments, add_text_arguments, report
+from widening import widened
 
-import depthplug
 from depthplug.evaluation.decoding import Way, compare_ways, tally_of
 from depthplug.evaluation.significance import Scoring
+from depthplug.kernels.packing import pack
 from depthplug.text.lines import read_columns
 from depthplug.translator.api import Translator
+from depthplug.translator.loading import Stock, load_translator
 
 Variant = tuple[Translator, dict[str, Any]]
 """A model, and its options beside the shared ones."""
@@ -54,12 +57,17 @@ def main() -> None:
     parser.add_argument("--shortlist", type=Path, required=True)
     parser.add_argument("--draft-depth", type=int, default=1)
     parser.add_argument("--draft-tokens", type=int, nargs="+", default=[4])
+    parser.add_argument("--widen", type=int, default=1, help="time a model so many times as wide")
     args = parser.parse_args()
     sources, references = read_columns([args.source, args.reference])
-    models = {
-        one: depthplug.load(args.checkpoint, device=args.device, precision=one)
-        for one in ("fp32", "bf16", "int8")
-    }
+    plain = load_translator(args.checkpoint, Stock(), device="cpu", packed=False)
+    whole = plain.model if args.widen == 1 else widened(plain.model, args.widen)
+    models = {}
+    for precision in "fp32", "bf16", "int8":
+        model = copy.deepcopy(whole).to(args.device)
+        model.set_precision(precision)
+        pack(model)
+        models[precision] = Translator(model, plain.vocabulary)
 
     lossy: dict[str, Variant] = {name: (model, {}) for name, model in models.items()}
     for name in "fp32", "int8":

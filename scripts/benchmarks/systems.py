@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class System:
 
     Attributes:
         library: "fairseq", "CTranslate2" or "depthplug".
-        model: the folder of an export; for depthplug a checkpoint, with its `data` if it is stock.
+        model: the folder of an export, in the library's own format.
         replicas: CTranslate2 can split the threads and the batch among so many.
         environment: settings of the form NAME=VALUE.
     """
@@ -41,7 +42,6 @@ class System:
     model: str
     device: str
     threads: int
-    data: str | None = None
     shortlist: str | None = None
     replicas: int = 1
     environment: tuple[str, ...] = ()
@@ -56,6 +56,7 @@ class Worker:
 
     Attributes:
         start: the seconds of its imports, and of loading the model and translating one token.
+        imported: its resident bytes before it loaded the model.
     """
 
     def __init__(self, system: System) -> None:
@@ -72,6 +73,7 @@ class Worker:
             },
         )
         self.start = self._answer()
+        self.imported = self.start.pop("imported")
 
     def run(self, batches: list[Batch], beam: int) -> dict[str, Any]:
         """Each batch's `outputs` and `seconds`, and the process's `peak` memory so far."""
@@ -125,14 +127,19 @@ def _ctranslate2(system: System) -> Callable[[], Translate]:
 
     def load() -> Translate:
         device, _, index = system.device.partition(":")
-        translator = ctranslate2.Translator(
-            system.model,
-            device,
-            device_index=int(index or 0),
-            compute_type=_CT2_TYPES[system.precision],
-            inter_threads=system.replicas,
-            intra_threads=system.threads // system.replicas,
-        )
+        # The thread that loads it keeps a spare OpenMP team. With more such threads than cores,
+        # libgomp sleeps at every barrier, which can take three quarters of the time at batch 1.
+        # So the loading is left to a thread that ends.
+        with ThreadPoolExecutor(1) as loader:
+            translator = loader.submit(
+                ctranslate2.Translator,
+                system.model,
+                device,
+                device_index=int(index or 0),
+                compute_type=_CT2_TYPES[system.precision],
+                inter_threads=system.replicas,
+                intra_threads=system.threads // system.replicas,
+            ).result()
 
         def translate(batch: Batch, beam: int, steps: int) -> Batch:
             found = translator.translate_batch(
@@ -150,17 +157,12 @@ def _ctranslate2(system: System) -> Callable[[], Translate]:
 
 
 def _depthplug(system: System) -> Callable[[], Translate]:
-    import depthplug
-
-    depthplug.register()
     import depthplug.translator.loading
     from depthplug.search.batch import search
     from depthplug.search.options import SearchOptions
 
     def load() -> Translate:
-        translator = depthplug.load(
-            system.model, data=system.data, device=system.device, precision=system.precision
-        )
+        translator = depthplug.load(system.model, device=system.device)
         plan = translator.plan(
             encoder_depth=system.encoder_depth,
             decoder_depth=system.decoder_depth,
@@ -179,9 +181,9 @@ def _depthplug(system: System) -> Callable[[], Translate]:
     return load
 
 
-def peak_bytes() -> int:
+def peak_bytes(field: str = "VmHWM") -> int:
     """`getrusage` would count the memory of the process that started this one."""
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert found is not None
     return int(found[1]) * 1024
 
@@ -192,11 +194,11 @@ def serve(system: System) -> None:
     libraries = {"fairseq": _fairseq, "CTranslate2": _ctranslate2, "depthplug": _depthplug}
     started = time.perf_counter()
     load = libraries[system.library](system)
-    imported = time.perf_counter()
+    imported, resident = time.perf_counter(), peak_bytes("VmRSS")
     translate = load()
     translate([["<unk>"]], 1, 2)
     start = {"import": imported - started, "load": time.perf_counter() - imported}
-    print(json.dumps(start), file=answers, flush=True)
+    print(json.dumps({**start, "imported": resident}), file=answers, flush=True)
     for line in sys.stdin:
         (batches, beam), outputs, seconds = json.loads(line), [], []
         awake = time.perf_counter() + _WAKING_SECONDS

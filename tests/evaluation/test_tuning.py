@@ -9,7 +9,6 @@ import torch
 import depthplug
 from depthplug.cli.main import main
 from depthplug.evaluation.decoding import tally_of
-from depthplug.evaluation.goals import Goal
 from depthplug.evaluation.screening import (
     ThresholdFit,
     exit_statistics,
@@ -18,7 +17,7 @@ from depthplug.evaluation.screening import (
 )
 from depthplug.evaluation.selector_training import fit_selector, sentence_features
 from depthplug.evaluation.teacher_forcing import pair_batch, translation_batches
-from depthplug.evaluation.tuning import Trial, best_trial, undecided_rungs
+from depthplug.evaluation.tuning import undecided_rungs
 from depthplug.search.policy import Policy
 from depthplug.search.selector import cell_probabilities, cheapest_cells
 from depthplug.text.lines import read_lines
@@ -83,28 +82,6 @@ def test_the_second_round_lies_where_a_ladder_crosses_the_goal():
     assert undecided_rungs({0: False, 4: True, 8: True}, 9, cheap_is_safe=False) == range(1, 4)
     assert not undecided_rungs({0: False, 8: False}, 9, cheap_is_safe=True)
     assert not undecided_rungs({0: False, 8: False}, 9, cheap_is_safe=False)
-
-
-@pytest.mark.parametrize(
-    ("name", "bound", "expected"),
-    [
-        ("max_bleu_loss", 1, 1),
-        ("min_speedup", 2.5, 2),
-        ("max_average_exit", 6, 0),
-        ("min_speedup", 4, None),
-    ],
-)
-def test_each_goal_picks_its_trial_and_never_the_random_policy(name, bound, expected):
-    rows = ("fixed", 30, 1, 6), ("learned", 29, 2, 2), ("fixed", 27, 3, 1), ("random", 31, 9, 3)
-    trials = [
-        Trial(
-            Policy(exit_policy=kind),
-            {"bleu": b, "bleu_loss": 30 - b, "speedup": s, "average_exit": e},
-        )
-        for kind, b, s, e in rows
-    ]
-    best = best_trial(trials, Goal(name, bound), ["fixed", "learned", "random"])
-    assert best is (None if expected is None else trials[expected])
 
 
 def test_the_tuned_policy_does_what_the_report_says(

@@ -1,66 +1,103 @@
-"""The C kernels against PyTorch's, and doing without them."""
+"""The C kernels against PyTorch's, with each instruction set."""
 
-import logging
+import ctypes
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import depthplug
-from depthplug.kernels import build, native
-from depthplug.kernels.int8 import Int8Matrix
+from depthplug.kernels.attention import attend
+from depthplug.kernels.matrices import Matrix, Panels
+from depthplug.kernels.products import Product
+from depthplug.kernels.program import Program
+from depthplug.nn.layers import ACTIVATIONS
 
-pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
-SIZES = {"rows": st.integers(0, 40), "outputs": st.integers(1, 200), "inputs": st.integers(1, 150)}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("each_set")
+SIZES = {"rows": st.integers(0, 70), "outputs": st.integers(1, 200), "inputs": st.integers(1, 150)}
+FEW = settings(max_examples=25)
 
 
+def product(weight, *bias, int8=False):
+    return Product([Panels.packed(weight, int8=int8)], bias)
+
+
+@FEW
 @given(**SIZES)
 def test_fp32_products_of_any_size(rows, outputs, inputs):
     torch.manual_seed(0)
     weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
     states = torch.randn(inputs, rows).t()
-    found = native.Product(weight, None, bias)(states)
+    found = product(weight, bias)(states)
     torch.testing.assert_close(found, F.linear(states, weight, bias), atol=1e-4, rtol=1e-5)
 
 
+@FEW
 @given(**SIZES)
 def test_int8_products_are_exact_where_nothing_is_rounded(rows, outputs, inputs):
     torch.manual_seed(0)
-    values, scales, bias = Int8Matrix.of(torch.randn(outputs, inputs), torch.randn(outputs))
+    weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
     states = torch.randint(-1, 2, (rows, inputs)) * torch.rand(rows, 1)
-    expected = F.linear(states, values * scales[:, None], bias)
-    found = native.Product(values, scales, bias)(states)
+    expected = F.linear(states, Matrix(weight).rounded().floats(torch.float32), bias)
+    found = product(weight, bias, int8=True)(states)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-5)
 
 
-def test_more_rows_than_the_cache_holds():
-    weight, states = torch.randn(70, 1024), torch.randn(301, 1024)
-    found = native.Product(weight, None, None)(states)
-    torch.testing.assert_close(found, F.linear(states, weight), atol=1e-3, rtol=1e-5)
+@FEW
+@given(outputs=SIZES["outputs"], inputs=SIZES["inputs"], int8=st.booleans())
+def test_c_packs_as_pytorch_does_and_all_can_be_read_back(outputs, inputs, int8):
+    torch.manual_seed(0)
+    weight, places = torch.randn(outputs, inputs), torch.randint(outputs, (2, 9))
+    matrix = Matrix(weight).rounded() if int8 else Matrix(weight)
+    by_c = Panels.packed(weight, int8=int8)
+    assert by_c.values.equal(Panels.of(matrix).values)
+    assert by_c.matrix().floats(torch.float32).equal(matrix.floats(torch.float32))
+    whole, states = Product([by_c], [torch.randn(outputs)]), torch.randn(3, inputs)
+    assert whole.rows(places).equal(matrix.floats(torch.float32)[places])
+    assert whole.part(places[0])(states).equal(whole(states)[:, places[0]])
 
 
-def test_a_nan_spoils_its_own_row_alone():
-    states = torch.randn(3, 40)
-    states[1, 17] = torch.nan
-    found = native.Product(*Int8Matrix.of(torch.randn(5, 40), None))(states)
-    assert found.isnan().sum(dim=1).tolist() == [0, 5, 0]
+@pytest.mark.parametrize("sizes", [(16, 48, 5), (7, 16, 9)])
+@pytest.mark.parametrize("int8", [False, True])
+def test_several_matrices_side_by_side(sizes, int8):
+    weight, states = torch.randn(sum(sizes), 20), torch.randn(9, 20)
+    parts = [Panels.packed(one, int8=int8) for one in weight.split(sizes)]
+    assert Product(parts, [])(states).equal(product(weight, int8=int8)(states))
 
 
-def test_states_of_another_width_never_reach_c():
+@pytest.mark.parametrize("int8", [False, True])
+def test_no_bit_of_a_row_depends_on_how_many_there_are(int8):
+    """The most are more than the cache holds."""
+    kernel, states = product(torch.randn(70, 2048), int8=int8), torch.randn(301, 2048)
+    for count in 1, 5, 6, 7, 33:
+        assert kernel(states[-count:]).equal(kernel(states)[-count:])
+
+
+def test_the_largest_sums_do_not_overflow():
+    weight, states = torch.ones(32, 2048), torch.ones(40, 2048)
+    for rows in states, states[:1], -states:
+        for signed in weight, -weight:
+            torch.testing.assert_close(product(signed, int8=True)(rows), F.linear(rows, signed))
+
+
+def test_a_nan_spoils_its_own_row_or_output_alone():
+    weight, states = torch.randn(5, 40), torch.randn(3, 40)
+    states[1, 17] = weight[2, 3] = torch.nan
+    assert product(weight, int8=True)(states).isnan().sum(dim=1).tolist() == [1, 5, 1]
+
+
+def test_what_does_not_fit_never_reaches_c():
     with pytest.raises(RuntimeError, match="expected 8 features"):
-        native.Product(torch.ones(4, 8), None, None)(torch.ones(2, 7))
+        product(torch.ones(4, 8))(torch.ones(2, 7))
+    with pytest.raises(IndexError):
+        product(torch.ones(4, 8)).part(torch.tensor([4]))
+    with pytest.raises(ValueError, match="not the panels"):
+        Panels(torch.ones(1, 8, 16), None, (17, 8))
 
 
+@FEW
 @given(
     sentences=st.integers(1, 4),
     time=st.integers(1, 5),
@@ -74,53 +111,43 @@ def test_attention(sentences, time, slots, width, shared):
     keys, values = torch.randn(sentences, 2, 3, slots + 5, width)[:, :, :, :slots].unbind(1)
     mask = torch.randn(1 if shared[0] else sentences, 1, 1 if shared[1] else time, slots)
     mask[mask < mask.median(dim=3, keepdim=True).values] = -torch.inf
-    expected = F.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2)
-    found = native.attention(queries, keys, values, mask)
-    torch.testing.assert_close(found, expected.flatten(2), atol=2e-5, rtol=1e-5)
+    for one in mask, None:
+        expected = F.scaled_dot_product_attention(queries, keys, values, one)
+        torch.testing.assert_close(attend(queries, keys, values, one), expected, atol=2e-5, rtol=0)
 
 
 def test_attention_leaves_other_tensors_to_pytorch():
     states, mask = torch.ones(1, 2, 3, 16), torch.zeros(1, 1, 1, 3)
-    assert native.attention(states, states, states, mask) is not None
+    assert attend(states, states, states, mask) is not None
     for other in states.half(), states[..., :8], states.repeat(1, 1, 1, 2)[..., ::2]:
-        assert native.attention(other, other, other, mask) is None
-    assert native.attention(states, states, states, mask[..., :2]) is None
+        assert attend(other, other, other, mask) is None
+    assert attend(states, states, states, mask[..., :2]) is None
 
 
-@given(types=st.integers(12, 9000), hypotheses=st.integers(1, 5), count=st.integers(1, 12))
-def test_candidates_are_those_of_a_stable_sort(types, hypotheses, count):
+def gated(activation, first, second, states):
+    return activation(first(states)) * second(states)
+
+
+FUNCTIONS = {
+    **{name: one for name, one in ACTIVATIONS.items() if name != "linear"},
+    "layer norm": torch.nn.LayerNorm(37),
+    "layer norm without a bias": torch.nn.LayerNorm(37, bias=False),
+    "RMS norm": torch.nn.RMSNorm(37, eps=1e-6),
+    "gated": None,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@torch.no_grad()
+def test_activations_and_norms(name):
     torch.manual_seed(0)
-    scores, totals = torch.randn(3, hypotheses, types), torch.randn(hypotheses, 3).t()
-    scores[0] = scores[0].round()
-    scores[1] = scores[1].sort().values
-    expected = (scores + totals[:, :, None]).flatten(1).sort(stable=True, descending=True)
-    best, parents, tokens = native.best_candidates(scores, totals, count)
-    assert torch.equal(best, expected.values[:, :count])
-    assert torch.equal(parents * types + tokens, expected.indices[:, :count])
-
-
-def test_nan_and_forbidden_tokens_are_no_candidates():
-    scores = torch.tensor([[[torch.nan, -torch.inf, -2.0]]])
-    best, _, tokens = native.best_candidates(scores, torch.zeros(1, 1), 2)
-    assert (best.tolist(), tokens[0, 0]) == ([[-2, -torch.inf]], 2)
-
-
-def test_translations_are_those_of_pytorchs_kernels(checkpoint, translator, sources, monkeypatch):
-    expected = translator.translate(sources)
-    monkeypatch.setattr(build, "library", lambda: None)
-    assert depthplug.load(checkpoint, device="cpu").translate(sources) == expected
-
-
-@pytest.mark.parametrize("compiler", ["false", "no-such-compiler"])
-def test_without_a_compiler_nothing_is_left(compiler, monkeypatch, tmp_path, caplog):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("CC", compiler)
-    with caplog.at_level(logging.INFO):
-        assert build.library.__wrapped__() is None
-    assert "without the C kernels" in caplog.text
-    assert not list((tmp_path / "depthplug").iterdir())
-
-
-def test_they_can_be_switched_off(monkeypatch):
-    monkeypatch.setenv("DEPTHPLUG_NATIVE", "0")
-    assert build.library.__wrapped__() is None
+    function = FUNCTIONS[name] or partial(gated, F.silu, *map(product, torch.randn(2, 37, 37) / 9))
+    for parameter in getattr(function, "parameters", list)():
+        parameter.normal_()
+    states = torch.randn(40, 37) * torch.logspace(-3, 2, 40)[:, None]
+    found = torch.empty_like(states)
+    call = (ctypes.c_int64 * 16)(40, 1, 0, found.data_ptr(), states.data_ptr(), 37)
+    Program(function, [37], 1, 37)(call)
+    torch.testing.assert_close(
+        found, function(states.clone()), atol=2e-3 if name == "gated" else 1e-5, rtol=1e-5
+    )

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from depthplug.kernels import build
+from depthplug.kernels import native
 from depthplug.nn.attention import Attention
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.residuals.pre import PreNorm
@@ -23,24 +23,21 @@ from tests.helpers import (
     small_model,
 )
 
-pytestmark = pytest.mark.skipif(build.library() is None, reason="needs AVX2 and a C compiler")
+pytestmark = pytest.mark.skipif(native.library() is None, reason="needs the C kernels")
 WIDE = {"encoder_embed_dim": 32}  # C takes heads of width 16 or more.
 POST = {"encoder_normalize_before": False, "decoder_normalize_before": False}
-
-
-@pytest.fixture(autouse=True)
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.fixture
 def in_pytorch(monkeypatch):
     """Has an entry for each attention that was not replayed."""
     calls, mix = [], Attention.mix
-    monkeypatch.setattr(Attention, "mix", lambda *args: calls.append(args[0]) or mix(*args))
+
+    def noted(attention, queries, *rest):
+        calls.extend([attention] * torch.is_tensor(queries))
+        return mix(attention, queries, *rest)
+
+    monkeypatch.setattr(Attention, "mix", noted)
     return calls
 
 
@@ -67,7 +64,8 @@ def assert_same(found, expected):
     "changes",
     [
         WIDE,
-        {**WIDE, **POST},
+        {**WIDE, **POST, "activation_fn": "gelu", "layernorm_embedding": True},
+        {**WIDE, "activation_fn": "tanh", "encoder_learned_pos": True, "no_scale_embedding": True},
         {"encoder_embed_dim": 128, "encoder_ffn_embed_dim": 75, "decoder_embed_dim": 64},
     ],
 )
@@ -109,8 +107,7 @@ def test_the_other_designs_of_one_vector(design, in_pytorch):
 @torch.no_grad()
 def test_int8_is_that_of_the_single_kernels():
     replayed, single = (packed(small_model(**WIDE), "int8") for _ in range(2))
-    for layer in *single.encoder.layers, *single.decoder.layers:
-        layer.replay = None
+    single.encoder.replay = single.decoder.replay = None
     errors = (logits(replayed, random_batch(20)) - logits(single, random_batch(20))).abs()
     assert errors.median() < 1e-4  # A last bit can tip a rounding, and the rest of its sentence.
 
@@ -126,7 +123,7 @@ def test_no_bit_depends_on_the_batch(precision):
 
 class Curved(PreNorm):
     def write(self, stream, site, output):
-        return stream.tanh() + output
+        return stream.sin() + output
 
 
 class Twice(PreNorm):
@@ -135,15 +132,43 @@ class Twice(PreNorm):
 
 
 @pytest.mark.parametrize(
-    ("changes", "design"),
-    [({}, PreNorm), ({**WIDE, "activation_fn": "gelu"}, PreNorm), (WIDE, Curved), (WIDE, Twice)],
+    ("changes", "design", "reason"),
+    [({}, PreNorm, "heads that are 8 wide"), (WIDE, Curved, "sin"), (WIDE, Twice, "a second use")],
 )
-def test_what_cannot_be_recorded_runs_in_pytorch(changes, design, in_pytorch):
+def test_what_cannot_be_recorded_runs_in_pytorch_and_is_named(changes, design, reason, in_pytorch):
     model, tokens = small_model(**changes), random_batch().src_tokens
     model.decoder.residual = design(model.decoder.config)
-    found = outputs(packed(model), tokens, 2)
+    found = outputs(fast := packed(model), tokens, 2)
     assert in_pytorch
+    assert any(one.startswith(reason) for one in fast.decoder.replay.refusals)
     assert_same(found, outputs(model, tokens, 2))
+
+
+def test_a_change_to_attention_reaches_c(monkeypatch, in_pytorch):
+    model, tokens = small_model(**WIDE), random_batch().src_tokens
+    before, mix = outputs(model, tokens, 2), Attention.mix
+    monkeypatch.setattr(Attention, "mix", lambda *args: mix(*args) * 0.5)
+    in_pytorch.clear()
+    found = outputs(packed(model), tokens, 2)
+    assert not in_pytorch
+    assert_same(found, outputs(model, tokens, 2))
+    assert found != before
+
+
+@pytest.mark.usefixtures("each_set")
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_threads_that_take_whole_sentences_give_what_one_thread_does(precision):
+    model, tokens = packed(small_model(**WIDE), precision), random_batch(75).src_tokens
+    plans = {}, {"policy": Policy(exit_policy="random")}
+    found = [outputs(model, tokens, 3, limit=4, **plan) for plan in plans]
+    torch.set_num_threads(1)
+    assert found == [outputs(model, tokens, 3, limit=4, **plan) for plan in plans]
+
+
+@torch.no_grad()
+def test_a_token_outside_the_dictionary_never_reaches_memory():
+    with pytest.raises(IndexError):
+        packed(small_model(**WIDE)).encoder(torch.tensor([[40, 2]]))
 
 
 def test_programs_follow_the_weights_and_outlive_their_model():

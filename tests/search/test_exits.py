@@ -68,14 +68,14 @@ def test_any_forced_path_gives_the_logits_of_mixed_training(pre, untied, seed):
         fed.clear()
         cached = scorer.step(history[:, :, -1], 1.0).flatten(0, 1)
         assert fed == [count for n in (1, 2, 3) if (count := int((step >= n).sum()))]
-        assert scorer.exits.equal(step)
+        assert step.eq(scorer.exits).all()
 
         exits = torch.cat([exits, step[:, :, None]], dim=2)
         repeated = source.select(torch.arange(sentences).repeat_interleave(hypotheses))
         states = decoder.decode_path(history.flatten(0, 1), repeated, exits.flatten(0, 1))[:, -1]
         pairs = zip(states, step.flatten().tolist(), strict=True)
         whole = torch.stack([decoder.classifier(depth) @ state for state, depth in pairs])
-        torch.testing.assert_close(cached, whole.log_softmax(dim=1))
+        torch.testing.assert_close(cached, whole)
 
         kept = torch.randperm(sentences)[: max(sentences - int(torch.rand(()) < 0.3), 1)]
         parents = torch.randint(hypotheses, (len(kept), int(torch.randint(1, 4, ()))))

@@ -4,16 +4,6 @@
 
 enum { MOST_KEYS = 4096, PARALLEL_WORK = 1 << 14 };
 
-// For x ≤ 0. A NaN stays one.
-INLINE Floats exponential(Floats x) {
-  x = larger(all(-87), x);
-  const Floats power = nearest(x * 1.44269504f);
-  const Floats rest = x - power * 0.693359375f + power * 2.12194440e-4f;
-  Floats series = all(1);
-  UNROLLED for (int order = 7; order > 0; order--) series = 1 + series * (rest * (1.0f / order));
-  return times_two_to(series, power);
-}
-
 // One query of one head, over `count` visible `slots`, padded to whole vectors, with their `offsets`.
 INLINE void attend_one(const int vectors, const Problem *problem, const float *query,
                        const float *keys, const float *values, const int32_t *slots,
@@ -53,40 +43,39 @@ INLINE const float *head_of(const View *view, int64_t sentence, int64_t head) {
 }
 
 // The width is 16, 32, 64 or 128, and there are at most MOST_KEYS slots.
-void team_attend(const Problem *p) {
+void attend_rows(Team team, const Problem *p) {
   int32_t slots[MOST_KEYS];
   float offsets[MOST_KEYS];
-  int64_t count = 0;
+  int64_t count = -1;
   const float *listed = NULL;
-#pragma omp for schedule(static) collapse(2) nowait
-  for (int64_t row = 0; row < p->rows; row++)
-    for (int64_t head = 0; head < p->heads; head++) {
-      const int64_t place = p->places ? p->places[row] : row, sentence = place / p->time;
-      const float *mask = head_of(&p->mask, sentence, 0) + place % p->time * p->mask.time;
-      if (mask != listed) {
-        listed = mask, count = 0;
-        for (int64_t slot = 0; slot < p->slots; slot++) {
-          slots[count] = slot, offsets[count] = mask[slot];
-          count += mask[slot] != -INFINITY;
-        }
-        for (int64_t at = count; at < padded(count, LANES); at++)
-          slots[at] = slots[0], offsets[at] = -INFINITY;
+  SHARED(team, item, p->rows * p->heads) {
+    const int64_t row = item / p->heads, head = item % p->heads;
+    const int64_t place = p->places ? p->places[row] : row, sentence = place / p->time;
+    const float *mask = p->mask.data ? head_of(&p->mask, sentence, 0) + place % p->time * p->mask.time : NULL;
+    if (mask != listed || count < 0) {
+      listed = mask, count = 0;
+      for (int64_t slot = 0; slot < p->slots; slot++) {
+        slots[count] = slot, offsets[count] = mask ? mask[slot] : 0;
+        count += offsets[count] != -INFINITY;
       }
-      const float *query = head_of(&p->queries, row / p->time, head) + row % p->time * p->queries.time;
-#define ATTEND(features)                                                   \
-  attend_one(features / LANES, p, query, head_of(&p->keys, sentence, head), \
-             head_of(&p->values, sentence, head), slots, offsets, count,   \
-             p->out + (row * p->heads + head) * p->width)
-      switch (p->width) {
-        case 16: ATTEND(16); break;
-        case 32: ATTEND(32); break;
-        case 64: ATTEND(64); break;
-        default: ATTEND(128);
-      }
+      for (int64_t at = count; at < padded(count, LANES); at++)
+        slots[at] = slots[0], offsets[at] = -INFINITY;
     }
+    const float *query = head_of(&p->queries, row / p->time, head) + row % p->time * p->queries.time;
+#define ATTEND(features)                                                   \
+attend_one(features / LANES, p, query, head_of(&p->keys, sentence, head), \
+           head_of(&p->values, sentence, head), slots, offsets, count,   \
+           p->out + (row * p->heads + head) * p->width)
+    switch (p->width) {
+      case 16: ATTEND(16); break;
+      case 32: ATTEND(32); break;
+      case 64: ATTEND(64); break;
+      default: ATTEND(128);
+    }
+  }
 }
 
 void attend(const Problem *p) {
 #pragma omp parallel if (p->rows * p->heads * p->slots * p->width >= PARALLEL_WORK)
-  team_attend(p);
+  attend_rows(ALL_THREADS(NULL), p);
 }

@@ -1,5 +1,8 @@
-// What the kernels share. They need OpenMP, and AVX2 or AVX-512.
+// What the kernels share. They need OpenMP.
 #include <math.h>
+#include <omp.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,13 +10,41 @@
 
 INLINE int64_t padded(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
 
-// A function named team_* is called by every thread of an OpenMP team, which then share its work.
-// They do not wait for each other at its end.
+// The first cache line of a block. `aligned_alloc` would leave the heap full of holes.
+INLINE void *aligned(void *block) { return block + (-(uintptr_t)block & 63); }
 
+// A function that takes a `Team` is called by each of its threads, which then share its work. They
+// do not wait for each other at its end.
 typedef struct {
-  const uint32_t *panels;
+  int64_t member, size;
+  atomic_long *arrivals;  // It starts at 0.
+} Team;
+
+#define ALONE ((Team){0, 1, NULL})
+#define ALL_THREADS(arrivals) ((Team){omp_get_thread_num(), omp_get_num_threads(), arrivals})
+#define SHARED(team, item, count)                                                   \
+  for (int64_t item = (count) * (team).member / (team).size,                        \
+               item##_end = (count) * ((team).member + 1) / (team).size; item < item##_end; item++)
+
+// A step has some eighty of these, at which OpenMP's barrier would take a tenth of its time.
+INLINE void meet(Team team) {
+  if (team.size == 1) return;
+  const long everyone = (atomic_fetch_add(team.arrivals, 1) / team.size + 1) * team.size;
+  for (int spins = 0; atomic_load(team.arrivals) < everyone; spins += spins < 1000)
+    if (spins < 1000) relax();
+    else sched_yield();  // The others may be waiting for this core.
+}
+
+// A row of weights or states is a run of 32-bit words, each one float or four bytes. A panel holds
+// the rows of PANEL outputs word by word, so that a word of all of them is one cache line.
+enum { PANEL = 16 };
+
+// Its vectors, and the list of its panels, are filled up to a multiple of 64 outputs.
+typedef struct {
+  const uint32_t *const *panels;
   const float *scales;  // null for fp32
   const float *bias;
+  int32_t *starts;  // where each output's integer sum starts, which takes the states' ZERO off
   int64_t outputs, inputs, words;
 } Matrix;
 
@@ -24,9 +55,10 @@ typedef struct {
   int64_t relu;
 } Output;
 
-// For each row, `team_product` needs so many bytes of scratch.
-INLINE int64_t rounded_bytes(const Matrix *matrix) { return matrix->scales ? 4 * matrix->words + 8 : 0; }
-void team_product(const Matrix *matrix, const float *states, int64_t count, Output out, void *scratch);
+int64_t product_scratch(int64_t words, int64_t count, int64_t threads);
+void multiply(Team team, const Matrix *matrix, const float *states, int64_t count, Output out,
+              void *scratch, const Matrix *next);
+void copy_row(const Matrix *matrix, int64_t output, float *to);
 
 typedef struct {
   const float *data;
@@ -34,7 +66,7 @@ typedef struct {
 } View;
 
 // Row r is query r % time of sentence r / time. With `places`, it has the keys and the mask of
-// row places[r].
+// row places[r]. A mask without data hides nothing.
 typedef struct {
   int64_t rows, heads, time, width, slots;
   const int64_t *places;
@@ -42,4 +74,10 @@ typedef struct {
   float *out;  // (rows, heads, width)
 } Problem;
 
-void team_attend(const Problem *problem);
+void attend_rows(Team team, const Problem *problem);
+
+enum { RELU, GELU, GELU_TANH, SWISH, TANH };
+
+void normalise(const float *in, int64_t width, int centred, const float *gain, const float *bias,
+               float epsilon, float *out);
+void activate(int64_t function, const float *in, int64_t width, float *out);

@@ -1,0 +1,74 @@
+"""One cell of a model as a plain Transformer of one language pair, which other programs take."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch import Tensor
+
+from depthplug.base.errors import DepthplugError
+from depthplug.nn import combinations
+from depthplug.nn.model import TranslationModel
+from depthplug.nn.model_config import ADDITIONS, ModelConfig
+from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.vocabulary import Vocabulary
+
+Weights = dict[str, Tensor]
+
+
+class Cell(NamedTuple):
+    options: ModelConfig
+    weights: Weights
+    vocabulary: Vocabulary
+
+
+def plain_cell(cell: TranslationModel, vocabulary: Vocabulary) -> Cell:
+    """Of a model on the CPU that is not packed, as `at_depth` gave it."""
+    cell.check_combines({combinations.EXPORT: True})
+    if vocabulary.tags is not None:
+        raise DepthplugError(
+            "a stock multilingual model cannot be exported, as it would lose its language tokens"
+        )
+    if vocabulary.source_lang == UNKNOWN_LANGUAGE:
+        raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
+    if cell.pair is not None:
+        source, target = vocabulary.dictionaries()
+        languages = vocabulary.for_pair(cell.pair)
+        vocabulary = replace(
+            languages, source_dictionary=source, target_dictionary=target, pairs=()
+        )
+    decoder = cell.decoder
+    options = replace(
+        cell.options,
+        encoder_layers=cell.encoder.depth,
+        decoder_layers=decoder.depth,
+        halting="none",
+    )
+    if (
+        cell.pair is not None
+        or decoder.classifier(decoder.depth) is not decoder.embed_tokens.weight
+    ):
+        options = replace(
+            options, share_all_embeddings=False, share_decoder_input_output_embed=False
+        )
+    return Cell(options, _stock_weights(cell), vocabulary)
+
+
+def _stock_weights(cell: TranslationModel) -> Weights:
+    """With the layers that run, numbered from 0."""
+    own = tuple(name for names in ADDITIONS.values() for name in names)
+    weights = {
+        name: tensor
+        for name, tensor in cell.state_dict().items()
+        if not name.startswith((*own, "encoder.layers.", "decoder.layers."))
+    }
+    for name, stack in cell.stacks.items():
+        for place, layer in enumerate(stack.route):
+            weights.update(layer.state_dict(prefix=f"{name}.layers.{place}."))
+    decoder = cell.decoder
+    weights["decoder.output_projection.weight"] = decoder.classifier(decoder.depth).detach()
+    if cell.pair is not None:  # Stock decoding starts from the end of sentence.
+        table = weights["decoder.embed_tokens.weight"] = (
+            decoder.embed_tokens.weight.detach().clone()
+        )
+        table[decoder.dictionary.eos()] = table[decoder.start_symbol]
+    return weights

@@ -1,0 +1,165 @@
+"""depthplug's own format: a folder with all that decoding needs, and nothing that can run."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from zlib_ng.zlib_ng import crc32
+
+from depthplug.base.errors import DepthplugError
+from depthplug.base.outputs import write_json
+from depthplug.base.records import stored_record
+from depthplug.formats.checkpoint import Checkpoint
+from depthplug.formats.checksums import checksum
+from depthplug.kernels.matrices import Matrix, Panels
+from depthplug.kernels.packing import matrices
+from depthplug.nn.embeddings import SinusoidalPositions
+from depthplug.nn.model import TranslationModel
+from depthplug.nn.model_config import ModelConfig
+from depthplug.nn.precision import precision_dtype
+from depthplug.search.policy import Policy
+from depthplug.text.tags import LanguageTags
+from depthplug.text.vocabulary import Vocabulary
+
+FORMAT_VERSION = 1
+RECORD, WEIGHTS, DEFAULTS = "model.json", "model.safetensors", "policy.json"
+_ALIGNMENT = 64  # A word of a panel is one cache line.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Checkpoint):
+    """Its matrices are `Panels`, which lie in the file's mapping.
+
+    Attributes:
+        ceilings: the encoder's and the decoder's greatest depth.
+        absent: how the names of the weights start that those leave out.
+        sinusoids: the tables of positions by their shape. Only the rows in use take memory.
+    """
+
+    precision: str
+    ceilings: tuple[int, int]
+    absent: tuple[str, ...]
+    sinusoids: dict[torch.Size, Tensor]
+    defaults: Policy | None
+
+
+def read_folder(folder: Path) -> Export:
+    if not (folder / RECORD).is_file():
+        raise DepthplugError(
+            f"{folder} is a folder without a {RECORD}: name a checkpoint file, "
+            "or a folder of `depthplug export --format depthplug`"
+        )
+    with stored_record(folder / RECORD, FORMAT_VERSION) as record:
+        (source, target), pairs, tags = record["languages"], tuple(record["pairs"]), record["tags"]
+        if tags is not None:
+            tags = LanguageTags(**{**tags, **{k: tuple(tags[k]) for k in ("pairs", "symbols")}})
+        options, (encoder, decoder) = ModelConfig(**record["options"]), record["depths"]
+        precision, absent, checksums = record["precision"], record["absent"], record["checksums"]
+        shapes = {name: (rows, columns) for name, (rows, columns) in record["matrices"].items()}
+        precision_dtype(precision)
+        if not (0 < encoder <= options.encoder_layers and 0 < decoder <= options.decoder_layers):
+            raise ValueError("its depths are not those of its layers")
+        for name, expected in checksums.items():
+            if not (folder / name).is_file():
+                raise DepthplugError(f"it needs {name}, which is missing")
+            if _checksum(folder / name) != expected:
+                raise DepthplugError(f"{name} is cut off or damaged, as it fails its checksum")
+        try:
+            weights: dict[str, Any] = load_file(folder / WEIGHTS)
+        except SafetensorError as error:
+            raise DepthplugError(f"{WEIGHTS} is damaged ({error})") from error
+        del weights["filling"]
+        tables = [weights.pop(name) for name in list(weights) if name.startswith("sinusoids.")]
+        for name, shape in shapes.items():
+            weights[name] = Panels(
+                weights.pop(f"weights.{name}"), weights.pop(f"{name}.scales", None), shape
+            )
+    vocabulary = replace(Vocabulary.read(folder, source, target), pairs=pairs, tags=tags)
+    return Export(
+        *(folder, options, weights, vocabulary, (source, target), None),
+        precision=precision,
+        ceilings=(encoder, decoder),
+        absent=tuple(absent),
+        sinusoids={one.shape: one for one in tables},
+        defaults=Policy.read(folder / DEFAULTS) if (folder / DEFAULTS).is_file() else None,
+    )
+
+
+def write_folder(
+    model: TranslationModel,
+    vocabulary: Vocabulary,
+    folder: Path,
+    depths: tuple[int | None, int | None] = (None, None),
+    precision: str = "fp32",
+    defaults: Policy | None = None,
+) -> None:
+    """Of a model on the CPU that is not packed, with the layers that `depths` reach."""
+    ceilings = [depth or one.ceiling for depth, one in zip(depths, model.parts, strict=True)]
+    absent, dtype = tuple(_unreached(model, ceilings)), precision_dtype(precision)
+    tensors: dict[str, Tensor] = {}
+    shapes, in_panels = {}, matrices(model)
+    for name, parameter in model.named_parameters():
+        if name.startswith(absent):
+            continue
+        if parameter not in in_panels:  # These are few, and rounded gates could select others.
+            tensors[name] = parameter.detach().float().clone()
+            continue
+        matrix = Matrix(parameter.detach().to(dtype))
+        panels = Panels.of(matrix.rounded() if precision == "int8" else matrix)
+        tensors[f"weights.{name}"], shapes[name] = panels.values, panels.shape
+        if panels.scales is not None:
+            tensors[f"{name}.scales"] = panels.scales
+    for module in model.modules():
+        if isinstance(module, SinusoidalPositions):
+            tensors["sinusoids.{}x{}".format(*module.table.shape)] = module.table
+    _save_aligned(tensors, folder / WEIGHTS)
+    vocabulary.write(folder)
+    if defaults is not None:
+        defaults.write(folder / DEFAULTS, {})
+    record = {
+        "format_version": FORMAT_VERSION,
+        "languages": [vocabulary.source_lang, vocabulary.target_lang],
+        "precision": precision,
+        "depths": ceilings,
+        "pairs": vocabulary.pairs,
+        "tags": vocabulary.tags and asdict(vocabulary.tags),
+        "options": model.options.flags,
+        "checksums": {WEIGHTS: _checksum(folder / WEIGHTS)},
+        "absent": absent,
+        "matrices": shapes,
+    }
+    write_json(folder / RECORD, record)
+    shutil.copymode(folder / RECORD, folder / WEIGHTS)  # safetensors lets only its owner read.
+
+
+def _unreached(model: TranslationModel, ceilings: list[int]) -> Iterator[str]:
+    """With gates, each language pair has a route of its own."""
+    for (name, stack), depth in zip(model.stacks.items(), ceilings, strict=True):
+        pairs = range(len(stack.config.pairs) or 1)
+        used = {layer.index for pair in pairs for layer in stack.view(depth, pair).route}
+        for index in () if stack.config.shared_layers else range(stack.config.layers):
+            if index not in used:
+                yield f"{name}.layers.{index}."
+    for index in range(ceilings[1], len(model.decoder.exit_projections)):
+        yield f"decoder.exit_projections.{index}."
+
+
+def _save_aligned(tensors: dict[str, Tensor], path: Path) -> None:
+    """The panels come last by their type and name, so the file's length decides their alignment."""
+    filling = 0
+    while True:
+        save_file({**tensors, "filling": torch.zeros(filling, dtype=torch.float32)}, path)
+        if not (missing := -path.stat().st_size % _ALIGNMENT):
+            return
+        filling += -(-missing // 4)
+
+
+def _checksum(path: Path) -> int:
+    with path.open("rb") as file:
+        return checksum(file, path.stat().st_size, crc32)

@@ -1,0 +1,99 @@
+// `Beams.advance` of search/beams.py in one call, on the same tensors, which that class describes.
+#include "kernels.h"
+
+enum { PARALLEL_SCORES = 1 << 15 };
+
+typedef struct {
+  float total, token, exit, previous;
+} Entry;
+
+typedef struct {
+  int64_t sentences, beam, count, steps, prefix_length, pad, eos, unk, min_len;
+  int64_t *step, *places, *limits, *prefixes, *tokens, *parents, *ranks, *ended;
+  float *totals;
+  Entry *log;
+  double unkpen;
+} Beams;
+
+// The logarithm of the softmax's denominator.
+static float normaliser(const float *logits, int64_t types) {
+  const int64_t whole = types / LANES * LANES;
+  Floats top = all(-INFINITY), sums = all(0);
+  for (int64_t at = 0; at < whole; at += LANES) top = larger(top, load(logits + at));
+  float largest = largest_of(top);
+  for (int64_t at = whole; at < types; at++) largest = logits[at] > largest ? logits[at] : largest;
+  for (int64_t at = 0; at < whole; at += LANES) sums += exponential(load(logits + at) - largest);
+  sums += keep_first(types - whole, exponential(load_first(types - whole, logits + whole) - largest));
+  return largest + logf(sum_of(sums));
+}
+
+// Among equals, the earlier stays first. Until the end, `previous` is the parent.
+INLINE void offer(Entry *best, int64_t count, float total, int64_t token, int64_t parent) {
+  int64_t rank = count - 1;
+  if (!(total > best[rank].total)) return;
+  for (; rank > 0 && total > best[rank - 1].total; rank--) best[rank] = best[rank - 1];
+  best[rank] = (Entry){total, token, 0, parent};
+}
+
+static void offer_all(const Beams *b, Entry *best, const float *row, int64_t types, float offset, float total,
+                      int64_t forced, int64_t parent) {
+  const float unknown = row[b->unk] - offset;
+  if (forced >= 0) {
+    const float penalty = forced == b->unk && b->unkpen < INFINITY ? b->unkpen : 0;
+    if (forced != b->pad && forced < types) offer(best, b->count, row[forced] - offset - penalty + total, forced, parent);
+    return;
+  }
+  const int64_t early = *b->step < b->min_len ? b->eos : -1;
+  for (int64_t at = 0; at < types; at += LANES) {
+    const Floats some = load_first(types - at, row + at) - offset + total;
+    unsigned better = above_first(types - at, some, all(best[b->count - 1].total));
+    for (; better; better &= better - 1) {
+      const int64_t token = at + __builtin_ctz(better);
+      if (token != b->pad && token != b->unk && token != early)
+        offer(best, b->count, row[token] - offset + total, token, parent);
+    }
+  }
+  offer(best, b->count, unknown - (float)b->unkpen + total, b->unk, parent);
+}
+
+// `logits` are (sentences, hypotheses, types), and log-probabilities already if `normalised`.
+// `exits` are (sentences, hypotheses), or null if all are `depth`. Returns how many sentences are done.
+int64_t advance(const Beams *b, const float *logits, int64_t hypotheses, int64_t types, int64_t normalised,
+                const int64_t *exits, int64_t depth) {
+  const int64_t step = *b->step, beam = b->beam;
+  int64_t done = 0;
+#pragma omp parallel for schedule(dynamic) reduction(+ : done) \
+    if (b->sentences > 1 && b->sentences * hypotheses * types >= PARALLEL_SCORES)
+  for (int64_t s = 0; s < b->sentences; s++) {
+    const int64_t place = b->places[s];
+    Entry *best = b->log + (place * b->steps + step) * b->count;
+    float *totals = b->totals + s * beam;
+    int64_t *tokens = b->tokens + s * beam, *parents = b->parents + s * beam, *ranks = b->ranks + s * beam;
+    const int64_t next = b->prefixes[s * b->prefix_length + least(step, b->prefix_length - 1)];
+    for (int64_t rank = 0; rank < b->count; rank++) best[rank] = (Entry){-INFINITY, b->eos, 0, 0};
+    for (int64_t parent = 0; parent < hypotheses; parent++) {
+      const float *row = logits + (s * hypotheses + parent) * types;
+      if (totals[parent] > -INFINITY)
+        offer_all(b, best, row, types, normalised ? 0 : normaliser(row, types), totals[parent],
+                  step >= b->limits[s] ? b->eos : next, parent);
+    }
+
+    int64_t open = 0;
+    for (int64_t rank = 0; rank < b->count; rank++) {
+      const int64_t parent = best[rank].previous;
+      best[rank].exit = exits ? exits[s * hypotheses + parent] : depth;
+      best[rank].previous = ranks[parent];
+      if (best[rank].token == b->eos) b->ended[s] += rank < beam && best[rank].total > -INFINITY;
+      else if (open < beam) parents[open++] = parent;
+    }
+    for (int64_t rank = 0, kept = 0; kept < open; rank++)
+      if (best[rank].token != b->eos)
+        tokens[kept] = best[rank].token, totals[kept] = best[rank].total, ranks[kept++] = rank;
+    if (b->ended[s] >= beam) open = 0;
+    done += !open;
+    for (int64_t rest = open; rest < beam; rest++)  // These fill the tensors, and can never win.
+      tokens[rest] = tokens[0], parents[rest] = open ? parents[0] : 0, totals[rest] = -INFINITY;
+  }
+  ++*b->step;
+  return done;
+}

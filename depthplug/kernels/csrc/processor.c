@@ -1,0 +1,38 @@
+// Whether this processor runs the library that this file is part of.
+#ifdef __aarch64__
+#include <sys/auxv.h>
+
+int usable(void) {
+#ifdef __ARM_FEATURE_DOTPROD
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return 1;
+#endif
+}
+
+#else
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define HAS __builtin_cpu_supports
+enum { AMX_TILE_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+
+// It must itself run on any processor.
+__attribute__((target("arch=x86-64"))) int usable(void) {
+  __builtin_cpu_init();
+  int has = HAS("avx2") && HAS("fma");
+#ifdef __AVX512F__
+  has = has && HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw");
+#endif
+#ifdef __AVX512VNNI__
+  has = has && HAS("avx512vnni");
+#endif
+#ifdef __AMX_INT8__
+  unsigned a, b, c, d = 0;
+  if (has) __cpuid_count(7, 0, a, b, c, d);
+  has = (d & AMX_TILE_AND_INT8) == AMX_TILE_AND_INT8 && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+#endif
+  return has;
+}
+#endif

@@ -1,0 +1,117 @@
+// The functions of vectors.h for AVX-512 and for AVX2.
+#include <immintrin.h>
+
+#ifdef __AVX512F__
+
+enum { LANES = 16, VECTORS = 4 };
+typedef __m512 Floats;
+typedef __m512i Words;
+#define OP(name) _mm512_##name
+
+INLINE __mmask16 first(int64_t count) { return count <= 0 ? 0 : (1u << least(count, LANES)) - 1; }
+INLINE Floats load_first(int64_t count, const float *from) { return _mm512_maskz_loadu_ps(first(count), from); }
+INLINE Floats keep_first(int64_t count, Floats some) { return _mm512_maskz_mov_ps(first(count), some); }
+INLINE void store_first(int64_t count, float *to, Floats some) { _mm512_mask_storeu_ps(to, first(count), some); }
+INLINE unsigned above_first(int64_t count, Floats a, Floats b) {
+  return _mm512_mask_cmp_ps_mask(first(count), a, b, _CMP_GT_OQ);
+}
+
+INLINE float sum_of(Floats some) { return _mm512_reduce_add_ps(some); }
+INLINE float largest_of(Floats some) { return _mm512_reduce_max_ps(some); }
+INLINE Floats sum_each(Floats parts[LANES]) {
+  const Words even = _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+  const Words odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+  UNROLLED for (int count = 8; count > 0; count /= 2)
+    UNROLLED for (int i = 0; i < count; i++)
+      parts[i] = _mm512_permutex2var_ps(parts[2 * i], even, parts[2 * i + 1]) +
+                 _mm512_permutex2var_ps(parts[2 * i], odd, parts[2 * i + 1]);
+  return parts[0];
+}
+
+INLINE Floats magnitude(Floats some) { return _mm512_abs_ps(some); }
+INLINE Floats nearest(Floats some) { return _mm512_roundscale_ps(some, _MM_FROUND_TO_NEAREST_INT); }
+INLINE Floats times_two_to(Floats some, Floats power) { return _mm512_scalef_ps(some, power); }
+INLINE void store_bytes(void *to, Words some) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8(some)); }
+
+#else
+
+enum { LANES = 8, VECTORS = 2 };
+typedef __m256 Floats;
+typedef __m256i Words;
+#define OP(name) _mm256_##name
+
+INLINE Words lanes(void) { return _mm256_set_epi32(7, 6, 5, 4, 3, 2, 1, 0); }
+INLINE Words first(int64_t count) { return _mm256_cmpgt_epi32(_mm256_set1_epi32(least(count, LANES)), lanes()); }
+// Masked moves are slow here, so whole vectors avoid them.
+INLINE Floats load_first(int64_t count, const float *from) {
+  return count >= LANES ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first(count));
+}
+INLINE Floats keep_first(int64_t count, Floats some) {
+  return count >= LANES ? some : _mm256_and_ps((Floats)first(count), some);
+}
+INLINE void store_first(int64_t count, float *to, Floats some) {
+  if (count >= LANES) _mm256_storeu_ps(to, some);
+  else _mm256_maskstore_ps(to, first(count), some);
+}
+INLINE unsigned above_first(int64_t count, Floats a, Floats b) {
+  return _mm256_movemask_ps(keep_first(count, _mm256_cmp_ps(a, b, _CMP_GT_OQ)));
+}
+
+INLINE Floats halves_swapped(Floats some) { return _mm256_permute2f128_ps(some, some, 1); }
+INLINE float sum_of(Floats some) {
+  some += halves_swapped(some);
+  return (some[0] + some[2]) + (some[1] + some[3]);
+}
+INLINE float largest_of(Floats some) {
+  some = _mm256_max_ps(some, halves_swapped(some));
+  some = _mm256_max_ps(some, _mm256_permute_ps(some, _MM_SHUFFLE(1, 0, 3, 2)));
+  return some[0] > some[1] ? some[0] : some[1];
+}
+INLINE Floats sum_each(Floats parts[LANES]) {
+  UNROLLED for (int count = 4; count > 1; count /= 2)
+    UNROLLED for (int i = 0; i < count; i++) parts[i] = _mm256_hadd_ps(parts[2 * i], parts[2 * i + 1]);
+  return _mm256_permute2f128_ps(parts[0], parts[1], 0x20) + _mm256_permute2f128_ps(parts[0], parts[1], 0x31);
+}
+
+INLINE Floats magnitude(Floats some) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0f), some); }
+INLINE Floats nearest(Floats some) { return _mm256_round_ps(some, _MM_FROUND_TO_NEAREST_INT); }
+INLINE Floats times_two_to(Floats some, Floats power) {
+  return some * (Floats)_mm256_slli_epi32(_mm256_cvtps_epi32(power + 127), 23);
+}
+INLINE void store_bytes(void *to, Words some) {
+  const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(some), _mm256_extracti128_si256(some, 1));
+  _mm_storel_epi64(to, _mm_packs_epi16(shorts, shorts));
+}
+
+#endif
+
+INLINE void relax(void) { _mm_pause(); }
+INLINE Floats all(float value) { return OP(set1_ps)(value); }
+INLINE Words all_words(int32_t value) { return OP(set1_epi32)(value); }
+INLINE Floats load(const void *from) { return OP(loadu_ps)(from); }
+INLINE void store(void *to, Floats some) { OP(storeu_ps)(to, some); }
+INLINE Floats larger(Floats a, Floats b) { return OP(max_ps)(a, b); }
+INLINE Floats add_floats(Floats sums, Floats a, Floats b) { return OP(fmadd_ps)(a, b, sums); }
+INLINE Words add_words(Words a, Words b) { return OP(add_epi32)(a, b); }
+INLINE Words as_integers(Floats some) { return OP(cvtps_epi32)(some); }
+INLINE Floats as_floats(Words some) { return OP(cvtepi32_ps)(some); }
+
+// x86 multiplies unsigned by signed bytes. With intrinsics alone, GCC copies every sum in every step.
+#ifdef __AVX512VNNI__
+enum { LEVELS = 127, ZERO = 128 };
+INLINE Floats add_bytes(Floats sums, Floats weights, Floats states) {
+  __asm__("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(weights), "v"(states));
+  return sums;
+}
+#else
+enum { LEVELS = 63, ZERO = 64 };  // Two products must add up within 16 bits.
+INLINE Floats add_bytes(Floats sums, Floats weights, Floats states) {
+  static const int16_t ones[2 * LANES] = {[0 ... 2 * LANES - 1] = 1};
+  Words pairs;
+  // AVX2 has no register left for `ones`.
+  __asm__("vpmaddubsw %2, %3, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+          : "+v"(sums), "=&v"(pairs)
+          : "v"(weights), "v"(states), "m"(ones));
+  return sums;
+}
+#endif

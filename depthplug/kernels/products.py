@@ -1,0 +1,104 @@
+"""Matrix products by the C kernels."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from depthplug.kernels import native
+from depthplug.kernels.matrices import PANEL, Matrix, Panels
+from depthplug.kernels.symbols import Symbol
+
+_GROUP = 64  # C reads so many outputs at once.
+
+
+class Product:
+    """The outputs of some fp32 or int8 matrices, side by side. It shares their memory.
+
+    States of another `dtype` than fp32 are converted on the way in and out.
+    """
+
+    def __init__(
+        self, parts: Sequence[Panels], biases: Sequence[Tensor], dtype: torch.dtype = torch.float32
+    ) -> None:
+        if any(len(one) % PANEL for one in parts[:-1]):
+            parts = [Panels.of(Matrix.joined([one.matrix() for one in parts]))]
+        assert len({(one.shape[1], one.values.dtype) for one in parts}) == 1
+        assert all(one.values.is_cpu and one.values.is_contiguous() for one in parts)
+        assert parts[0].values.dtype in (torch.float32, torch.int8)
+        self._parts, self._biases, self._dtype = parts, biases, dtype
+        self.outputs, self.inputs = sum(map(len, parts)), parts[0].shape[1]
+        self.words = parts[0].values.size(1)
+        self._matrices: list[tuple[Any, ...]] = []
+
+    def _new_matrix(self) -> tuple[Any, ...]:
+        """C's `Matrix`, and what it points to."""
+        size, step = self.outputs + -self.outputs % _GROUP, 4 * PANEL * self.words
+
+        def vector(pieces: Sequence[Tensor]) -> Tensor:
+            filling = size - sum(map(len, pieces))
+            if len(pieces) == 1 and not filling:
+                return pieces[0].float().contiguous()
+            return torch.cat([*pieces, torch.zeros(filling, dtype=torch.float32, device="cpu")])
+
+        starts = [(one.values.data_ptr(), one.values.nbytes) for one in self._parts]
+        places = [place for start, count in starts for place in range(start, start + count, step)]
+        panels = (ctypes.c_int64 * (size // PANEL))(
+            *places, *places[-1:] * (size // PANEL - len(places))
+        )
+        scales = [one.scales for one in self._parts if one.scales is not None]
+        vectors = (
+            vector(scales) if scales else None,
+            vector(self._biases),
+            vector([]) if scales else None,
+        )
+        pointers = (0 if one is None else one.data_ptr() for one in vectors)
+        sizes = self.outputs, self.inputs, self.words
+        matrix = (ctypes.c_int64 * 7)(ctypes.addressof(panels), *pointers, *sizes)
+        if scales:
+            native.required().sum_weights(ctypes.addressof(matrix))
+        return matrix, panels, vectors
+
+    def data_ptr(self) -> int:
+        """The address of C's `Matrix`, which is made at first use. Another thread may be first."""
+        if not self._matrices:
+            self._matrices.append(self._new_matrix())
+        return ctypes.addressof(self._matrices[0][0])
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """(..., inputs) to (..., outputs)."""
+        if isinstance(states, Symbol):
+            return states.times(self)
+        *rows, width = states.shape
+        if width != self.inputs or not states.is_cpu:
+            raise RuntimeError(f"expected {self.inputs} features on the CPU, not {states.shape}")
+        if states.dtype is not torch.float32 or not states.is_contiguous():
+            states = states.float().contiguous()
+        out, count = states.new_empty((*rows, self.outputs)), states.numel() // width
+        if native.required().product(self.data_ptr(), states.data_ptr(), count, out.data_ptr()):
+            raise MemoryError
+        return out if self._dtype is torch.float32 else out.to(self._dtype)
+
+    def rows(self, outputs: Tensor) -> Tensor:
+        """The (..., inputs) weights of some (...) outputs, as a table of embeddings gives them."""
+        if isinstance(outputs, Symbol):
+            return outputs.rows_of(self)
+        (whole,) = self._parts
+        return whole.matrix(outputs).floats(self._dtype)
+
+    def part(self, outputs: Tensor) -> "Product":
+        """The product for some (places,) among the outputs."""
+        (whole,), outputs = self._parts, outputs.long().contiguous()
+        if not (outputs.is_cpu and 0 <= outputs.min() <= outputs.max() < self.outputs):
+            raise IndexError("these are not outputs of this product")
+        scales = None if whole.scales is None else whole.scales[outputs]
+        part = Panels.empty((len(outputs), self.inputs), scales)
+        chosen = outputs.data_ptr(), len(outputs)
+        native.required().select_outputs(self.data_ptr(), *chosen, part.values.data_ptr())
+        return Product([part], [one[outputs] for one in self._biases], self._dtype)
+
+    def __deepcopy__(self, _: object) -> "Product":
+        """It never changes, and a copy would hold the original's addresses."""
+        return self

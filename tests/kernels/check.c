@@ -1,0 +1,79 @@
+// Prints what each kernel gives on fixed inputs, so that two instruction sets can be compared.
+#include <stdio.h>
+
+#include "kernels.h"
+
+int usable(void), product(const Matrix *, const float *, int64_t, float *);
+void pack(const float *, int64_t, int64_t, int64_t, uint32_t *, float *);
+void sum_weights(const Matrix *), attend(const Problem *);
+int64_t advance(const void *, const float *, int64_t, int64_t, int64_t, const int64_t *, int64_t);
+
+// Multiples of 1/8 from -2 to 2, or with `signs` from -1, 0 and 1, which int8 does not round.
+static float *drawn(int64_t count, int signs) {
+  static uint32_t state = 1;
+  float *numbers = malloc(4 * count);
+  for (int64_t at = 0; at < count; at++) {
+    const int draw = (state = state * 1664525 + 1013904223) >> 16;
+    numbers[at] = signs ? draw % 3 - 1 : (draw % 33 - 16) / 8.0f;
+  }
+  return numbers;
+}
+
+static void show(const float *numbers, int64_t count) {
+  for (int64_t at = 0; at < count; at++) printf("%.9g\n", numbers[at]);
+}
+
+static void check_product(int int8, int64_t rows) {
+  enum { OUTPUTS = 101, INPUTS = 70, FILLED = 128 };
+  const int64_t words = int8 ? 32 : INPUTS;
+  uint32_t *values = calloc(FILLED * words, 4);
+  const uint32_t *panels[FILLED / PANEL];
+  for (int panel = 0; panel < FILLED / PANEL; panel++) panels[panel] = values + panel * PANEL * words;
+  float *scales = int8 ? calloc(FILLED, 4) : NULL, *out = drawn(rows * OUTPUTS, 0);
+  pack(drawn(OUTPUTS * INPUTS, 0), OUTPUTS, INPUTS, words, values, scales);
+  const Matrix matrix = {panels, scales, drawn(FILLED, 0), calloc(FILLED, 4), OUTPUTS, INPUTS, words};
+  if (int8) sum_weights(&matrix);
+  product(&matrix, drawn(rows * INPUTS, int8), rows, out);
+  show(out, rows * OUTPUTS);
+  copy_row(&matrix, 99, out);
+  show(out, INPUTS);
+}
+
+static void check_attention(int64_t width) {
+  enum { HEADS = 2, TIME = 3, SLOTS = 21 };
+  float *mask = drawn(TIME * SLOTS, 1), *out = drawn(TIME * HEADS * width, 0);
+  for (int at = 0; at < TIME * SLOTS; at++) mask[at] = mask[at] < 0 ? -INFINITY : 0;
+  View parts[3];
+  for (int part = 0; part < 3; part++) parts[part] = (View){drawn(HEADS * SLOTS * width, 0), 0, SLOTS * width, width};
+  attend(&(Problem){TIME, HEADS, TIME, width, SLOTS, NULL, parts[0], parts[1], parts[2], {mask, 0, 0, SLOTS}, out});
+  show(out, TIME * HEADS * width);
+}
+
+static void check_search(void) {
+  enum { TYPES = 203, STEPS = 3 };
+  int64_t step = 0, place = 0, limit = 9, prefix = -1, tokens[2] = {2}, parents[2], ranks[2] = {0}, ended = 0;
+  float totals[2] = {0, -INFINITY}, log[STEPS * 4 * 4];
+  const struct {
+    int64_t sizes[9];
+    void *tensors[10];
+    double unkpen;
+  } beams = {{1, 2, 4, STEPS, 1, 1, 2, 3, 9}, {&step, &place, &limit, &prefix, tokens, parents, ranks, &ended, totals, log}, INFINITY};
+  while (step < STEPS) {
+    float *logits = drawn(2 * TYPES, 0);
+    for (int at = 0; at < 2 * TYPES; at++) logits[at] += at * (step + 1) / 1024.0f;  // No two tie.
+    advance(&beams, logits, 2, TYPES, 0, NULL, 6);
+  }
+  show(log, STEPS * 4 * 4);
+}
+
+int main(void) {
+  if (!usable()) return 1;
+  for (int int8 = 0; int8 < 2; int8++)
+    for (int64_t rows = 1; rows <= 13; rows += rows < 7 ? 1 : 6) check_product(int8, rows);
+  for (int64_t width = 16; width <= 128; width *= 2) check_attention(width);
+  float out[37];
+  for (int centred = 0; centred < 2; centred++) normalise(drawn(37, 0), 37, centred, (float[37]){2, 1, [36] = 3}, NULL, 1e-5f, out), show(out, 37);
+  for (int function = RELU; function <= TANH; function++) activate(function, drawn(37, 0), 37, out), show(out, 37);
+  check_search();
+  return 0;
+}

@@ -1,0 +1,201 @@
+"""The steps that a GPU takes, on a CPU that stands in for it."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from depthplug.kernels import graphs, native
+from depthplug.kernels.packing import pack
+from depthplug.nn.residuals import RESIDUALS
+from depthplug.search.batch import search
+from depthplug.search.beam import STEPS_PER_WAIT, BeamSearch
+from depthplug.search.options import SearchOptions
+from depthplug.search.plan import Plan
+from depthplug.search.policy import Policy
+from depthplug.search.static import bucket
+from tests.helpers import design_model, gated_model, random_batch, random_shortlist, small_model
+
+ATEN = torch.ops.aten
+WAITING = {ATEN._local_scalar_dense, ATEN.item, ATEN.is_nonzero, ATEN.nonzero, ATEN.masked_select}
+WAITING |= {ATEN._unique2, ATEN.unique_consecutive, ATEN.equal}
+
+
+class Tape(TorchDispatchMode):
+    """As a CUDA graph, it repeats operations on the same memory and with the same numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert function.overloadpacket not in {*WAITING, ATEN.lift_fresh}, function
+        result = function(*args, **(kwargs or {}))
+        self.calls.append(
+            (function, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result)))
+        )
+        return result
+
+    def replay(self):
+        for function, args, kwargs, result in self.calls:
+            fresh = function(*args, **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls that make the host wait for a device."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        names = {"tolist", "item", "cpu", "numpy", "nonzero", "unique", "unique_consecutive"}
+        names |= {"__bool__", "__int__", "__float__", "__index__", "new_tensor"}
+        by_mask = function.__name__ in ("__getitem__", "__setitem__") and any(
+            getattr(one, "dtype", None) == torch.bool for one in tree_leaves(args[1])
+        )
+        self.count += function.__name__ in names or by_mask
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.fixture
+def as_gpu(monkeypatch):
+    """Gives a model the paths of a GPU. Its `tapes` are the graphs that were captured."""
+
+    def capture(_, step, device):
+        with Tape() as tape:
+            step()
+        prepare.tapes.append(tape)
+        return tape.replay
+
+    def prepare(model):
+        monkeypatch.setattr(native, "library", lambda: None)
+        monkeypatch.setattr(graphs, "is_gpu", lambda _: True)
+        monkeypatch.setattr(graphs.Graphs, "_capture", capture)
+        pack(model := copy.deepcopy(model))
+        return model
+
+    prepare.tapes = []
+    return prepare
+
+
+def outputs(model, tokens, limits, prefixes=None, plan=(), **options):
+    found = search([Plan(model, **dict(plan))], tokens, SearchOptions(**options), limits, prefixes)
+    return [(one.tokens, pytest.approx(one.totals, abs=1e-4)) for best in found for one in best]
+
+
+def assert_same(found, expected):
+    assert [(tokens, totals.expected) for tokens, totals in found] == expected
+
+
+@pytest.mark.parametrize(
+    "options", [{"beam": 1}, {"beam": 3, "no_repeat_ngram_size": 2, "unkpen": 1}]
+)
+def test_later_batches_move_into_the_graph_of_their_bucket(as_gpu, options):
+    model = small_model()
+    batches = [
+        (
+            random_batch(count, seed=seed).src_tokens,
+            [4 + seed + x for x in range(count)],
+            [[5 + seed]] * count,
+        )
+        for seed, count in enumerate([5, 6, 1, 5])
+    ]
+    expected = [outputs(model, *one, **options) for one in batches]
+    fast = as_gpu(model)
+    for batch, one in zip(batches, expected, strict=True):
+        assert_same(outputs(fast, *batch, **options), one)
+    assert len(as_gpu.tapes) == 2
+
+
+def test_an_output_that_outgrows_its_cache_takes_a_larger_graph(as_gpu):
+    model = small_model(decoder_layers=1)
+    batches = [(random_batch(2, seed=seed).src_tokens, [40, 35]) for seed in range(2)]
+    expected = [outputs(model, *one, beam=2, min_len=34) for one in batches]
+    fast = as_gpu(model)
+    for batch, one in zip(batches, expected, strict=True):
+        assert_same(outputs(fast, *batch, beam=2, min_len=34), one)
+    assert len(as_gpu.tapes) == 2
+
+
+@pytest.mark.parametrize("residual", RESIDUALS)
+def test_every_design_is_captured(as_gpu, residual):
+    model, batch = design_model(residual), (random_batch(2).src_tokens, [4, 4])
+    expected = outputs(model, *batch, beam=2)
+    assert_same(outputs(as_gpu(model), *batch, beam=2), expected)
+    assert len(as_gpu.tapes) == 1
+
+
+def test_no_graph_serves_another_depth_pair_or_rule(as_gpu):
+    model, batch = gated_model([[3.0, 2, 1], [3, 2, 1]]), (random_batch(2).src_tokens, [4, 4])
+    ways = [("en-de", 3, 1), ("en-de", 2, 1), ("en-fr", 2, 1), ("en-fr", 2, 4)]
+
+    def run(model):
+        return [
+            outputs(model.for_pair(a).at_depth(3, b), *batch, beam=2, min_len=c) for a, b, c in ways
+        ]
+
+    for expected, found in zip(run(model), run(as_gpu(model)), strict=True):
+        assert_same(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("plan", "per_step"),
+    [
+        ({}, 1 / STEPS_PER_WAIT),
+        ({"shortlist": random_shortlist()}, 1 / STEPS_PER_WAIT),
+        # One for each of the two layers below the top, and one for the search
+        ({"policy": Policy(exit_policy="confidence", exit_thresholds=(0.99,))}, 3),
+    ],
+)
+@pytest.mark.parametrize("beam", [1, 4])
+def test_the_waits_for_the_device(as_gpu, plan, per_step, beam):
+    model, tokens, counts = as_gpu(small_model()), random_batch(3).src_tokens, []
+    for steps in 4, 12:
+        with Waits() as waits:
+            outputs(model, tokens, [steps - 1] * 3, plan=plan, beam=beam, min_len=steps - 1)
+        counts.append(waits.count)
+    assert counts[1] - counts[0] == 8 * per_step
+
+
+def test_attention_gets_no_mask_where_it_needs_none(monkeypatch):
+    model, masks, attend = small_model(), [], F.scaled_dot_product_attention
+    monkeypatch.setattr(
+        F, "scaled_dot_product_attention", lambda *x: masks.append(x[3]) or attend(*x)
+    )
+    outputs(model, torch.tensor([[5, 6, 2], [7, 8, 2]]), [5, 5], beam=1)
+    assert set(masks) == {None}
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_the_step_compiles_as_one_graph(as_gpu, monkeypatch, beam):
+    model, batch, compiled = (
+        small_model(decoder_layers=2),
+        (random_batch(3).src_tokens, [6] * 3),
+        [],
+    )
+    expected, fast = outputs(model, *batch, beam=beam), as_gpu(model)
+
+    def backend(graph, _):
+        compiled.append(graph)
+        return graph.forward
+
+    def capture(_, step, device):
+        assert step.__func__ is BeamSearch.step
+        (whole := torch.compile(step, fullgraph=True, backend=backend))()
+        return whole
+
+    torch.compiler.reset()
+    monkeypatch.setattr(graphs.Graphs, "_capture", capture)
+    assert_same(outputs(fast, *batch, beam=beam), expected)
+    assert len(compiled) == 1
+
+
+def test_buckets_waste_at_most_a_third():
+    assert sorted(set(map(bucket, range(1, 65)))) == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
+    assert [bucket(one, 16) for one in (1, 16, 17, 65)] == [16, 16, 32, 96]
