@@ -1,5 +1,5 @@
 # The conda-forge build. scripts/setup.sh adds the CPU or CUDA variant of PyTorch, the packages in
-# requirements/common.txt, and depthplug itself.
+# requirements/both.txt, and depthplug itself.
 name: depthplug
 channels:
   - conda-forge

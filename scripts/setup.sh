@@ -22,7 +22,7 @@ variant=${DEPTHPLUG_DEVICE:-}
 
 # The stamp is written last. It holds the build, the device, and a checksum of all that went into it.
 stamp=$venv/.depthplug-setup
-inputs=$(cd "$root" && { pwd; cat scripts/setup.sh setup.py environment.yml requirements/{common,pip}.txt; } | cksum)
+inputs=$(cd "$root" && { pwd; cat scripts/setup.sh setup.py environment.yml requirements/{both,pip}.txt; } | cksum)
 read -r old_build old_variant old_inputs 2> /dev/null < "$stamp" || true
 # A CUDA build stays, as it serves a login node too, and so does a CPU build that was asked for.
 # One that was only guessed gives way when a GPU appears.
@@ -90,7 +90,7 @@ else
   pip install --no-deps "$wheels"/*.whl
 fi
 
-pip install --no-warn-conflicts --requirement "$root/requirements/common.txt"
+pip install --no-warn-conflicts --requirement "$root/requirements/both.txt"
 pip install --no-deps --no-build-isolation --editable "$root"
 echo "$build $variant $inputs" > "$stamp"
 rm "$venv.unfinished"

@@ -57,12 +57,21 @@ def load(instructions: str) -> ctypes.CDLL | None:
             if not ctypes.CDLL(str(probe)).usable():
                 return None
         build.compile_library(instructions, path)
+    _share_openmp()
     if not (loaded := ctypes.CDLL(str(path))).usable():
         return None
     for name, count in _ARGUMENTS.items():
         getattr(loaded, name).argtypes = [ctypes.c_int64] * count
     vars(loaded)["instructions"] = instructions
     return loaded
+
+
+def _share_openmp() -> None:
+    """The kernels take PyTorch's OpenMP, and so its threads. Its Arm wheels do not show that."""
+    if not hasattr(process := ctypes.CDLL(None), "omp_get_thread_num"):
+        function = getattr(ctypes.CDLL(torch._C.__file__), "omp_get_thread_num", None)
+        if process.dladdr(function, found := (ctypes.c_char_p * 4)()):
+            ctypes.CDLL(os.fsdecode(found[0]), ctypes.RTLD_GLOBAL)
 
 
 def required() -> ctypes.CDLL:

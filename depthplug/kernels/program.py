@@ -31,7 +31,7 @@ class Program:
         inputs = [Symbol(steps, width) for width in widths]
         try:
             result = function(*inputs)
-        except (AttributeError, TypeError) as error:  # A symbol lacks most of a tensor's methods.
+        except Exception as error:  # A symbol is not much of a tensor. A true fault comes again.
             raise UnrecordableError(getattr(error, "name", None) or str(error)) from error
         if not steps or result is not steps[-1].result:
             raise UnrecordableError("a result that is not that of the last step")

@@ -9,6 +9,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models.transformer import DEFAULT_MIN_PARAMS_TO_WRAP, base_architecture
 from omegaconf import OmegaConf
 
+from depthplug.base.errors import DepthplugError
 from depthplug.formats.cells import Cell, Weights
 from depthplug.formats.checkpoint import write_state
 from depthplug.nn.model_config import LAYERDROPS, OWN_OPTIONS
@@ -17,6 +18,10 @@ _LEFT_OUT = *OWN_OPTIONS, *LAYERDROPS, "checkpoint_activations"
 
 
 def write_fairseq(cell: Cell, folder: Path) -> None:
+    if cell.options.activation_fn == "swish":
+        raise DepthplugError(
+            "--format fairseq does not take --activation-fn swish, as its own fails"
+        )
     flags = Namespace(
         **{key: value for key, value in cell.options.flags.items() if key not in _LEFT_OUT},
         arch="transformer",

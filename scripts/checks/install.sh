@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Installs depthplug by a plain pip into an environment, then prepares, trains and translates with
 # it outside the checkout. It may download gigabytes, so CI does not run it.
-# Usage: install.sh NEW_ENVIRONMENT WHEEL_OR_GIT_URL
+# Usage: install.sh NEW_ENVIRONMENT URL (file:// for a wheel, or git+...)
 set -euo pipefail
 bin=$(cd "${1:?name an environment}" && pwd)/bin
-"$bin/python" -m pip install "${2:?name a wheel or a git URL}"
+"$bin/python" -m pip install "depthplug[train] @ ${2:?name the URL of a wheel or of the git repository}"
 
 export PATH=$bin:$PATH
 unset PYTHONPATH

@@ -69,7 +69,7 @@ def test_flags_overrule_a_policy_file(translator, sources, expected, tmp_path, e
         ('{"format_version": 1, "exit_policy": "fixed", "depth": 2}', "", "unknown key 'depth'"),
         ('{"format_version": 1, "cells": []}', "", "is not a policy file"),
         ("[1]", "", "is not a policy file"),
-        ('{"format_version": 2}', "", "format version 2, and this depthplug reads up to 1"),
+        ('{"format_version": 3}', "", "format version 3, and this depthplug reads up to 2"),
         ('{"format_version": 1, "exit_policy": "fixed", "model": [[1, 2]]}', "", "sizes by name"),
         ('{"format_version": 1, "exit_policy": "selector", "selector": [["a"]]}', "", "is damaged"),
         ('{"format_version": 1, "exit_policy": "fixed", "decoder_depth": "2"}', "", "out of range"),

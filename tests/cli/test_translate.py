@@ -123,7 +123,7 @@ def test_bad_checkpoints(cli_error, checkpoint, stock_checkpoint, tmp_path):
         return cli_error("translate", path)
 
     assert "No such file" in cli_error("translate", path)
-    assert "Is a directory" in cli_error("translate", tmp_path)
+    assert "is a folder without a model.json" in cli_error("translate", tmp_path)
     assert "cannot read nowhere: No such" in cli_error("translate", checkpoint, "--input nowhere")
     assert "pass --data" in cli_error("translate", stock_checkpoint)
     for content in b"", b"Ein Hund.\n", checkpoint.read_bytes()[:-100]:

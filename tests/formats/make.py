@@ -1,11 +1,14 @@
 """Writes the fixture of a new format version: `python -m tests.formats.make OUT.tar.xz`.
 
+One whose name starts with "export" holds exported folders and a policy file instead.
+
 It holds what that version stores in a new way, and the fixtures of earlier versions, which stay as
 they are, hold the other kinds of model. All text is from the generated corpus.
 """
 
 import json
 import os
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -93,6 +96,26 @@ def anonymous(entry):
     return entry
 
 
+def make_exports(out):
+    shutil.unpack_archive(Path(__file__).with_name("v2.tar.xz"))
+    setup = "--beam 2 --max-len-b 4 --precision int8 --shortlist shortlist.json --latency-lines 0"
+    command("tune halting.pt --max-average-exit 2 --exit-policy learned --out best", PAIR, setup)
+    command("export halting.pt --format depthplug --policy-file best/policy.json --out tuned")
+    command("export pairs.pt --format depthplug --decoder-depth 1 --out cut")
+    command("export nxm.pt --format depthplug --precision fp16 --out half")
+    models = "tuned", "cut -t de", "half", "tuned --policy-file best/policy.json"
+    rest = "--precision fp32 --input raw/test.de --json --max-len-b 4"  # The same on every CPU
+    lines = [f"translate {one} {rest}" for one in models]
+    Path("expected.json").write_text(json.dumps({one: read(one, Path("scratch")) for one in lines}))
+    write_archive(out, "tuned", "cut", "half", "best/policy*", "expected.json", "raw/test.de")
+
+
+def write_archive(out, *patterns):
+    with tarfile.open(out, "w:xz") as archive:
+        for path in sorted(one for pattern in patterns for one in Path().glob(pattern)):
+            archive.add(path, filter=anonymous)
+
+
 def make(out):
     depthplug.register()
     splits = prepare()
@@ -109,14 +132,11 @@ def make(out):
     Policy(exit_policy="learned", exit_thresholds=(0.6,)).write(Path("policy.json"), {})
     expected = {line: read(line, Path("scratch")) for line in readings()}
     Path("expected.json").write_text(json.dumps({"resume": SMALLEST, "readings": expected}))
-    kept = "*.pt", "*.json", "data", "raw/test.*"
-    with tarfile.open(out, "w:xz") as archive:
-        for path in sorted(one for pattern in kept for one in Path().glob(pattern)):
-            archive.add(path, filter=anonymous)
+    write_archive(out, "*.pt", "*.json", "data", "raw/test.*")
 
 
 if __name__ == "__main__":
     target = Path(sys.argv[1]).absolute()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # Checkpoints record their paths.
-        make(target)
+        (make_exports if target.name.startswith("export") else make)(target)

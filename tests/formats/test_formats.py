@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import depthplug
 from depthplug.text.pipeline import FORMAT_VERSION
 from tests.formats.make import read
 from tests.helpers import fairseq_train, read_checkpoint
@@ -26,6 +27,14 @@ def test_every_kind_of_file_gives_what_it_gave(expected, tmp_path):
     )
     for line, (texts, numbers) in expected["readings"].items():
         assert read(line, tmp_path / "scratch") == (texts, pytest.approx(numbers, abs=1e-3)), line
+
+
+def test_exported_folders_and_their_policies_give_what_they_gave(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("export-v1.tar.xz"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for line, (texts, numbers) in json.loads(Path("expected.json").read_text()).items():
+        assert read(line, tmp_path / "scratch") == (texts, pytest.approx(numbers, abs=1e-3)), line
+    assert depthplug.load("tuned").model.precision == "int8"
 
 
 def test_training_resumes_on_the_prepared_data(expected, tmp_path):

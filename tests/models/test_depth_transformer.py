@@ -98,7 +98,7 @@ def test_weights_under_the_names_of_old_fairseq_versions_load():
         ("quant_noise_pq", 0.1),
         ("decoder_output_dim", 8),
         ("encoder_layers_to_keep", "0,1"),
-        ("activation_fn", "swish"),
+        ("activation_fn", "mish"),
         ("encoder_attention_heads", 5),
         ("decoder_layers", 0),
         ("residual", "sideways"),

@@ -97,5 +97,5 @@ def test_mistakes_leave_nothing(checkpoint, data, cli_error, tmp_path):
     pytest.importorskip("ctranslate2")
     path = fairseq_train(data, tmp_path, OURS, "--disable-validation --decoder-attention-heads 4")
     error = cli_error("export --format ctranslate2", path, "--out", out)
-    assert "--decoder-attention-heads must have the same value" in error
+    assert "does not take stacks that differ in their attention heads" in error
     assert not any(out.parent.iterdir())

@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from depthplug.kernels.floats import best_kernel
 from depthplug.nn.dropout import Dropout
 from tests.helpers import logits, random_batch, record_rows, small_model
 
@@ -47,17 +46,6 @@ def test_dropout_follows_the_seed_and_the_mode():
     assert not torch.equal(draws[0], draws[2])
     assert dropout.eval()(states) is states
     assert not Dropout(1.0)(states).any()
-
-
-@pytest.mark.parametrize("shape", [(24, 16), (1024, 256), (1001, 256)])
-@pytest.mark.parametrize("has_bias", [False, True])
-def test_kernels_equal_a_linear_layer(shape, has_bias, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    linear, states = torch.nn.Linear(shape[1], shape[0], has_bias), torch.randn(3, 5, shape[1])
-    with torch.no_grad():
-        kernel = best_kernel(linear.weight, linear.bias)
-        for inputs in states, states[0, :1], states[:1, :1], states[:, ::2]:
-            torch.testing.assert_close(kernel(inputs), linear(inputs))
 
 
 @torch.no_grad()

@@ -295,7 +295,7 @@ def test_a_design_is_resumed_averaged_and_decoded_but_not_exported(
     assert found.translate(sources[:3], max_len_b=5) == expected.translate(sources[:3], max_len_b=5)
     for kind in "fairseq", "ctranslate2":
         error = cli_error("export", whole, "--format", kind, "--out", tmp_path / "export")
-        assert "export cannot be combined with --residual block-attnres" in error
+        assert "CTranslate2 cannot be combined with --residual block-attnres" in error
     assert not (tmp_path / "export").exists()
     with pytest.raises(DepthplugError, match=r"--residual hc does not fit .* has block-attnres"):
         fairseq_train(data, tmp_path / "parts", OURS, "--residual hc")
