@@ -41,8 +41,9 @@ def write_ctranslate2(cell: Cell, folder: Path, precision: str = "fp32") -> None
         layernorm_embedding=encoder.normalize_embedding,
     )
     source, target = cell.vocabulary.indexed()
-    _fill_stack(spec.encoder, encoder, _within(cell.weights, "encoder"), source.pad())
-    _fill_stack(spec.decoder, decoder, _within(cell.weights, "decoder"), target.pad())
+    weights = {name: one.clone() for name, one in cell.weights.items()}  # It quantises in place.
+    _fill_stack(spec.encoder, encoder, _within(weights, "encoder"), source.pad())
+    _fill_stack(spec.decoder, decoder, _within(weights, "decoder"), target.pad())
     spec.register_source_vocabulary(source.symbols)
     spec.register_target_vocabulary(target.symbols)
     spec.config.decoder_start_token, spec.config.add_source_eos = spec.config.eos_token, True

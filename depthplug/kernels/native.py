@@ -71,7 +71,7 @@ def _share_openmp() -> None:
     if not hasattr(process := ctypes.CDLL(None), "omp_get_thread_num"):
         function = getattr(ctypes.CDLL(torch._C.__file__), "omp_get_thread_num", None)
         if process.dladdr(function, found := (ctypes.c_char_p * 4)()):
-            ctypes.CDLL(os.fsdecode(found[0]), ctypes.RTLD_GLOBAL)
+            ctypes.CDLL(os.fsdecode(found[0] or b""), ctypes.RTLD_GLOBAL)
 
 
 def required() -> ctypes.CDLL:

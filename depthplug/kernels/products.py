@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -11,7 +12,17 @@ from depthplug.kernels import native
 from depthplug.kernels.matrices import PANEL, Matrix, Panels
 from depthplug.kernels.symbols import Symbol
 
+_LARGE = 2**16  # floats
 _GROUP = 64  # C reads so many outputs at once.
+
+
+def _reusable(size: int) -> Tensor:
+    """So many floats, on a cache line. The next step's logits can take their place in the heap.
+
+    PyTorch asks `malloc` for aligned blocks, for which a freed one of the same size is too small.
+    """
+    block = torch.from_numpy(numpy.empty(size + 16, numpy.float32))
+    return block.narrow(0, -block.data_ptr() % 64 // 4, size)
 
 
 class Product:
@@ -76,7 +87,9 @@ class Product:
             raise RuntimeError(f"expected {self.inputs} features on the CPU, not {states.shape}")
         if states.dtype is not torch.float32 or not states.is_contiguous():
             states = states.float().contiguous()
-        out, count = states.new_empty((*rows, self.outputs)), states.numel() // width
+        count = states.numel() // width
+        shape, size = (*rows, self.outputs), count * self.outputs
+        out = states.new_empty(shape) if size < _LARGE else _reusable(size).view(shape)
         if native.required().product(self.data_ptr(), states.data_ptr(), count, out.data_ptr()):
             raise MemoryError
         return out if self._dtype is torch.float32 else out.to(self._dtype)

@@ -178,7 +178,9 @@ class _Binding:
             elif kept.of_source and layer.source is None:
                 assert context.source is not None
                 attention = cast(Layer, self._layers[kept.layer]).encoder_attn
-                attention.source_pairs(context.source.states, layer)
+                # What stays is allocated first, or each layer would leave a hole in the heap.
+                whole = _LIKE.new_empty(sentences, 2, heads, length, width)
+                layer.source = whole.copy_(attention.source_pairs(context.source.states, None))
             pairs, used = (layer.source, length) if kept.of_source else (layer.target, layer.used)
             at = _CALL_WORDS + 3 * place
             if not (is_same and pairs is seen[place]):

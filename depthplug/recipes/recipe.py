@@ -1,4 +1,4 @@
-"""A recipe file, read at one scale. `docs/recipes.md` describes the format."""
+"""A recipe file, read at one scale. `docs/reference/recipe-files.md` has the format."""
 
 import math
 import shlex

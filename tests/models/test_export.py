@@ -1,11 +1,16 @@
+import copy
+
 import pytest
 import torch
 from fairseq import checkpoint_utils
 from fairseq.models.transformer import TransformerModel
 
 import depthplug
+from depthplug.formats.cells import plain_cell
+from depthplug.formats.ctranslate2 import write_ctranslate2
 from depthplug.text.processor import TextProcessor
 from depthplug.text.vocabulary import Vocabulary
+from depthplug.translator.loading import Stock, load_translator
 from tests.helpers import (
     BIN,
     OURS,
@@ -99,3 +104,11 @@ def test_mistakes_leave_nothing(checkpoint, data, cli_error, tmp_path):
     error = cli_error("export --format ctranslate2", path, "--out", out)
     assert "does not take stacks that differ in their attention heads" in error
     assert not any(out.parent.iterdir())
+
+
+def test_an_int8_export_leaves_the_model_as_it_was(checkpoint, tmp_path):
+    pytest.importorskip("ctranslate2")
+    plain = load_translator(checkpoint, Stock(), device="cpu", packed=False)
+    before = copy.deepcopy(plain.model.state_dict())
+    write_ctranslate2(plain_cell(plain.model, plain.vocabulary), tmp_path, "int8")
+    torch.testing.assert_close(plain.model.state_dict(), before, atol=0, rtol=0)

@@ -1,4 +1,5 @@
-# What all recipes share: the optimiser, and the scales for a CPU. docs/recipes.md has the format.
+# What all recipes share: the optimiser, and the scales for a CPU.
+# docs/reference/recipe-files.md has the format.
 settings:
   gpu_tokens: 4608
   precision: --fp16

@@ -1,5 +1,5 @@
 # The paper's main suite, whose widths fix the size with the embeddings. Its backbone is LLaMA's and
-# ours is fairseq's, so the losses compare only roughly: docs/residuals.md has the differences.
+# ours is fairseq's, so the losses compare only roughly: see docs/how-to/residual-designs.md.
 extends: language_model.yaml
 title: DepthBench (Wang et al. 2026), 400M
 settings:
