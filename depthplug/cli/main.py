@@ -1,6 +1,7 @@
 """Train one Transformer, then decode it at any encoder and decoder depth."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -38,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    gc.set_threshold(50_000)  # Imports make many objects, and collecting often delays the start.
     args = build_parser().parse_args(argv)
     # Before fairseq is imported, which would otherwise set up logging in its own way.
     logging.basicConfig(format=f"depthplug {args.command}: %(message)s", level=logging.WARNING)

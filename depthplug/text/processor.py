@@ -42,7 +42,8 @@ class TextProcessor:
         is_target = lang == vocabulary.target_lang and not source
         dictionary = vocabulary.target_dictionary if is_target else vocabulary.source_dictionary
         self._dictionary = "" if pipeline.lossless else dictionary
-        kind = pipeline.subwords or marked_subwords(each_symbol(self._dictionary))
+        common = islice(each_symbol(self._dictionary), _CHECKED_SYMBOLS)
+        kind = pipeline.subwords or marked_subwords(common)
         self.has_subwords = kind is not None
         self.segmenter = build_segmenter(replace(pipeline, subwords=kind), lang)
         self._checked = False

@@ -5,6 +5,7 @@ cache. Use an idle machine.
 """
 
 import argparse
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from statistics import median
 from synthetic import add_size_arguments, random_model
 from timing import add_common_arguments, report
 
+import depthplug
 from depthplug.formats.cells import plain_cell
 from depthplug.formats.ctranslate2 import write_ctranslate2
 from depthplug.formats.folder import write_folder
@@ -77,6 +79,7 @@ def main() -> None:
     parser.add_argument("--line", help="the text to translate (default: --length numbers)")
     args = parser.parse_args()
     line = args.line or " ".join(map(str, range(10, 9 + args.length)))
+    compileall.compile_dir(depthplug.__path__[0], quiet=2)  # as pip does when it installs
     with tempfile.TemporaryDirectory() as scratch:
         systems = commands(args, Path(scratch))
         rounds = [
