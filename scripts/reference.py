@@ -129,7 +129,7 @@ def flags_page() -> str:
             f"# All flags\n\n{ORIGIN} See also [which options combine](combinations.md).\n",
             "## In fairseq's commands\n",
             "fairseq's own flags keep their meaning. "
-            "A model's defaults follow its [preset](training.md#architectures).\n",
+            "A model's defaults follow its [preset](../how-to/train.md#choose-a-size).\n",
             *registered("Task", TASK_DATACLASS_REGISTRY),
             *registered("Model", MODEL_DATACLASS_REGISTRY),
             *registered("Criterion", CRITERION_DATACLASS_REGISTRY),
@@ -141,7 +141,7 @@ def flags_page() -> str:
 
 if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("out", type=Path, help="the manual's folder")
+    arguments.add_argument("out", type=Path, help="the folder of the manual's reference")
     out = arguments.parse_args().out
     write_text(out / "combinations.md", combinations_page())
     write_text(out / "flags.md", flags_page())

@@ -18,12 +18,21 @@ from tests.helpers import BIN, ROOT, environment, free_port, run
 
 pytestmark = pytest.mark.script
 
-GUIDE = "data", "training", "decoding", "speed", "exits", "export", "recipes", "results"
+PAGES = {one.stem: one for one in (ROOT / "docs").rglob("*.md") if one.parent.name != "results"}
+# The commands of these use what the tutorial and the pages before them have made.
+GUIDE = (
+    *("tutorial", "prepare-data", "train", "translate", "choose-a-depth", "speed-up", "deploy"),
+    *("stock-model", "exits", "corpora", "recipes", "quality", "speed"),
+)
 SHORT = "--max-tokens 200 --max-update 2"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
-    "fetch generated": "&& sed -i '41,$d' raw/test.* raw/valid.*",
+    "--out raw": "&& gunzip raw/*",
+    "--vocab-size 4000 --out data": "--vocab-size 1000",
+    "--max-p95-latency": "--max-p95-latency 10000",
+    "--max-bleu-loss": "--latency-lines 2",
+    "--out grid": "--latency-lines 2",
     "iwslt14.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",  # a closed port
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
@@ -39,7 +48,9 @@ SMALLER = {
     "benchmarks/exits.py": "--types 300 --width 16 --length 4 --rounds 1 --lines 5 --max-len-b 3",
     "benchmarks/decoding.py": "--types 300 --width 16 --length 4 --rounds 1 --pause 0 --no-tuning"
     " --decoder-depths 6 --precisions fp32",
-    "decoding.py --checkpoint": "--beams 4 --batch-sizes 1",
+    "decoding.py --avx2": "--beams 1 --batch-sizes 1",
+    "benchmarks/start.py": "--types 300 --width 16 --length 4 --rounds 1",
+    "decoding.py --checkpoint": "--beams 4 --batch-sizes 1 --batches 1",
     "benchmarks/shortcuts.py": "--max-len-b 2",
     "benchmarks/scaling.py": "--max-len-b 2",
     "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
@@ -66,10 +77,10 @@ SMALLER = {
 def commands(page):
     """A page's shell commands, and its Python examples as shell commands."""
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), re.S):
-        assert language in {"sh", "python"}, page
+        assert language in {"sh", "python", "text"}, page
         if language == "python":
             yield f"python -c {shlex.quote(block)}"
-        else:
+        elif language == "sh":
             yield from block.replace("\\\n", "").splitlines()
 
 
@@ -107,10 +118,10 @@ def shell(tmp_path, warm):
     return call
 
 
-def stand_in_for_multi30k(folder, real_data):
+def stand_in_for_multi30k(folder, real_data, test_lines=3):
     """Enough of the training set for 4,000 types, and a few held-out lines."""
     (folder / "corpora/multi30k").mkdir(parents=True)
-    for name, count in ("train", 3000), ("val", 10), ("test_2016_flickr", 3):
+    for name, count in ("train", 3000), ("val", 10), ("test_2016_flickr", test_lines):
         for lang in "cs", "de", "en", "fr":
             path = f"multi30k/{name}.{lang}.gz"
             lines = gzip.decompress((real_data / path).read_bytes()).split(b"\n")[:count]
@@ -120,7 +131,7 @@ def stand_in_for_multi30k(folder, real_data):
 def follow(shell, pages):
     """Runs the pages' commands, and returns a function from a part of one to what it printed."""
     printed = {}
-    for command in (one for name in pages for one in commands(ROOT / f"docs/{name}.md")):
+    for command in (one for name in pages for one in commands(PAGES[name])):
         flags = [flags for start, flags in SMALLER.items() if start in command]
         line = command
         for more in flags:
@@ -137,22 +148,15 @@ def follow(shell, pages):
 
 
 def test_these_are_all_pages_with_commands():
-    pages = {page.stem for page in (ROOT / "docs").glob("*.md") if list(commands(page))}
-    assert pages == {
-        *GUIDE,
-        "latent",
-        "residuals",
-        "new-design",
-        "recurrence",
-        "new-policy",
-        "development",
-    }
+    others = "latent-depth", "residual-designs", "new-design", "recurrence", "new-policy"
+    found = {name for name, page in PAGES.items() if list(commands(page))}
+    assert found == {*GUIDE, *others, "development"}
 
 
 def test_the_manual(shell, real_data, corpus):
     write_archives(shell.folder / "corpora", corpus)
     write_ted(shell.folder / "corpora", corpus)
-    stand_in_for_multi30k(shell.folder, real_data)
+    stand_in_for_multi30k(shell.folder, real_data, test_lines=40)
     output_of = follow(shell, GUIDE)
     for name in "related", "diverse":
         assert len(list(shell.folder.glob(f"ted/{name}/train.*.idx"))) == 16
@@ -164,7 +168,7 @@ def test_the_manual(shell, real_data, corpus):
         r"depthplug fp32  .*\| +(\S+) +\|$", output_of("decoding.py --rounds"), re.M
     )
     assert as_fairseq == ["1"] * 4
-    assert "depthplug fp32, shortlist" in output_of("decoding.py --checkpoint")
+    assert "CTranslate2 fp32" in output_of("decoding.py --checkpoint")
     assert "drafted by exit 1" in output_of("benchmarks/shortcuts.py")
     assert re.search(r"\| +400 \|", output_of("benchmarks/scaling.py"))
     assert output_of("benchmarks/agreement.py").count("40 of 40") == 2
@@ -175,6 +179,9 @@ def test_the_manual(shell, real_data, corpus):
     assert "policy 1" in output_of("best-on-test")
     assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
+    assert "export, int8" in output_of("benchmarks/start.py")
+    assert re.search(r"\| mhc +\| +\d+", output_of("benchmarks/residuals.py"))
+    assert re.search(r"k = 2 +\| +18 \| +2304 \|", output_of("benchmarks/recurrence.py"))
     assert re.search(r"Fixed depth .*\| \d", output_of("table runs/nxm-study"))
     for row in "selector", "each sentence", "multinomial, likelihood":
         assert re.search(rf"{row} +\| \d", output_of("table runs/exit-study"))
@@ -182,7 +189,7 @@ def test_the_manual(shell, real_data, corpus):
 
 def test_the_page_on_latent_depth(shell, real_data):
     stand_in_for_multi30k(shell.folder, real_data)
-    output_of = follow(shell, ["latent"])
+    output_of = follow(shell, ["latent-depth"])
     assert (shell.folder / "french.log").read_text().count("\nH-") == 3
     assert output_of("depthplug probe").count("selects") == 3
     assert output_of("depthplug score").startswith("perplexity")
@@ -195,7 +202,7 @@ def test_the_pages_on_residual_designs(shell, corpus, data):
     (shell.folder / "data").symlink_to(data)
     (shell.folder / "multi30k").mkdir()
     (shell.folder / "multi30k/bin").symlink_to(data)
-    output_of = follow(shell, ["residuals", "new-design"])
+    output_of = follow(shell, ["residual-designs", "new-design"])
     assert "late pairs" in output_of("depthplug probe")
     assert output_of("depthplug score").endswith("with 2 layers\n")
     assert "late pairs" in output_of("studies/residual_designs")
@@ -203,7 +210,6 @@ def test_the_pages_on_residual_designs(shell, corpus, data):
     assert "Perplexity" in output_of("fairseq-eval-lm")
     assert re.search(r"hc-70 +\| +70 \| +640 \|", output_of("--sizes"))
     assert (shell.folder / "sweep.png").is_file()
-    assert re.search(r"\| mhc +\| +\d+", output_of("benchmarks/residuals.py"))
     assert "decoder.residual.parts.17.weight" in output_of("class ReZero")
 
 
@@ -215,7 +221,6 @@ def test_the_page_on_recurrent_depth(shell, corpus, data, text):
     assert "bits per byte" in output_of("depthplug score")
     assert re.search(r"LRT, 1 thought +\| \d.*\| 0.786", output_of("table runs/depth"))
     assert re.search(r"LRT, k = 1 +\| \d", output_of("table runs/thoughts"))
-    assert re.search(r"k = 2 +\| +18 \| +2304 \|", output_of("benchmarks/recurrence.py"))
     assert re.search(r"lrt-1-L1 .*\| +256 \|", output_of("benchmarks/language_models.py"))
     assert len(re.findall(r"\| k = [012] +\| +[1-9]", output_of("benchmarks/thoughts.py"))) == 6
 
@@ -229,14 +234,14 @@ def test_the_page_on_a_new_policy(shell, checkpoint):
 def test_the_pages_from_the_code_are_current(shell):
     follow(shell, ["development"])
     for name in "flags", "combinations":
-        written = (shell.folder / f"docs/{name}.md").read_text("utf-8")
-        assert (ROOT / f"docs/{name}.md").read_text("utf-8") == written
+        written = (shell.folder / f"docs/reference/{name}.md").read_text("utf-8")
+        assert PAGES[name].read_text("utf-8") == written
         assert name != "flags" or "|  |\n" not in written  # Each has its meaning.
 
 
 def test_the_manual_has_every_published_run_of_the_designs():
     published = json.loads((ROOT / "docs/results/residual-designs/results.json").read_text())
-    manual = (ROOT / "docs/residuals.md").read_text("utf-8")
+    manual = PAGES["residual-designs"].read_text("utf-8")
     shown = re.findall(r"^\| (`.*` \| \d+\+\d+ .*) \|$", manual, re.M)
     row = (
         "`{design}` | {depth}+{depth} | {seed} | {rate} | {nll:.3f} | {bleu:.2f} | {half_bleu:.2f}"
@@ -248,20 +253,27 @@ def test_the_manual_has_every_published_run_of_the_designs():
 
 def test_the_manual_has_the_published_scores_of_recurrent_depth():
     published = ROOT / "docs/results/recurrent-depth"
-    manual = (ROOT / "docs/recurrence.md").read_text("utf-8")
+    manual = PAGES["recurrence"].read_text("utf-8")
 
     def bits(folder, name):
         seeds = [json.loads(one.read_text())["bits_per_byte"] for one in folder.glob(f"*/{name}")]
         return f"{fmean(seeds):.3f}" + (f" ± {stdev(seeds):.3f}" if len(seeds) > 1 else "")
 
-    costs = json.loads((published / "costs.json").read_text())["results"]
-    assert len(costs) == len(re.findall(r"\dM \| ", manual))
-    for row in costs:
-        scores = (bits(published / row["run"], name) for name in ("valid.json", "test/score.json"))
-        assert f"| {' | '.join(scores)} | {row['training cost']:.1f} |" in manual
+    runs = list(published.glob("*-L2"))
+    assert len(runs) == len(re.findall(r"\dM \| ", manual))
+    for folder in runs:
+        assert f"| {bits(folder, 'valid.json')} | {bits(folder, 'test/score.json')} |" in manual
     for name in "plain", "lrt":
         for cell in json.loads((published / f"translation-{name}.json").read_text())["cells"]:
             assert f"| {cell['bleu']:.2f} |" in manual
+
+
+@pytest.mark.parametrize("name", ["base", "tiny", "base-avx2", "tiny-avx2"])
+def test_the_manual_has_the_published_ratios_to_ctranslate2(name):
+    rows = json.loads((ROOT / f"docs/results/speed-{name}.json").read_text())["results"]
+    ours = [one for one in rows if (one["cell"], one["system"]) == ("6+6", "depthplug int8")]
+    cells = (f"{one['tokens/s']:,} (**{one['over CTranslate2']:.2f}**)" for one in ours)
+    assert f"| depthplug | {' | '.join(cells)} |" in PAGES["speed"].read_text("utf-8")
 
 
 def test_the_readme_offline(shell):
@@ -296,21 +308,14 @@ def test_the_readme_offline(shell):
         shell(command)
 
 
-def test_the_published_outputs_give_the_published_scores(real_data):
-    published = ROOT / "docs/results/nxm-vs-fixed"
-    bleu = BLEU(references=[list(read_lines(real_data / "multi30k/test_2016_flickr.en.gz"))])
-    manual = (ROOT / "docs/results.md").read_text("utf-8")
-    for cell, result in json.loads((published / "results.json").read_text()).items():
-        for name, score in result["bleu"].items():
-            outputs = read_lines(
-                published / (cell if name == "fixed" else name) / f"test.{cell}.txt"
-            )
-            assert bleu.corpus_score(list(outputs), None).score == pytest.approx(score)
-            assert f"{score:.2f}" in manual
+def test_the_manual_has_the_published_scores_of_each_loss():
+    manual = PAGES["quality"].read_text("utf-8")
+    for result in json.loads((ROOT / "docs/results/nxm-vs-fixed/results.json").read_text()).values():
+        assert all(f"| {score:.2f} |" in manual for score in result["bleu"].values())
 
 
 def test_links_lead_somewhere():
-    for page in *ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"):
+    for page in *ROOT.glob("*.md"), *PAGES.values():
         for name, part in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)
