@@ -10,9 +10,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
-from sacrebleu import BLEU
 
-from depthplug.text.lines import read_lines
 from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, run
 
@@ -310,7 +308,9 @@ def test_the_readme_offline(shell):
 
 def test_the_manual_has_the_published_scores_of_each_loss():
     manual = PAGES["quality"].read_text("utf-8")
-    for result in json.loads((ROOT / "docs/results/nxm-vs-fixed/results.json").read_text()).values():
+    for result in json.loads(
+        (ROOT / "docs/results/nxm-vs-fixed/results.json").read_text()
+    ).values():
         assert all(f"| {score:.2f} |" in manual for score in result["bleu"].values())
 
 
