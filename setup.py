@@ -51,6 +51,7 @@ setup(
     },
     python_requires=">=3.10",
     install_requires=[
+        "huggingface-hub>=1.0",
         "langcodes[data]>=3.4",
         "matplotlib>=3.7",
         "numpy>=1.25",
@@ -65,6 +66,7 @@ setup(
         "sentencex>=1.0",
         "subword-nmt>=0.3.8",
         "tabulate",
+        "tokenizers>=0.20",
         "torch>=2.10",
         "tqdm",
         "webencodings>=0.5.1",
@@ -73,6 +75,7 @@ setup(
     ],
     extras_require={
         "ctranslate2": ["ctranslate2>=4"],
+        "indic": ["indic-nlp-library>=0.92"],
         # Python 3.10 brings its own: pip 24.1 and later cannot resolve fairseq's pins, even if it
         # is installed.
         "train": ['fairseq-fixed>=0.12.3.1; python_version >= "3.11"'],

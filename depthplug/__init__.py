@@ -25,7 +25,7 @@ def register() -> None:
         *("compat.checkpoints", "compat.commands", "compat.training"),
         *("models.depth_transformer", "models.language_model", "models.masked_lm"),
         *("criterions.nxm", "criterions.exit_oracle", "criterions.latent_depth"),
-        "criterions.refinement",
+        *("criterions.refinement", "criterions.exit_blocks"),
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
         *("tasks.resuming", "tasks.stopping"),
@@ -49,8 +49,8 @@ def load(
     """Load a model for translation. This needs no fairseq.
 
     Args:
-        checkpoint: the `.pt` file of depthplug or of a stock `transformer`, or the folder of
-            `depthplug export --format depthplug`.
+        checkpoint: the `.pt` file of depthplug or of a stock `transformer`, the folder of
+            `depthplug export --format depthplug`, or a Hugging Face folder or hub name.
         data: for a stock checkpoint, the folder with its `dict.*.txt` and its subword model
             (`sentencepiece.model` or `bpecodes`).
         source_lang, target_lang: the pair of a multilingual model, which each call may also name.

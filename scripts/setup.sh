@@ -91,6 +91,7 @@ else
 fi
 
 pip install --no-warn-conflicts --requirement "$root/requirements/both.txt"
+pip install --no-deps indic-nlp-library==0.92 # Of all that it asks for, it imports only pandas.
 pip install --no-deps --no-build-isolation --editable "$root"
 echo "$build $variant $inputs" > "$stamp"
 rm "$venv.unfinished"

@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 
 import depthplug
 from depthplug.cli.main import main
+from depthplug.formats.huggingface.files import Files
 from tests.helpers import (
     EXITS,
     LATENT,
@@ -62,6 +63,24 @@ def real_data():
     if not folder or not Path(folder, "multi30k").is_dir():
         pytest.skip("needs real corpora in the folder that DEPTHPLUG_DATA names")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    """Its name. The files are in Hugging Face's cache."""
+    try:
+        Files.open(name := "google-t5/t5-small").path("model.safetensors")
+    except depthplug.DepthplugError as error:
+        pytest.skip(f"needs {name}: {error}")
+    return name
+
+
+@pytest.fixture(scope="session")
+def published(once, corpus):
+    """Gives the folder of one of `models.CASES`."""
+    from tests.formats.huggingface.models import save
+
+    return lambda name: once(f"published-{name}", lambda folder: save(name, folder, corpus))
 
 
 @pytest.fixture(scope="session")

@@ -110,6 +110,19 @@ def small_model(**changes):
     return model_pair(**changes)[1]
 
 
+def family_model():
+    """With all the options that published models need."""
+    flags = dict.fromkeys(("rms_norm", "gated_ffn", "classifier_bias", "start_from_bos"), True)
+    sizes = {"attention_head_dim": 16, "relative_buckets": 8, "relative_distance": 10}
+    torch.manual_seed(0)
+    config = stock_config(arch="depth_transformer", **flags, **sizes)
+    model = DepthTransformerModel.build_model(config, stub_task()).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+    return model
+
+
 def exit_model(halting=None, untied=False, **changes):
     """`small_model`, with a halting classifier that takes all exits, or with untied ones."""
     plain = small_model(**{**changes, "shared_layers": None})
@@ -124,6 +137,18 @@ def exit_model(halting=None, untied=False, **changes):
             inputs = source.mean() if halting == "sequence" else states[batch.target.ne(PAD)]
             head.reset_parameters()
             head.bias.copy_(-head.weight @ inputs.mean(dim=0))
+    return model
+
+
+def block_model(own=2, depths="1,3", **changes):
+    """With 4 decoder layers, and exit blocks whose weights are unlike theirs."""
+    blocks = {"exit_blocks": depths, "exit_block_layers": own, "decoder_layers": 4}
+    torch.manual_seed(0)
+    config = stock_config(arch="depth_transformer", **blocks, **changes)
+    model = DepthTransformerModel.build_model(config, stub_task()).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
     return model
 
 

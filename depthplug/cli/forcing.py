@@ -35,7 +35,8 @@ def load(
     """With text, a multilingual model is that of its pair."""
     from depthplug.corpus.reader import file_kind
     from depthplug.evaluation import teacher_forcing
-    from depthplug.translator.loading import MONOLINGUAL, load_monolingual, read_model
+    from depthplug.formats.opening import read_model
+    from depthplug.translator.loading import MONOLINGUAL, load_monolingual
 
     options = {**model_flags.stock_options(args), "tokenized": args.tokenized}
     if (checkpoint := read_model(args.checkpoint)).architecture in MONOLINGUAL:

@@ -18,7 +18,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "checkpoint",
         type=Path,
-        help="a depthplug or stock transformer checkpoint, or an exported folder",
+        help="a checkpoint, an exported folder, or a Hugging Face folder or hub name",
     )
     for side in "source", "target":
         parser.add_argument(

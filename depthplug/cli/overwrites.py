@@ -13,6 +13,14 @@ _OUTPUTS = "out", "output", "plot"
 _READ_IN_FOLDERS = (
     *("dict*.txt", "*.model", "*.spm", "*code", "*codes", "*codes.*", "pipeline.json"),
     *("*.bin", "*.idx", "model.json", "model.safetensors", "policy*.json"),
+    *(
+        "*config.json",
+        "tokenizer.json",
+        "*vocab*.json",
+        "merges.txt",
+        "*.safetensors",
+        "*.subwords",
+    ),
     *("checkpoint[0-9.]*.pt", "checkpoint_[0-9]*.pt", "checkpoint_last.pt", "checkpoint_best.pt"),
 )
 _READ_IN_EXPERIMENTS = "experiment.json", "text/*", "*/seed-*/**/*.json", "*/seed-*/**/*.txt"

@@ -32,7 +32,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         search.add_argument(
             flag(name),
             type=kind,
-            default=None if name == "beam" else default,
+            default=default if name == "batch_size" else None,
             metavar="N",
             help=shown,
         )
@@ -87,13 +87,13 @@ def add_draft(parser: argparse.ArgumentParser) -> None:
 
 def decode_options(args: argparse.Namespace) -> dict[str, Any]:
     """The checked keyword arguments of `Translator.translate` that the flags hold."""
-    options = {one.name: vars(args)[one.name] for one in fields(DecodeOptions) if one.name in args}
+    given = {one.name: vars(args).get(one.name) for one in fields(DecodeOptions)}
+    options = {name: value for name, value in given.items() if value is not None}
     if options.get("policy_file") is not None:
         options["policy_file"] = Policy.from_flags(args)  # It is read once, as it may be a pipe.
     if options.get("shortlist"):
         options["shortlist"] = str(options["shortlist"])  # Reports record it.
-    if options["beam"] is None:
-        del options["beam"]
-    if "beam" in options or not (options.get("policy_file") or args.checkpoint.is_dir()):
+    has_own_beam = options.get("policy_file") or not args.checkpoint.is_file()
+    if "beam" in options or not has_own_beam:
         DecodeOptions(**options).policy()  # The beam is known, so a mistake need not wait.
     return options

@@ -41,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-split-sentences",
         dest="split_sentences",
-        action="store_false",
+        action="store_const",
+        const=False,
         help="give each line to the model whole",
     )
     text_flags.add_reading(parser)

@@ -53,14 +53,16 @@ def _policy_names(
     names: list[str] | None, translator: "Translator", selector: Policy | None
 ) -> list[str]:
     served = {"learned": translator.model.decoder.halting, "selector": selector}
+    if names is None and not translator.model.decoder.has_every_exit:
+        return ["fixed"]
     if names is None:
         return [name for name in POLICIES if served.get(name, True) is not None]
     if selector is not None and "selector" not in names:
         raise DepthplugError("--selector has no effect unless --exit-policy names selector")
     for name in names:
         check_choice("exit_policy", name, POLICIES)
-        if name == "learned":
-            translator.plan(exit_policy=name)
+        if name != "selector":
+            translator.plan(exit_policy=name, exit_thresholds=1 if name == "confidence" else None)
         if name == "selector" and selector is None:
             raise DepthplugError("--exit-policy selector needs --selector")
     return names

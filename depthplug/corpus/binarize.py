@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,9 @@ class _Splitter:
     def __init__(
         self, pipeline: Pipeline, cleaning: Cleaning | None, langs: Sequence[str] = ("", "")
     ) -> None:
-        self._segmenters = [build_segmenter(pipeline, lang) for lang in langs]
+        self._segmenters = [
+            build_segmenter(pipeline, lang, source=not side) for side, lang in enumerate(langs)
+        ]
         self._cleaning = cleaning
 
     def split(self, pairs: Chunk) -> tuple[list[list[list[str]]], Counter[str]]:
@@ -136,6 +139,15 @@ def binarize(
         for writer in writers:
             writer.write_index(report.kept)
     return report
+
+
+def write_sentences(prefix: Path, dictionary: Dictionary, sentences: list[list[int]]) -> None:
+    """Write `PREFIX.{bin,idx}` from indices that have their end of sentence."""
+    with ExitStack() as stack:
+        writer = _DatasetWriter(str(prefix), dtype := _dtype(dictionary), stack)
+        indices = np.fromiter(chain.from_iterable(sentences), dtype)
+        writer.add(indices, np.array(list(map(len, sentences)), np.int32))
+        writer.write_index(len(sentences))
 
 
 class _DatasetWriter:

@@ -44,12 +44,14 @@ def screen(
     batches = list(translation_batches(translator, pairs))
     if not batches:
         raise DepthplugError("--source and --reference have no pair with text on both sides")
-    searched = range(1, full + 1) if encoder_depth is None and "fixed" in names else [depth]
+    searched = (
+        translator.model.encoder.depths if encoder_depth is None and "fixed" in names else [depth]
+    )
     logger.info("screening on %d pairs", sum(len(one.target) for one in batches))
     statistics = {n: exit_statistics(translator, batches, n) for n in searched}
 
     cells = {(full, layers)}
-    for m in range(1, layers + 1):
+    for m in translator.model.decoder.depths:
         losses = {n: one.losses[:, m - 1].mean() for n, one in statistics.items()}
         good_enough = (n for n in losses if losses[n] <= losses[depth] + _ENCODER_TOLERANCE)
         cells |= {(depth, m), (min(good_enough, default=depth), m)}

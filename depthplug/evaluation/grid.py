@@ -28,11 +28,10 @@ def choose_cells(
     With gates, the depth that they select stands for full depth. A recurrent decoder has one depth.
     """
     model, config = translator.model, translator.model.decoder.config
-    top = translator.decoder_layers
     full: Cell = model.encoder.depth, model.decoder.depth
     axes = [
-        encoder_depths or range(1, translator.encoder_layers + 1),
-        decoder_depths or range(config.layers if config.is_recurrent else 1, top + 1),
+        encoder_depths or model.encoder.depths,
+        decoder_depths or ([config.layers] if config.is_recurrent else model.decoder.depths),
     ]
     for count in thoughts or ():  # Refuse a bad choice before the work starts.
         model.with_thoughts(count)

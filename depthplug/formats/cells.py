@@ -10,6 +10,7 @@ from depthplug.nn import combinations
 from depthplug.nn.model import TranslationModel
 from depthplug.nn.model_config import ADDITIONS, ModelConfig
 from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.tags import Frame
 from depthplug.text.vocabulary import Vocabulary
 
 Weights = dict[str, Tensor]
@@ -24,9 +25,9 @@ class Cell(NamedTuple):
 def plain_cell(cell: TranslationModel, vocabulary: Vocabulary) -> Cell:
     """Of a model on the CPU that is not packed, as `at_depth` gave it."""
     cell.check_combines({combinations.EXPORT: True})
-    if vocabulary.tags is not None:
+    if vocabulary.frame != Frame():
         raise DepthplugError(
-            "a stock multilingual model cannot be exported, as it would lose its language tokens"
+            "this model would lose its language tokens in that format: use --format depthplug"
         )
     if vocabulary.source_lang == UNKNOWN_LANGUAGE:
         raise DepthplugError("the checkpoint does not record its languages: pass -s and -t")
@@ -42,6 +43,9 @@ def plain_cell(cell: TranslationModel, vocabulary: Vocabulary) -> Cell:
         encoder_layers=cell.encoder.depth,
         decoder_layers=decoder.depth,
         halting="none",
+        exit_blocks="none",
+        exit_block_layers=1,
+        exit_block_copies="even",
     )
     if (
         cell.pair is not None

@@ -15,9 +15,10 @@ from depthplug.formats.fairseq_config import architecture_name, flatten, model_o
 from depthplug.formats.pickles import reading_checkpoint
 from depthplug.nn.model_config import ModelConfig, Options
 from depthplug.nn.presets import resolve
+from depthplug.nn.traits import Traits
 from depthplug.text.vocabulary import Vocabulary
 
-TASK_STATE_KEY = "depthplug"
+TASK_STATE_KEY, TRAITS_KEY = "depthplug", "depthplug_traits"
 _BATCHING = "dataset", "distributed_training"
 
 
@@ -44,6 +45,7 @@ class Checkpoint:
     task: Options = field(default_factory=dict)
     batching: Options = field(default_factory=dict)
     mapped: bool = False
+    traits: Traits = field(default_factory=Traits)
 
     @classmethod
     def read(cls, path: Path, *, verify: bool = True) -> "Checkpoint":
@@ -51,6 +53,7 @@ class Checkpoint:
         with reading_checkpoint(path):
             # First, as a newer format may have options that are unknown here.
             vocabulary = stored_vocabulary(state.get("task_state") or {}, path)
+            traits = stored_traits(state.get("task_state") or {})
             configs = state.get("cfg") or {"model": state["args"], "task": state["args"]}
             model, task = flatten(configs["model"]), flatten(configs["task"])
             name, weights = architecture_name(model), dict(state["model"])
@@ -63,7 +66,7 @@ class Checkpoint:
         languages = task.get("source_lang"), task.get("target_lang")
         if vocabulary is not None:
             languages = vocabulary.source_lang, vocabulary.target_lang
-        rest = task.get("data"), name, task, batching, zipfile.is_zipfile(path)
+        rest = task.get("data"), name, task, batching, zipfile.is_zipfile(path), traits
         return cls(path, options, weights, vocabulary, languages, *rest)
 
 
@@ -87,3 +90,7 @@ def stored_vocabulary(task_state: dict[str, Any], origin: object) -> Vocabulary 
     """The vocabulary in a checkpoint's `task_state`, if depthplug wrote it."""
     state = task_state.get(TASK_STATE_KEY)
     return None if state is None else Vocabulary.from_state_dict(state, origin)
+
+
+def stored_traits(task_state: dict[str, Any]) -> Traits:
+    return Traits.of_record(task_state.get(TRAITS_KEY, {}))

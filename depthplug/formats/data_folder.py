@@ -7,6 +7,7 @@ from pathlib import Path
 
 from depthplug.base.errors import DepthplugError
 from depthplug.formats.checkpoint import Checkpoint
+from depthplug.formats.opening import is_exported, is_published, read_model
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
@@ -47,16 +48,19 @@ def read_vocabulary(
 
 
 def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabulary:
-    """The vocabulary of a checkpoint or of a data folder, for `prepare --like`."""
+    """The vocabulary of a model or of a data folder, for `prepare --like`."""
     monolingual = (path / "dict.txt").is_file()
-    if path.is_dir() and not monolingual:
+    if path.is_dir() and not (monolingual or is_exported(path) or is_published(path)):
         return Vocabulary.read(path, source_lang, target_lang)
-    known = Vocabulary.read_monolingual(path) if monolingual else Checkpoint.read(path).vocabulary
+    known = Vocabulary.read_monolingual(path) if monolingual else read_model(path).vocabulary
     if known is None:
         raise DepthplugError(
             f"--like {path}: a stock checkpoint has no dictionaries; "
             "name the folder with its dict.*.txt and its subword model"
         )
+    if known.tags is not None:
+        known.matching_pairs(source_lang, target_lang, path)
+        return replace(known.spelled_out(), source_lang=source_lang, target_lang=target_lang)
     pairs = known.pairs or [f"{known.source_lang}-{known.target_lang}"]
     joined = known.source_dictionary == known.target_dictionary
     if f"{source_lang}-{target_lang}" not in pairs and not joined:

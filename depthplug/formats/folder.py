@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,9 @@ from depthplug.nn.embeddings import SinusoidalPositions
 from depthplug.nn.model import TranslationModel
 from depthplug.nn.model_config import ModelConfig
 from depthplug.nn.precision import precision_dtype
+from depthplug.nn.traits import Traits
 from depthplug.search.policy import Policy
-from depthplug.text.tags import LanguageTags
+from depthplug.text.tags import read_tags, tags_record
 from depthplug.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -52,13 +53,12 @@ class Export(Checkpoint):
 def read_folder(folder: Path) -> Export:
     if not (folder / RECORD).is_file():
         raise DepthplugError(
-            f"{folder} is a folder without a {RECORD}: name a checkpoint file, "
-            "or a folder of `depthplug export --format depthplug`"
+            f"{folder} is a folder without a {RECORD} or a config.json: name a checkpoint file, "
+            "a folder of `depthplug export --format depthplug`, or a Hugging Face folder"
         )
     with stored_record(folder / RECORD, FORMAT_VERSION) as record:
         (source, target), pairs, tags = record["languages"], tuple(record["pairs"]), record["tags"]
-        if tags is not None:
-            tags = LanguageTags(**{**tags, **{k: tuple(tags[k]) for k in ("pairs", "symbols")}})
+        tags, traits = tags and read_tags(tags), Traits.of_record(record)
         options, (encoder, decoder) = ModelConfig(**record["options"]), record["depths"]
         precision, absent, checksums = record["precision"], record["absent"], record["checksums"]
         shapes = {name: (rows, columns) for name, (rows, columns) in record["matrices"].items()}
@@ -83,6 +83,7 @@ def read_folder(folder: Path) -> Export:
     vocabulary = replace(Vocabulary.read(folder, source, target), pairs=pairs, tags=tags)
     return Export(
         *(folder, options, weights, vocabulary, (source, target), None),
+        traits=traits,
         precision=precision,
         ceilings=(encoder, decoder),
         absent=tuple(absent),
@@ -128,7 +129,8 @@ def write_folder(
         "precision": precision,
         "depths": ceilings,
         "pairs": vocabulary.pairs,
-        "tags": vocabulary.tags and asdict(vocabulary.tags),
+        "tags": vocabulary.tags and tags_record(vocabulary.tags),
+        **model.traits.record(),
         "options": model.options.flags,
         "checksums": {WEIGHTS: _checksum(folder / WEIGHTS)},
         "absent": absent,
@@ -142,7 +144,9 @@ def _unreached(model: TranslationModel, ceilings: list[int]) -> Iterator[str]:
     """With gates, each language pair has a route of its own."""
     for (name, stack), depth in zip(model.stacks.items(), ceilings, strict=True):
         pairs = range(len(stack.config.pairs) or 1)
-        used = {layer.index for pair in pairs for layer in stack.view(depth, pair).route}
+        depths = [depth, *(one for one in stack.config.exit_blocks if one < depth)]
+        used = {x.index for pair in pairs for m in depths for x in stack.view(m, pair).route}
+        yield from (f"{name}.blocks.{one}." for one in stack.config.exit_blocks if one > depth)
         for index in () if stack.config.shared_layers else range(stack.config.layers):
             if index not in used:
                 yield f"{name}.layers.{index}."

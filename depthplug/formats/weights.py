@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
+from depthplug.nn.blocks import parse_copies, parse_depths
+from depthplug.nn.model import Model
+from depthplug.nn.model_config import ModelConfig
 
 _NUMBERED_NORMS = {
     "encoder": ("self_attn_layer_norm", "final_layer_norm"),
@@ -20,7 +23,7 @@ _UNUSED = re.compile(
 
 
 def fitting_weights(
-    model: nn.Module,
+    model: Model,
     weights: Mapping[str, Any],
     new: tuple[str, ...] = (),
     absent: tuple[str, ...] = (),
@@ -37,7 +40,7 @@ def fitting_weights(
     for name, parameter in model.named_parameters(remove_duplicate=False):
         if (first := names.setdefault(parameter, name)) in renamed:  # Tied weights may come once.
             renamed.setdefault(name, renamed[first])
-    renamed = _with_new_parameters(renamed, expected, new)
+    renamed = _with_new_parameters(model, renamed, expected, new)
     _check_fit(renamed, expected)
     return renamed
 
@@ -61,18 +64,27 @@ def _current_names(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _with_new_parameters(
-    weights: Mapping[str, Tensor], initial: Mapping[str, Tensor], new: tuple[str, ...]
+    model: Model, weights: Mapping[str, Tensor], initial: Mapping[str, Tensor], new: tuple[str, ...]
 ) -> dict[str, Tensor]:
     """`weights`, in which the parameters whose names start with one of `new` are `initial`.
 
     An exit's own classifier starts as a copy of the shared one, with which it was trained.
+    An exit block starts as a copy of some of the layers that it stands in for.
     """
     result = {name: tensor for name, tensor in weights.items() if not name.startswith(new)}
     for name, tensor in initial.items():
         if name.startswith(new):
-            shared = weights.get("decoder.output_projection.weight", tensor)
-            result[name] = shared if ".exit_projections." in name else tensor
+            origin = "decoder.output_projection.weight" if ".exit_projections." in name else ""
+            if found := re.fullmatch(r"decoder\.blocks\.(\d+)\.(\d+)\.(.*)", name):
+                copied = _copies(model.options)[int(found[1])][int(found[2])]
+                origin = f"decoder.layers.{copied}.{found[3]}"
+            result[name] = weights.get(origin, tensor)
     return result
+
+
+def _copies(options: ModelConfig) -> dict[int, list[int]]:
+    depths = parse_depths(options.exit_blocks, layers := options.decoder_layers)
+    return parse_copies(options.exit_block_copies, depths, options.exit_block_layers, layers)
 
 
 def _check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:

@@ -13,21 +13,22 @@ MOST_QUERIES = 256  # Our attention takes one query at a time, and PyTorch's who
 _PROBLEM = struct.Struct("23q")
 
 
-def mask_view(mask: Tensor | None, sentences: int, time: int) -> tuple[int, ...] | None:
-    """C's `View` of the mask for (sentences, time) queries, or None if C does not take it."""
+def mask_view(mask: Tensor | None, sentences: int, heads: int, time: int) -> tuple[int, ...] | None:
+    """C's `View` of the mask for (sentences, heads, time) queries, or None if it does not fit."""
     if mask is None:
         return 0, 0, 0, 0
-    mask_sentences, heads, mask_time, slots = mask.shape
-    by_sentence, _, by_time, by_slot = mask.stride()
+    mask_sentences, mask_heads, mask_time, slots = mask.shape
+    by_sentence, by_head, by_time, by_slot = mask.stride()
     if (
         mask_sentences in (1, sentences)
-        and heads == 1
+        and mask_heads in (1, heads)
         and mask_time in (1, time)
         and (by_slot == 1 or slots == 1)
         and mask.dtype == torch.float32
         and mask.is_cpu
     ):
-        return mask.data_ptr(), by_sentence * (mask_sentences > 1), 0, by_time * (mask_time > 1)
+        strides = by_sentence * (mask_sentences > 1), by_head * (mask_heads > 1)
+        return mask.data_ptr(), *strides, by_time * (mask_time > 1)
     return None
 
 
@@ -36,7 +37,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -
     if isinstance(queries, Heads):
         return queries.attend(keys, values, mask)
     (sentences, heads, time, width), slots = queries.shape, keys.size(2)
-    hidden, parts = mask_view(mask, sentences, time), (queries, keys, values)
+    hidden, parts = mask_view(mask, sentences, heads, time), (queries, keys, values)
     if (
         hidden is None
         or width not in HEAD_WIDTHS

@@ -92,7 +92,7 @@ class Replay:
 
         widths = [one.size(2) if one.dim() == 3 else 0 for one in given]
         try:
-            return Program(function, widths, config.heads, config.width // config.heads)
+            return Program(function, widths, config.heads, config.head_width)
         except UnrecordableError as error:
             logger.debug("%s runs in PyTorch, as C has no step for: %s", method.__name__, error)
             self.refusals.add(str(error))
@@ -133,8 +133,8 @@ class _Binding:
     """A program's call on one cache. A buffer is checked again only if it has changed."""
 
     def __init__(self, program: Program, stack: Stack, cache: DecoderCache | None) -> None:
-        self._program, self._layers = program, stack.layers
-        self._heads = stack.config.heads, stack.config.width // stack.config.heads
+        self._program, self._layers = program, {one.index: one for one in stack.route}
+        self._heads = stack.config.heads, stack.config.head_width
         self._call = (ctypes.c_int64 * (_CALL_WORDS + 3 * len(program.memories)))()
         layers = {} if cache is None else cache.layers
         self._memories = [
@@ -153,8 +153,8 @@ class _Binding:
                 raise RuntimeError("these are not the rows of a decoding step")
             (sentences, time), places = rows.whole, rows.flat.data_ptr()
         slots = time if self._own is None else self._own.used + time * (rows is None)
-        own = mask_view(mask, sentences, time)
-        hidden = mask_view(None if source is None else source.hiding, sentences, time)
+        own = mask_view(mask, sentences, self._heads[0], time)
+        hidden = mask_view(None if source is None else source.hiding, sentences, 1, time)
         length = 0 if source is None else source.mask.size(3)
         if own is None or hidden is None or time > MOST_QUERIES or max(slots, length) > MOST_KEYS:
             return None
@@ -177,7 +177,7 @@ class _Binding:
                 layer.reserve(_LIKE, shape)
             elif kept.of_source and layer.source is None:
                 assert context.source is not None
-                attention = cast(Layer, self._layers[kept.layer]).encoder_attn
+                attention = self._layers[kept.layer].encoder_attn
                 # What stays is allocated first, or each layer would leave a hole in the heap.
                 whole = _LIKE.new_empty(sentences, 2, heads, length, width)
                 layer.source = whole.copy_(attention.source_pairs(context.source.states, None))

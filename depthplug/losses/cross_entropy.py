@@ -49,11 +49,18 @@ def chunked_cross_entropy(
     """
     if chunk_rows is None:
         chunk_rows = default_chunk_rows(classifier)
+    states = [for_classifier(one, classifier) for one in states]
     weights = weights.expand(len(states), len(targets))
     trains = torch.is_grad_enabled() and any(one.requires_grad for one in (classifier, *states))
     options = _Options(smoothing, chunk_rows, product_dtype(classifier), trains)
     with torch.autocast(classifier.device.type, enabled=False):
         return CrossEntropy(*_Chunked.apply(options, targets, weights, classifier, *states))
+
+
+def for_classifier(states: Tensor, classifier: Tensor) -> Tensor:
+    """With a column of ones, if the classifier has its bias as one."""
+    missing = classifier.size(1) - states.size(-1)
+    return torch.nn.functional.pad(states, (0, missing), value=1) if missing else states
 
 
 def default_chunk_rows(classifier: Tensor) -> int:

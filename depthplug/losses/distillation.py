@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from depthplug.losses.cross_entropy import default_chunk_rows, product_dtype
+from depthplug.losses.cross_entropy import default_chunk_rows, for_classifier, product_dtype
 from depthplug.losses.exits import Batch, full_source, real_tokens
 from depthplug.losses.products import LogitGradient
 from depthplug.nn.decoder import Decoder
@@ -50,13 +50,14 @@ def distillation_term(
         teacher: (tokens, width), the states from which the top classifier makes p.
     """
     top = decoder.config.layers
-    weighted = torch.stack(list(states)) * weights[..., None]
+    teacher = for_classifier(teacher, classifier := decoder.classifier(top))
+    weighted = for_classifier(torch.stack(list(states)), classifier) * weights[..., None]
     if decoder.config.untied_exits:
         sums = {m: (weighted * exits.eq(m)[..., None]).sum(dim=0) for m in range(1, top + 1)}
     else:
         sums = {top: weighted.sum(dim=0)}
-    dtype, wide = product_dtype(decoder.classifier(top)), weighted.dtype
-    size = chunk_rows or default_chunk_rows(decoder.classifier(top))
+    dtype, wide = product_dtype(classifier), weighted.dtype
+    size = chunk_rows or default_chunk_rows(classifier)
 
     with torch.no_grad(), torch.autocast(teacher.device.type, enabled=False):
         matrices = {m: decoder.classifier(m).to(dtype) for m in sums}

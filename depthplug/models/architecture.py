@@ -15,6 +15,7 @@ __all__ = ["given_options", "inherit", "resolve"]
 
 _DEPENDENTS = {
     "latent_layers": ("gate_speed",),
+    "exit_blocks": ("exit_block_layers", "exit_block_copies"),
     "recurrence": (
         *("thought_tokens", "sample_thought_tokens", "refinement_passes", "loops"),
         *("no_cross_token_recurrence", "no_kv_feedback"),

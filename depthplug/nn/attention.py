@@ -36,12 +36,12 @@ class Attention(nn.Module):
     def __init__(self, config: StackConfig, key_width: int) -> None:
         super().__init__()
         self.heads = config.heads
-        self.head_width = config.width // config.heads
+        self.head_width, inner = config.head_width, config.heads * config.head_width
         # In fairseq's order, so that an optimiser state fits either model.
-        self.k_proj = nn.Linear(key_width, config.width)
-        self.v_proj = nn.Linear(key_width, config.width)
-        self.q_proj = nn.Linear(config.width, config.width)
-        self.out_proj = nn.Linear(config.width, config.width)
+        self.k_proj = nn.Linear(key_width, inner)
+        self.v_proj = nn.Linear(key_width, inner)
+        self.q_proj = nn.Linear(config.width, inner)
+        self.out_proj = nn.Linear(inner, config.width)
         self.dropout = Dropout(config.attention_dropout)
         self.project_queries = Projection(self.q_proj)
         self.project_pairs = Projection(self.k_proj, self.v_proj)

@@ -19,6 +19,7 @@ PROBE, SELECTOR, TUNE = (f"depthplug {one}" for one in ("probe", "selector", "tu
 _NO_FLAGS = ENSEMBLE, STOCK_SEARCH, EXPORT, PROBE, SELECTOR, TUNE
 _OFF: dict[str, tuple[object, ...]] = {  # The values beside None. For others, 0 and "none".
     "loops": (1,),
+    "exit_block_layers": (1,),
     "nxm_passes": (1,),
     "exit_policy": ("fixed",),
     "exit_weights": (),
@@ -62,6 +63,7 @@ def _excludes(subjects: Sequence[str], others: Any, reason: str = "") -> Rule:
 
 _RECURRENT = "--recurrence", "--loops"
 _EXITS = "--halting", "--exit-untied", "--exit-policy", TUNE, SELECTOR
+_OF_T5 = "--rms-norm", "--gated-ffn", "--attention-head-dim", "--relative-buckets"
 _MANY_EXITS = _each("--criterion", "nxm_loss exit_oracle_loss")
 
 RULES = (
@@ -87,6 +89,18 @@ RULES = (
     _excludes(_each("--latent-layers", "encoder both"), ["--encoder-layerdrop"]),
     _excludes(_each("--latent-layers", "decoder both"), ["--decoder-layerdrop"]),
     _excludes([EXPORT], partial(_designs_without, "is_stock"), "these formats have pre and post"),
+    _excludes(
+        [EXPORT], [*_OF_T5, "--classifier-bias", "--start-from-bos"], "use --format depthplug"
+    ),
+    _excludes(_OF_T5, partial(_designs_without, "is_stock"), "these take pre and post"),
+    _excludes(["--relative-buckets", "--attention-head-dim"], _RECURRENT),
+    _excludes(["--classifier-bias"], ["--exit-untied"]),
+    _excludes(
+        ["--exit-blocks"],
+        ["--halting", "--exit-untied", "--exit-policy", SELECTOR, "--latent-layers", *_RECURRENT],
+        "each of its depths takes a way of its own",
+    ),
+    _excludes(["--exit-blocks"], partial(_designs_without, "is_stock"), "blocks take pre and post"),
     _excludes(["--draft-depth"], ["--exit-policy"]),
     _excludes(["--exit-policy"], [ENSEMBLE]),
     _excludes(
@@ -102,6 +116,8 @@ RULES = (
         "--latent-layers", "--criterion", "latent_depth_loss", "--latent-layers none drops gates"
     ),
     _needs("--criterion latent_depth_loss", "--latent-layers"),
+    _needs("--exit-blocks", "--criterion", "exit_block_loss", "--exit-blocks none drops them"),
+    _needs("--criterion exit_block_loss, --exit-block-layers", "--exit-blocks"),
     _needs("--gate-encoder-target", "--latent-layers", "encoder both"),
     _needs("--gate-decoder-target", "--latent-layers", "decoder both"),
     _needs("--residual-block", "--residual", "block-attnres"),
@@ -155,10 +171,17 @@ def check_stacks(stacks: Mapping[str, "StackConfig"], options: Mapping[str, Any]
     own = {
         "halting": top.halting,
         "exit_untied": top.untied_exits,
+        "exit_blocks": ",".join(map(str, top.exit_blocks)),
         "latent_layers": "both" if len(gated) > 1 else next(iter(gated), None),
         "recurrence": top.recurrence,
         "thought_tokens": top.thought_tokens,
         "loops": top.loops,
+        "attention_head_dim": top.own_head_width,
+        "start_from_bos": top.starts_from_bos,
+        **{
+            x: getattr(top, x)
+            for x in ("rms_norm", "gated_ffn", "relative_buckets", "classifier_bias")
+        },
     }
     # Without --residual the stacks may differ, and then gates care only for their own.
     for stack in gated.values() or [top]:

@@ -30,13 +30,22 @@ class StackConfig:
     gated: bool = False
     gate_speed: float = 1.0
     pairs: tuple[str, ...] = ()  # of a multilingual model, such as "en-de"
+    rms_norm: bool = False
+    gated_ffn: bool = False
+    own_head_width: int | None = None
+    relative_buckets: int = 0
+    relative_distance: int = 128
     # For the residual design:
     sublayers: int = 2  # of a layer. A stack with cross-attention sets it to 3.
     decoder_layers: int = 0  # of the decoder that reads this encoder, if any
     residual_block: int | None = None
     # Of a decoder alone:
+    classifier_bias: bool = False
+    starts_from_bos: bool = False
     halting: str | None = None  # or a key of HALTING
     untied_exits: bool = False
+    exit_blocks: tuple[int, ...] = ()  # their depths
+    block_layers: int = 1
     recurrence: str | None = None  # or "lrt", or "ponder"
     thought_tokens: int = 0
     sampled_thoughts: bool = False
@@ -44,6 +53,10 @@ class StackConfig:
     cross_token: bool = True
     kv_feedback: bool = True
     refinement_passes: int = 4
+
+    @property
+    def head_width(self) -> int:
+        return self.own_head_width or self.width // self.heads
 
     @property
     def is_recurrent(self) -> bool:

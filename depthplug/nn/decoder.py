@@ -49,6 +49,8 @@ class Decoder(Stack):
         thoughts: how many follow each token, outside training.
     """
 
+    is_causal = True
+
     def __init__(
         self,
         config: StackConfig,
@@ -60,7 +62,9 @@ class Decoder(Stack):
     ) -> None:
         super().__init__(config, dictionary, embed_tokens, source_width)
         types = embed_tokens.num_embeddings
-        self.output_projection = nn.Linear(config.width, types, bias=False)
+        self.output_projection = nn.Linear(config.width, types, bias=config.classifier_bias)
+        if config.classifier_bias:
+            nn.init.zeros_(self.output_projection.bias)
         if tied:
             self.output_projection.weight = embed_tokens.weight
         else:
@@ -120,8 +124,9 @@ class Decoder(Stack):
         return None
 
     def classifier(self, depth: int) -> Tensor:
-        """The (types, width) weights of the exit at `depth`."""
-        return (self._own_classifier(depth) or self.output_projection).weight
+        """The (types, width) weights of the exit at `depth`, with any bias as one more column."""
+        own = self._own_classifier(depth) or self.output_projection
+        return own.weight if own.bias is None else torch.cat([own.weight, own.bias[:, None]], 1)
 
     def projection_at(self, depth: int) -> Projection:
         """The product with `classifier(depth)`."""
@@ -133,15 +138,15 @@ class Decoder(Stack):
 
     @property
     def start_symbol(self) -> int:
-        """The end of sentence, or in a multilingual model the target language's token."""
+        """The end or the beginning of sentence, or the token of a pair's target language."""
         if not self.config.pairs:
-            return self.dictionary.eos()
+            return self.dictionary.bos() if self.config.starts_from_bos else self.dictionary.eos()
         _, target = self.config.pairs[self.chosen_pair()].split("-")
         return self.dictionary.index(language_token(target))
 
     def as_read(self, tokens: Tensor) -> Tensor:
-        """A pair's view reads the end of sentence, which starts any search, as `start_symbol`."""
-        if self.pair is not None and self.config.pairs:
+        """The end of sentence, which starts any search, is read as `start_symbol`."""
+        if self.pair is not None if self.config.pairs else self.config.starts_from_bos:
             return tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
         return tokens
 

@@ -40,6 +40,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+RMS_EPSILON = 1e-6
+
+
+def new_norm(config: StackConfig) -> nn.Module:
+    return nn.RMSNorm(config.width, RMS_EPSILON) if config.rms_norm else nn.LayerNorm(config.width)
+
+
 @dataclass(frozen=True)
 class Source:
     """An encoder exit.
@@ -78,6 +85,7 @@ class Context:
     With `rows`, the stream holds only those hypotheses, and all else is of the whole batch.
     With (batch, layers) `gates`, every layer runs, and they scale what it writes.
     A later loop's keys and values are `offset` places further on in the cache.
+    A mask is `biased` once it has a stack's relative positions in it.
     """
 
     mask: Tensor | None
@@ -87,6 +95,7 @@ class Context:
     gates: Tensor | None = None
     memory: Memory | None = None
     offset: int = 0
+    biased: bool = False
 
     def caches(self, index: int) -> tuple[LayerCache, LayerCache] | tuple[None, None]:
         """Where a layer keeps its own keys and values, and where the source's."""
@@ -101,15 +110,19 @@ class Layer(nn.Module):
     def __init__(self, config: StackConfig, index: int, source_width: int | None) -> None:
         super().__init__()
         self.self_attn = SelfAttention(config)
-        self.self_attn_layer_norm = nn.LayerNorm(config.width)
+        self.self_attn_layer_norm = new_norm(config)
         norms = [self.self_attn_layer_norm]
         if source_width is not None:
             self.encoder_attn = CrossAttention(config, source_width)
-            self.encoder_attn_layer_norm = nn.LayerNorm(config.width)
+            self.encoder_attn_layer_norm = new_norm(config)
             norms.append(self.encoder_attn_layer_norm)
         self.fc1 = nn.Linear(config.width, config.ffn_width)
         self.fc2 = nn.Linear(config.ffn_width, config.width)
-        self.final_layer_norm = nn.LayerNorm(config.width)
+        self.gate: Projection | None = None
+        if config.gated_ffn:
+            self.fc_gate = nn.Linear(config.width, config.ffn_width)
+            self.gate = Projection(self.fc_gate)
+        self.final_layer_norm = new_norm(config)
         norms.append(self.final_layer_norm)
 
         self.dropout = Dropout(config.dropout)
@@ -139,7 +152,7 @@ class Layer(nn.Module):
         layer._place(index, [site.norm for site in self.sites])
         return layer
 
-    def _place(self, index: int, norms: Sequence[nn.LayerNorm]) -> None:
+    def _place(self, index: int, norms: Sequence[nn.Module]) -> None:
         self.index = index
         self.sites = [
             Site(index, index * len(norms) + place, norm, self.dropout)
@@ -168,5 +181,7 @@ class Layer(nn.Module):
     def feed_forward(self, states: Tensor) -> Tensor:
         """(batch, time, width) to the same."""
         # On flat rows the projection is no view, so ReLU can work in place at no cost to autograd.
-        hidden = self.activation(self.expand(states.flatten(0, 1)))
+        hidden = self.activation(self.expand(rows := states.flatten(0, 1)))
+        if self.gate is not None:
+            hidden = hidden * self.gate(rows)
         return self.contract(self.activation_dropout(hidden)).view_as(states)

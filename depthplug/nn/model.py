@@ -18,6 +18,7 @@ from depthplug.nn.masked_head import MaskedHead
 from depthplug.nn.model_config import ModelConfig
 from depthplug.nn.precision import precision_dtype
 from depthplug.nn.stack import Stack
+from depthplug.nn.traits import Traits
 from depthplug.text.dictionary import Dictionary
 
 MASK = "<mask>"
@@ -46,6 +47,7 @@ class Model(nn.Module):
     decoder_class: ClassVar[type[Decoder]] = Decoder
     options: ModelConfig
     int8 = False
+    traits = Traits()
 
     def _build(self, source: Dictionary, target: Dictionary, pairs: Pairs) -> None:
         raise NotImplementedError
@@ -59,7 +61,15 @@ class Model(nn.Module):
         nn.Module.__init__(model)  # The plugin mixes in classes that take other arguments.
         model.options = options
         model._build(source, target, pairs)
+        model.adopt(Traits())
         return model
+
+    def adopt(self, traits: Traits) -> None:
+        """Exit blocks have seen only the whole encoder, whatever is known of that."""
+        self.traits = traits
+        for name, stack in self.stacks.items():
+            whole = (stack.config.layers,) if self.options.exit_blocks != "none" else None
+            stack.only_depths = whole or traits.only_depths.get(name)
 
     @classmethod
     def check_kind(cls, name: str, origin: object) -> None:
@@ -255,6 +265,14 @@ def _view(stack: Stack, depth: int | None, name: str) -> Stack:
     if depth is not None and (isinstance(depth, bool | float) or depth not in range(1, layers + 1)):
         raise DepthplugError(
             f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
+        )
+    if depth is not None and depth not in stack.depths:
+        fix = "fine-tune it with `fairseq-train --criterion nxm_loss`"
+        if name == "decoder":
+            fix = f"run `depthplug retrofit MODEL --text FILE --decoder-depth {depth} --out DIR`"
+        raise DepthplugError(
+            f"--{name}-depth {depth}: this model was trained only for "
+            f"{' or '.join(map(str, stack.depths))} {name} layers, and would write nonsense; {fix}"
         )
     if depth not in (None, stack.config.layers):
         combinations.check_stacks({name: stack.config}, {f"{name}_depth": depth})

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice, flag
+from depthplug.nn.blocks import parse_depths
 from depthplug.nn.config import StackConfig
 from depthplug.nn.halting import HALTING
 from depthplug.nn.layers import ACTIVATIONS
@@ -21,13 +22,20 @@ TRAINING_OPTIONS = (*DROPOUTS, *LAYERDROPS, "checkpoint_activations", "refinemen
 ADDITIONS: dict[str, tuple[str, ...]] = {
     "halting": ("decoder.halting.",),
     "exit_untied": ("decoder.exit_projections.",),
+    **dict.fromkeys(("exit_blocks", "exit_block_layers"), ("decoder.blocks.",)),
     "latent_layers": ("encoder.gates.", "decoder.gates."),
     **dict.fromkeys(("recurrence", "no_kv_feedback"), ("decoder.feedback.",)),
     **dict.fromkeys(("thought_tokens", "sample_thought_tokens", "no_cross_token_recurrence"), ()),
     "loops": (),
 }
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
+FAMILY_OPTIONS = (
+    *("rms_norm", "gated_ffn", "attention_head_dim", "relative_buckets", "relative_distance"),
+    *("classifier_bias", "start_from_bos"),
+)
+"""Those that published models need."""
 OWN_OPTIONS = (
+    *FAMILY_OPTIONS,
     *("residual", "residual_block", "shared_layers", "gate_speed", "refinement_passes"),
     *ADDITIONS,
 )
@@ -53,6 +61,13 @@ class ModelConfig:
         "none", f"the classifier that chooses decoder exits: {', '.join(HALTING)}, or none"
     )
     exit_untied: bool = _option(False, "give each decoder exit a classifier of its own")
+    exit_blocks: str = _option(
+        "none", "decoder depths, such as 2,3, that end in layers of their own; all else is frozen"
+    )
+    exit_block_layers: int = _option(1, "how many of such a depth's layers are its own; default 1")
+    exit_block_copies: str = _option(
+        "even", "the layers, such as 4,3,5, that new blocks' layers start as, depth after depth"
+    )
     shared_layers: str = _option(
         "none", "use one layer's weights at every depth of: encoder, decoder, both or none"
     )
@@ -107,8 +122,22 @@ class ModelConfig:
     no_scale_embedding: bool = _option(False, "do not scale embeddings by the root of the width")
     layernorm_embedding: bool = _option(False, "normalise the embeddings")
 
+    rms_norm: bool = _option(False, "normalise by the root mean square alone, as T5 does")
+    gated_ffn: bool = _option(False, "multiply the feed-forward activations by a second product")
+    attention_head_dim: int = _option(0, "width of a head; 0 divides the model's among the heads")
+    relative_buckets: int = _option(0, "bias self-attention by so many kinds of distance, as T5")
+    relative_distance: int = _option(128, "the distance from which on all share one such bias")
+    classifier_bias: bool = _option(False, "add a bias to the logits")
+    start_from_bos: bool = _option(False, "start decoding from <s>, and not from </s>")
+
     def __post_init__(self) -> None:
         options = vars(self)
+        check_at_least("attention_head_dim", self.attention_head_dim, 0)
+        check_at_least("exit_block_layers", self.exit_block_layers, 1)
+        parse_depths(self.exit_blocks, self.decoder_layers)
+        if self.relative_buckets:
+            check_at_least("relative_buckets", self.relative_buckets, 4)
+            check_at_least("relative_distance", self.relative_distance, self.relative_buckets)
         check_choice("residual", self.residual or "pre", RESIDUALS)
         check_choice("recurrence", self.recurrence, ["lrt", "ponder", "none"])
         check_choice("activation_fn", self.activation_fn, ACTIVATIONS)
@@ -132,7 +161,7 @@ class ModelConfig:
             width, heads = f"{stack}_embed_dim", f"{stack}_attention_heads"
             for key in f"{stack}_layers", f"{stack}_ffn_embed_dim", width, heads, positions:
                 check_at_least(key, options[key], 1)
-            if options[width] % options[heads]:
+            if options[width] % options[heads] and not self.attention_head_dim:
                 raise DepthplugError(
                     f"{flag(width)} {options[width]} must be a multiple of "
                     f"{flag(heads)} {options[heads]}"
@@ -160,6 +189,10 @@ class ModelConfig:
         of_decoder = {
             "halting": None if self.halting == "none" else self.halting,
             "untied_exits": self.exit_untied,
+            "exit_blocks": parse_depths(self.exit_blocks, self.decoder_layers),
+            "block_layers": self.exit_block_layers,
+            "classifier_bias": self.classifier_bias,
+            "starts_from_bos": self.start_from_bos,
             "recurrence": None if self.recurrence == "none" else self.recurrence,
             "sampled_thoughts": self.sample_thought_tokens,
             "cross_token": not self.no_cross_token_recurrence,
@@ -180,6 +213,11 @@ class ModelConfig:
             shared_layers=self.shared_layers in (name, "both"),
             gated=self.latent_layers in (name, "both"),
             pairs=pairs,
+            own_head_width=self.attention_head_dim or None,
+            **{
+                x: own[x]
+                for x in ("rms_norm", "gated_ffn", "relative_buckets", "relative_distance")
+            },
             **{key: own[key] for key in ("layers", "layerdrop", "gate_speed", *DROPOUTS)},
             checkpoint_activations=self.checkpoint_activations,
             **(of_decoder if name == "decoder" else {"decoder_layers": self.decoder_layers}),

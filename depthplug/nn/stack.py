@@ -12,12 +12,14 @@ from torch.utils.checkpoint import checkpoint
 from typing_extensions import Self
 
 from depthplug.base.errors import DepthplugError
+from depthplug.nn.blocks import ExitBlocks
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
-from depthplug.nn.layers import Context, Layer
+from depthplug.nn.layers import Context, Layer, new_norm
 from depthplug.nn.projection import Kernel, needs_gradient
+from depthplug.nn.relative import RelativeBias
 from depthplug.nn.residuals import RESIDUALS, Residual, Stream
 from depthplug.text.dictionary import Dictionary
 
@@ -30,11 +32,13 @@ class Stack(nn.Module):
     Attributes:
         pair: in a view of a multilingual stack, its place in `config.pairs`.
         ceiling: the greatest depth that it has weights for. An export may have cut layers off.
+        only_depths: if it is known that only some depths were trained, those.
         table: for decoding, what looks tokens up in place of `embed_tokens`.
         replay: for decoding, what may do a method's work in its place, or else returns None.
     """
 
     version: Tensor
+    is_causal = False
 
     def __init__(
         self,
@@ -53,7 +57,10 @@ class Stack(nn.Module):
         rows = self.pad + 1 + config.max_positions
         table = _POSITION_TABLES.get(config.positions)
         self.embed_positions = None if table is None else table(rows, config.width, self.pad)
-        self.layernorm_embedding = _norm_if(config.normalize_embedding, config.width)
+        self.layernorm_embedding = _norm_if(config.normalize_embedding, config)
+        self.relative = None
+        if config.relative_buckets:
+            self.relative = RelativeBias(config, causal=self.is_causal)
         self.dropout = Dropout(config.dropout)
         self.residual = RESIDUALS[config.residual](
             replace(config, sublayers=2 if source_width is None else 3)
@@ -67,7 +74,8 @@ class Stack(nn.Module):
         if (gains := (self.residual.inner_gain, self.residual.output_gain)) != (1, 1):
             for layer in cast(list[Layer], [first] if config.shared_layers else self.layers):
                 layer.scale_weights(*gains)
-        self.layer_norm = _norm_if(self.residual.has_final_norm, config.width)
+        self.blocks = ExitBlocks(config, source_width)
+        self.layer_norm = _norm_if(self.residual.has_final_norm, config)
         self.gates = None
         if config.gated:
             self.gates = Gates(len(config.pairs) or 1, config.layers, config.gate_speed)
@@ -75,6 +83,7 @@ class Stack(nn.Module):
         self._closes = config.gated and type(self.residual).close is not Residual.close
         self.pair: int | None = None
         self.ceiling = config.layers
+        self.only_depths: tuple[int, ...] | None = None
         self._route: list[Layer] | None = None
         self.table: Kernel | None = None
         self.replay: Any = None
@@ -88,19 +97,36 @@ class Stack(nn.Module):
 
     @property
     def route(self) -> list[Layer]:
-        """The layers that run: the lowest ones, or with gates the pair's likeliest."""
+        """What runs: the lowest layers and any exit block, or the likeliest of a pair's gates."""
         return self._route or self._choose(None)
 
     @property
     def depth(self) -> int:
         return len(self.route)
 
+    @property
+    def depths(self) -> Sequence[int]:
+        """Those that a user may choose, ascending."""
+        every, config = range(1, self.ceiling + 1), self.config
+        trained = (*config.exit_blocks, config.layers) if config.exit_blocks else self.only_depths
+        return [one for one in trained if one in every] if trained else every
+
+    @property
+    def has_every_exit(self) -> bool:
+        """Whether a walk may leave after any layer of its route."""
+        return not (self.only_depths or self.config.exit_blocks)
+
+    def shared_layers(self, depth: int) -> int:
+        """How many of the layers at `depth` are the lowest of full depth."""
+        return depth - len(self.blocks.at(depth))
+
     def _choose(self, depth: int | None) -> list[Layer]:
         layers = cast(list[Layer], list(self.layers))
         if depth is None and self.ceiling < len(layers):
             depth = self.ceiling
         if self.gates is None:
-            return layers[:depth]
+            own = self.blocks.at(depth)
+            return layers[: depth and depth - len(own)] + own
         logits = self.gates.logits[self.chosen_pair()].tolist()
         return [layers[index] for index in select_layers(logits, depth)]
 
@@ -117,6 +143,16 @@ class Stack(nn.Module):
         done = None if self.replay is None else self.replay(self, method, inputs, context, *rest)
         return method(self, *inputs, context, *rest) if done is None else done
 
+    def biased(self, context: Context, like: Tensor) -> Context:
+        """With any relative positions in the mask, for (batch, time, ...) tokens or states."""
+        if self.relative is None or context.biased:
+            return context
+        slots = like.size(1) if context.cache is None else context.cache.position
+        mask = self.relative(context.mask, slots)
+        if context.rows is not None:
+            mask = mask.expand(context.rows.whole[0], -1, -1, -1)
+        return replace(context, mask=mask, biased=True)
+
     def as_read(self, tokens: Tensor) -> Tensor:
         """The tokens whose embeddings stand for these."""
         return tokens
@@ -127,7 +163,8 @@ class Stack(nn.Module):
 
     def exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
         """`embed`, `run` and `read_exit` in one."""
-        return self._replayed(Stack._exit_of, (self.as_read(tokens), positions), context, depth)
+        inputs = self.as_read(tokens), positions
+        return self._replayed(Stack._exit_of, inputs, self.biased(context, tokens), depth)
 
     def _exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
         stream = self.run(self._embed(tokens, positions, context), context, depth)
@@ -150,7 +187,7 @@ class Stack(nn.Module):
     ) -> Iterator[tuple[int, Stream]]:
         """Run the layers above `start` up to `depth`, and hand out each depth with its stream."""
         layers = self.route if context.gates is None else cast(list[Layer], list(self.layers))
-        residual, training = self.residual, self.training
+        residual, training, context = self.residual, self.training, self.biased(context, stream)
         for reached, layer in enumerate(layers[start:depth], start + 1):
             if self._closes:
                 passed = layers[reached - 2].index + 1 if reached > 1 else 0
@@ -180,7 +217,7 @@ class Stack(nn.Module):
 
     def run(self, stream: Stream, context: Context, depth: int, start: int = 0) -> Stream:
         """The last stream of a walk."""
-        return self._replayed(Stack._run, (stream,), context, depth, start)
+        return self._replayed(Stack._run, (stream,), self.biased(context, stream), depth, start)
 
     def remember(self, stream: Stream, context: Context, depth: int) -> None:
         """Store only the keys and values that the layer at `depth` makes of `stream`."""
@@ -210,7 +247,9 @@ class Stack(nn.Module):
         return self.read_exit(self.run(stream, context, depth), depth)
 
     def read_exits(self, stream: Stream, context: Context, depths: list[int]) -> list[Tensor]:
-        """The exits at some ascending depths, from one walk."""
+        """The exits at some ascending depths, from one walk unless they have blocks."""
+        if self.config.exit_blocks:
+            return [self.view(one).read_top(stream, context) for one in depths]
         return [
             self.read_exit(reached, depth)
             for depth, reached in self.walk(stream, context, depths[-1])
@@ -234,5 +273,5 @@ def zero_of(tensors: Sequence[Tensor]) -> Tensor | float:
     return 0.0 * sum(one.flatten()[0] for one in tensors)
 
 
-def _norm_if(wanted: bool, width: int) -> nn.Module:
-    return nn.LayerNorm(width) if wanted else nn.Identity()
+def _norm_if(wanted: bool, config: StackConfig) -> nn.Module:
+    return new_norm(config) if wanted else nn.Identity()

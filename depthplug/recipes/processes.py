@@ -2,12 +2,10 @@
 
 import math
 import os
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from depthplug.base.cluster import STOP_FILE
@@ -41,15 +39,6 @@ class Stop:
     def on_signal(self, number: int, _: object) -> None:
         self.signal = number
         self.within(_SAVING_SECONDS if STOP_FILE in os.environ else 0)
-
-
-@contextmanager
-def handling(number: int, handler: Callable[[int, object], None]) -> Iterator[None]:
-    earlier = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, earlier)
 
 
 def execute(command: list[str], stop: Stop) -> int:

@@ -7,13 +7,14 @@ import shlex
 import signal
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from depthplug.base.cluster import STOP_FILE
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
-from depthplug.recipes.processes import Stop, execute, handling
+from depthplug.base.signals import handling_the_end
+from depthplug.recipes.processes import Stop, execute
 from depthplug.recipes.steps import FAILED, LAST_CHECKPOINT, Job, Step
 from depthplug.recipes.training_record import write_record
 
@@ -46,10 +47,7 @@ class Runner:
         failures = {}
         for job in jobs:
             (job.folder / FAILED).unlink(missing_ok=True)
-        with ExitStack() as handlers:
-            for number in signal.SIGTERM, signal.SIGHUP:
-                if signal.getsignal(number) != signal.SIG_IGN:
-                    handlers.enter_context(handling(number, self._stop.on_signal))
+        with handling_the_end(self._stop.on_signal):
             for job in jobs:
                 if reason := self._attempt(job):
                     failures[job.name] = reason

@@ -1,14 +1,15 @@
 """Self-speculative decoding: a shallow exit guesses, and the layers above check in one pass."""
 
 from collections import deque
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
+from depthplug.nn.decoder import Decoder
 from depthplug.nn.layers import Context, Source
 from depthplug.search.classifier import Classifier
-from depthplug.search.options import Draft
 from depthplug.search.scorers import cache_for, tempered
 
 
@@ -37,14 +38,15 @@ class Drafting:
     waits = True
 
     def __init__(
-        self, classifier: Classifier, source: Source, depth: int, draft: Draft, eos: int
+        self, classifier: Classifier, source: Source, drafter: Decoder, guesses: int, eos: int
     ) -> None:
+        """`drafter` is the view of the decoder that makes so many `guesses` in a round."""
         self._classifier = classifier
         self._source = source
-        self._depth = depth
-        self._draft = draft
-        self._eos = eos
+        self._drafter, self._guesses, self._eos = drafter, guesses, eos
         decoder = classifier.decoder
+        routes = zip(drafter.route, decoder.route, strict=False)
+        self._shared = sum(one is other for one, other in routes)  # The check starts above these.
         self._cache = cache_for(
             source, 1 if len(source.mask) == 1 else 2, decoder.config.max_positions
         )
@@ -52,7 +54,7 @@ class Drafting:
         self._sentences = list(range(len(source.mask)))
         self._queues: list[deque[_Answer]] = [deque() for _ in self._sentences]
         self.counts = [(0, 0)] * len(self._sentences)
-        self.exits: Tensor | int = depth
+        self.exits: Tensor | int = decoder.depth
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
         newest = [token for (token,) in tokens.tolist()]
@@ -100,20 +102,26 @@ class Drafting:
             firsts: (sentences,), the tokens that the paths start with.
             lengths: (sentences,), how many tokens come before those.
         """
-        classifier, decoder, low = self._classifier, self._classifier.decoder, self._draft.depth
-        count = self._draft.tokens + 1
+        classifier, decoder, drafter = self._classifier, self._classifier.decoder, self._drafter
+        count, shared, low, top = self._guesses + 1, self._shared, drafter.depth, decoder.depth
         mask = self._cache.advance_from(lengths, count, like=self._source.mask)
         # A path may run past the last position, but the search ends there.
         places = lengths[:, None] + torch.arange(count, device=lengths.device)
         positions = places.clamp_(max=decoder.config.max_positions - 1) + (decoder.pad + 1)
         path, streams = [firsts[:, None]], []
+        whole = decoder.biased(Context(mask, self._source, self._cache), path[0])
+        mask = cast(Tensor, whole.mask)
         for place in range(count):
             seen = mask[:, :, place : place + 1, : mask.size(3) - count + place + 1]
+            context = replace(whole, mask=seen)
             stream = decoder.embed(classifier.types(path[-1]), positions[:, place : place + 1])
-            streams.append(decoder.run(stream, Context(seen, self._source, self._cache), low))
+            streams.append(stream := decoder.run(stream, context, shared) if shared else stream)
             if place + 1 < count:
-                path.append(classifier.logits(decoder.read_exit(streams[-1], low), low).argmax(2))
+                stream = drafter.run(stream, context, low, shared) if shared < low else stream
+                path.append(classifier.logits(drafter.read_exit(stream, low), low).argmax(2))
+        for depth in range(shared + 1, low + 1):
+            # The last token makes no guess. Above a block's first layer, its keys are then rough.
+            drafter.remember(stream, Context(None, cache=self._cache), depth)
         stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
-        stream = decoder.run(stream, Context(mask, self._source, self._cache), self._depth, low)
-        states = decoder.read_exit(stream, self._depth)
-        return torch.cat(path, dim=1), classifier.logits(states, self._depth)
+        stream = decoder.run(stream, whole, top, shared)
+        return torch.cat(path, dim=1), classifier.logits(decoder.read_exit(stream, top), top)

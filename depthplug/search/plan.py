@@ -63,6 +63,16 @@ class Plan:
                 f"--draft-depth {draft.depth} must be below the decoder's depth, "
                 f"which is {decoder.depth}"
             )
+        if draft is not None:
+            try:
+                self._drafter = self.model.at_depth(None, draft.depth).decoder
+            except DepthplugError as error:
+                raise DepthplugError(str(error).replace("decoder", "draft", 1)) from error
+        if name != "fixed" and not decoder.has_every_exit:
+            raise DepthplugError(
+                f"--exit-policy {name} needs a model whose every exit was trained: "
+                "fine-tune it with `fairseq-train --criterion nxm_loss`"
+            )
         self._method = name
         if name == "learned":
             if decoder.config.halting is None:
@@ -86,7 +96,18 @@ class Plan:
             slots=decoder.thoughts + 1,
             loops=decoder.config.loops,
             feedback=bool(decoder.feedback) and decoder.config.kv_feedback,
+            attention_width=decoder.config.heads * decoder.config.head_width,
+            gated_ffn=decoder.config.gated_ffn,
         )
+
+    def check_pair(self, pair: str) -> None:
+        """Refuse an exit block that has learned other languages than such as "en-de"."""
+        decoder, learned = self.model.decoder, self.model.traits.block_pair
+        if decoder.blocks.at(decoder.depth) and learned not in (None, pair):
+            raise DepthplugError(
+                f"--decoder-depth {decoder.depth} was trained for {learned} alone: "
+                f"run `depthplug retrofit` with text for {pair}"
+            )
 
     def _checked_thresholds(self) -> tuple[float, ...]:
         given = self.policy.exit_thresholds
@@ -129,7 +150,7 @@ class Plan:
         if self.draft is not None:
             self.draft.check_beam(beam)
             eos = decoder.dictionary.eos()
-            return Drafting(classifier, source, decoder.depth, self.draft, eos), same
+            return Drafting(classifier, source, self._drafter, self.draft.tokens, eos), same
         if self._method == "fixed":
             if alone and columns is None and static.serves(decoder, source):
                 return static.StaticDepth(classifier, source, decoder.depth, beam), same

@@ -9,17 +9,26 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from fairseq import utils
+from fairseq import checkpoint_utils, utils
 from fairseq.tasks import FairseqTask
 
 from depthplug.base.cluster import slurm_gave_gpus, why_no_gpu
 from depthplug.base.errors import DepthplugError
+from depthplug.compat.wrapping import wrap
 from depthplug.criterions.base import DepthCriterion
-from depthplug.formats.checkpoint import TASK_STATE_KEY, Checkpoint, stored_vocabulary
+from depthplug.formats.checkpoint import (
+    TASK_STATE_KEY,
+    TRAITS_KEY,
+    Checkpoint,
+    stored_traits,
+    stored_vocabulary,
+)
+from depthplug.formats.opening import is_hub_name, read_model
 from depthplug.models.base import DepthModel
 from depthplug.nn import combinations
 from depthplug.nn.config import StackConfig
 from depthplug.nn.precision import has_fast_bf16
+from depthplug.nn.traits import Traits
 from depthplug.tasks.config import DepthTaskConfig
 from depthplug.text.vocabulary import Vocabulary
 
@@ -32,6 +41,7 @@ class DepthTask(FairseqTask):
     model_class: ClassVar[type[DepthModel]]
     vocabulary: Vocabulary
     resumed_batching: dict[str, Any] | None = None
+    traits = Traits()
     _stacks_to_train: dict[str, StackConfig] | None = None
     _step = -1, 0  # the update, and how many of this rank's batches have come before in it
 
@@ -42,10 +52,13 @@ class DepthTask(FairseqTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         """Build our model, from a stock `transformer` config too."""
         if from_checkpoint:
-            return self.model_class.build_model(cfg, self, trained=True)
+            model = self.model_class.build_model(cfg, self, trained=True)
+            model.adopt(self.traits)
+            return model
         _check_gpus(self.cfg)
         start, resumed = self._start()
         self.resumed_batching = None if start is None else start.batching
+        self.traits = Traits() if start is None else start.traits
         model = self.model_class.build_model(cfg, self, start=start, resumed=resumed)
         self._stacks_to_train = {name: one.config for name, one in model.stacks.items()}
         return model
@@ -67,7 +80,8 @@ class DepthTask(FairseqTask):
         path, resumed = self._start_path()
         if path is None:
             return None, resumed
-        checkpoint = Checkpoint.read(path, verify=False)  # Rank 0 does so when it loads.
+        # Rank 0 verifies a checkpoint when it loads it.
+        checkpoint = read_model(path) if _is_foreign(path) else Checkpoint.read(path, verify=False)
         if (known := checkpoint.vocabulary) is not None:
             self._check_vocabulary(known, path)
             if self.vocabulary.pipeline.is_empty:
@@ -76,7 +90,7 @@ class DepthTask(FairseqTask):
         return checkpoint, resumed
 
     def _check_vocabulary(self, known: Vocabulary, origin: object) -> None:
-        self.vocabulary.check_same_symbols(known, self.cfg.data, origin)
+        self.vocabulary.check_same_symbols(known.spelled_out(), self.cfg.data, origin)
         if known.pairs and known.pairs != self.pairs:
             raise DepthplugError(
                 f"{origin} needs --task depth_multilingual_translation "
@@ -84,6 +98,10 @@ class DepthTask(FairseqTask):
             )
         if self.pairs and not known.pairs:
             raise DepthplugError(f"{origin} has no language tokens: use --task depth_translation")
+        if known.tags is not None:  # The data may spell its languages in another way.
+            langs = self.cfg.source_lang, self.cfg.target_lang
+            pair, *_ = known.matching_pairs(*langs, origin)
+            self.vocabulary = known.spelled_out().for_pair(pair)
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         """Refuse a criterion that would leave a part of the model untrained."""
@@ -93,7 +111,18 @@ class DepthTask(FairseqTask):
             ours = isinstance(criterion, DepthCriterion)
             options = criterion.options if ours else {"criterion": name}
             combinations.check_stacks(self._stacks_to_train, options)
+            self._note_trained(self._stacks_to_train, name)
         return criterion
+
+    def _note_trained(self, stacks: dict[str, StackConfig], criterion: str) -> None:
+        """Which depths this run makes usable, and for which languages."""
+        flexible = {"nxm_loss": list(stacks), "exit_oracle_loss": ["decoder"]}.get(criterion, [])
+        flexible += [name for name, one in stacks.items() if one.gated or one.layerdrop]
+        only = {name: x for name, x in self.traits.only_depths.items() if name not in flexible}
+        vocabulary, pair = self.vocabulary, None
+        if criterion == "exit_block_loss" and len(vocabulary.offered_pairs) > 1:
+            pair = f"{vocabulary.source_lang}-{vocabulary.target_lang}"
+        self.traits = replace(self.traits, only_depths=only, block_pair=pair)
 
     def get_batch_iterator(self, dataset: Any, *args: Any, epoch: int = 1, **options: Any) -> Any:
         """The pip build cuts batches by the epoch in which its process began.
@@ -149,13 +178,31 @@ class DepthTask(FairseqTask):
         return criterion
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), TASK_STATE_KEY: self.vocabulary.state_dict()}
+        traits = {TRAITS_KEY: record} if (record := self.traits.record()) else {}
+        return {**super().state_dict(), TASK_STATE_KEY: self.vocabulary.state_dict(), **traits}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._stacks_to_train is None:  # Training has read them, and has its own by now.
+            self.traits = stored_traits(state_dict)
         if (known := stored_vocabulary(state_dict, "the checkpoint")) is not None:
             self._check_vocabulary(known, "the checkpoint")
             if known.pipeline.subwords is not None or self.vocabulary.pipeline.is_empty:
                 self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
+
+
+def _is_foreign(path: Path) -> bool:
+    """Whether it is a model that fairseq cannot read. Building ours has then loaded its weights."""
+    return path.is_dir() or is_hub_name(path)
+
+
+def _skip_foreign(original: Callable[..., Any], cfg: Any, trainer: Any, **kwargs: Any) -> Any:
+    start = cfg.finetune_from_model
+    if start and isinstance(trainer.task, DepthTask) and _is_foreign(Path(start)):
+        cfg.finetune_from_model = None
+    return original(cfg, trainer, **kwargs)
+
+
+wrap(checkpoint_utils, "load_checkpoint", _skip_foreign)
 
 
 def _check_gpus(cfg: DepthTaskConfig) -> None:

@@ -16,7 +16,7 @@ from fairseq.tasks import register_task
 from depthplug.base.errors import DepthplugError, check_choice, flag
 from depthplug.compat.commands import on_command_line
 from depthplug.formats.fairseq_config import flatten
-from depthplug.formats.fairseq_tasks import MULTILINGUAL, task_name
+from depthplug.formats.fairseq_tasks import WITHOUT_TAGS, task_name
 from depthplug.generators.choice import own_generator
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.models.depth_transformer import DepthTransformerModel
@@ -30,6 +30,7 @@ from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from depthplug.tasks.base import DepthTask, check_task_flags, data_folder
 from depthplug.tasks.config import DECODING_FLAGS, ONLY_DECODING_FLAGS, DepthTranslationConfig
+from depthplug.tasks.framing import FramedPairs
 from depthplug.tasks.raw_text import SpellingDictionary
 from depthplug.tasks.text_hooks import TextHooks
 from depthplug.text.vocabulary import Vocabulary
@@ -84,6 +85,8 @@ class DepthTranslationTask(DepthTask, TextHooks):
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
         super().load_dataset(split, *args, **kwargs)
+        if (codec := self.framing) is not None:
+            self.datasets[split] = FramedPairs(self.dataset(split), codec)
         if split != self.cfg.train_subset:
             self.note_targets(
                 split, (self.cfg.source_lang, self.cfg.target_lang), self.dataset(split)
@@ -91,10 +94,10 @@ class DepthTranslationTask(DepthTask, TextHooks):
 
     def check_loaded(self, path: str, trained: Any, overrides: dict[str, Any]) -> None:
         """Of a checkpoint that fairseq has loaded. `trained` is the config of its own task."""
-        if task_name(flatten(trained), path) == MULTILINGUAL:
+        if (task := task_name(flatten(trained), path)) not in WITHOUT_TAGS:
             raise DepthplugError(
                 f"{path} needs its language tokens: decode it with `depthplug translate`, "
-                f"or at full depth with --task {MULTILINGUAL}"
+                f"or at full depth with --task {task}"
             )
         given = {key.removeprefix("task_"): value for key, value in flatten(overrides).items()}
         for name in filter(given.__contains__, (*DECODING_FLAGS, *ONLY_DECODING_FLAGS)):
@@ -115,10 +118,8 @@ class DepthTranslationTask(DepthTask, TextHooks):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> DepthTransformerModel:
         model: DepthTransformerModel = super().build_model(cfg, from_checkpoint)
-        if self.cfg.exit_freeze_model and not from_checkpoint:
-            if self._start_path()[0] is None:
-                raise DepthplugError("--exit-freeze-model needs --finetune-from-model")
-            model.freeze_all_but_halting()
+        if not from_checkpoint:
+            self._freeze(model)
         self._plan(self._for_checking(model))  # Refuse a bad depth or policy early.
         tuned = None if self.cfg.fp16 else self.policy.precision
         if from_checkpoint and (precision := self.cfg.precision or tuned):
@@ -129,6 +130,17 @@ class DepthTranslationTask(DepthTask, TextHooks):
             self.sequence_generator = self.bleu_generator(self._for_checking(model))
             self.validation_text(self._for_checking(model)).check_libraries()
         return model
+
+    def _freeze(self, model: DepthTransformerModel) -> None:
+        has_blocks = bool(model.decoder.config.exit_blocks)
+        if has_blocks or self.cfg.exit_freeze_model:
+            name = "--exit-blocks" if has_blocks else "--exit-freeze-model"
+            if self._start_path()[0] is None:
+                raise DepthplugError(f"{name} needs --finetune-from-model")
+            if has_blocks and self.pairs:
+                raise DepthplugError(f"{name} serves one language pair: use --criterion nxm_loss")
+            model.check_combines({"exit_freeze_model": self.cfg.exit_freeze_model})
+            model.freeze_all_but("blocks" if has_blocks else "halting")
 
     def _for_checking(self, model: DepthTransformerModel) -> DepthTransformerModel:
         """A view on which the decoding flags can be tried."""
@@ -141,7 +153,9 @@ class DepthTranslationTask(DepthTask, TextHooks):
         model, shortlist = self._for_decoding(model), None
         if self._shortlist:
             shortlist = self._read_shortlist(self._shortlist, self.vocabulary_of(model))
-        return Plan(model, self.policy, shortlist=shortlist, draft=self._draft)
+        plan = Plan(model, self.policy, shortlist=shortlist, draft=self._draft)
+        plan.check_pair(f"{self.vocabulary.source_lang}-{self.vocabulary.target_lang}")
+        return plan
 
     def build_generator(
         self, models: Sequence[DepthTransformerModel], args: Any, **kwargs: Any

@@ -5,13 +5,14 @@ import logging
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from fairseq.data import encoders
+from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
@@ -19,7 +20,9 @@ from depthplug.base.errors import DepthplugError
 from depthplug.generators.lines import generate_by_sentence
 from depthplug.tasks.base import data_folder
 from depthplug.tasks.raw_text import RawText
+from depthplug.text.codec import Codec
 from depthplug.text.metrics import warn_once
+from depthplug.text.tags import Frame
 from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -44,6 +47,13 @@ class TextHooks(TranslationTask):
         warn_once()
         return {}
 
+    @cached_property
+    def framing(self) -> Codec | None:
+        """That of a model whose sentences get language tokens or a prompt, once it is built."""
+        if self.vocabulary.frame == Frame():
+            return None
+        return Codec(self.vocabulary, self.src_dict, self.tgt_dict, self.cfg.max_source_positions)
+
     def vocabulary_of(self, model: Any) -> Vocabulary:
         return self.vocabulary.for_pair(model.pair) if model.pair else self.vocabulary
 
@@ -58,7 +68,8 @@ class TextHooks(TranslationTask):
     def _raw_text(self, model: Any, **options: Any) -> RawText:
         vocabulary, dictionaries = self.vocabulary_of(model), (self.src_dict, self.tgt_dict)
         positions = min(self.cfg.max_source_positions, model.encoder.max_positions())
-        splits = self._held_out[vocabulary.source_lang, vocabulary.target_lang]
+        named = vocabulary if model.pair else self.cfg  # as the files spell the languages
+        splits = self._held_out[named.source_lang, named.target_lang]
         return RawText(vocabulary, dictionaries, positions, splits, **options)
 
     def build_tokenizer(self, args: Any) -> None:
@@ -98,11 +109,14 @@ class TextHooks(TranslationTask):
                 "--constraints works only in fairseq-interactive, which reads them after a tab "
                 "on each line"
             )
-        step = super().inference_step
+        step, framing = super().inference_step, self.framing
+        if framing is not None and not isinstance(generator, SequenceScorer):
+            step = partial(_framed_step, framing)
         if self._interactive and constraints is None:
             tokens, special = sample["net_input"]["src_tokens"], self.src_dict
+            end = special.eos() if framing is None else framing.after[-1]
             return generate_by_sentence(
-                lambda batch: step(generator, models, batch), tokens, special.pad(), special.eos()
+                lambda batch: step(generator, models, batch), tokens, special.pad(), end
             )
         if self._text is not None and self._text.is_on and sample.get("target") is not None:
             self._text.expected.extend(self._text.references(sample))
@@ -136,6 +150,23 @@ class TextHooks(TranslationTask):
             logger.info("example hypothesis: %s", output)
             logger.info("example reference: %s", reference)
         return score
+
+
+@torch.no_grad()
+def _framed_step(
+    codec: Codec,
+    generator: Any,
+    models: Any,
+    sample: Any,
+    prefix_tokens: Tensor | None = None,
+    constraints: Tensor | None = None,
+) -> Any:
+    """A given prefix is the start of a target, and so has the model's own in it."""
+    if prefix_tokens is None and codec.prefix:
+        tokens = sample["net_input"]["src_tokens"]
+        prefix_tokens = tokens.new_tensor([codec.prefix] * len(tokens))
+    given = {"prefix_tokens": prefix_tokens, "constraints": constraints, "bos_token": codec.start}
+    return generator.generate(models, sample, **given)
 
 
 def _json_flag(name: str, text: str) -> dict[str, Any]:

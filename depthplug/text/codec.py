@@ -7,6 +7,7 @@ from depthplug.text.dictionary import Dictionary
 from depthplug.text.pieces import cut_into_pieces
 from depthplug.text.processor import TextProcessor
 from depthplug.text.sentences import join_sentences
+from depthplug.text.tags import EOS, PublishedTags
 from depthplug.text.vocabulary import Vocabulary
 
 
@@ -21,6 +22,7 @@ class Codec:
     """Of the language pair that `vocabulary` names.
 
     Attributes:
+        before, after: what stands around a source's symbols, with its end.
         limit: the most symbols of a source piece.
         start: the decoder's first input.
         prefix: what the search must begin each output with.
@@ -40,13 +42,15 @@ class Codec:
         )
         self.target_text = TextProcessor(vocabulary, vocabulary.target_lang, tokenized=tokenized)
         self._source, self._target, frame = source, target, vocabulary.frame
-        self._before = list(map(source.index, frame.source_prefix))
-        self._end = source.index(frame.source_end) if frame.source_end else source.eos()
-        self.limit = positions - len(self._before) - 1
+        self.before = list(map(source.index, frame.source_prefix))
+        self.after = list(map(source.index, [*frame.source_suffix, frame.source_end or EOS]))
+        self.limit = positions - len(self.before) - len(self.after)
         self.start = target.index(frame.start) if frame.start else target.eos()
         self.prefix = list(map(target.index, frame.target_prefix))
         self._silent = {target.symbols[one] for one in (target.bos(), target.eos())}
-        self._silent.update(vocabulary.language_tokens)
+        self._silent.update(vocabulary.language_tokens, frame.target_prefix)
+        if isinstance(vocabulary.tags, PublishedTags):  # Its search may choose this one.
+            self._silent.add(target.symbols[target.unk()])
 
     def encode(self, line: str, *, split: bool) -> Encoded:
         """A blank line has no piece."""
@@ -56,7 +60,7 @@ class Codec:
         return Encoded(list(map(self.source_indices, pieces)), len(sentences))
 
     def source_indices(self, symbols: Sequence[str]) -> list[int]:
-        return [*self._before, *map(self._source.index, symbols), self._end]
+        return [*self.before, *map(self._source.index, symbols), *self.after]
 
     def encode_target(self, line: str) -> list[int]:
         """A reference translation, with its end."""

@@ -1,7 +1,8 @@
 """The one place that knows what a language code means."""
 
+import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 UNKNOWN_LANGUAGE = "und"
@@ -23,6 +24,30 @@ def find_language(lang: str, labels: Iterable[str]) -> str | None:
     closeness = {one: _closeness(lang, one) for one in labels}
     best = max(closeness, key=closeness.__getitem__, default=None)
     return best if best is not None and closeness[best] else None
+
+
+def model_language(lang: str, codes: Collection[str]) -> str | None:
+    """The one of a model's `codes` that a user means, by a code in any spelling or by a name."""
+    import langcodes
+
+    own = {_standard(one): one for one in sorted(codes)}
+    named = (one for standard, one in own.items() if lang.casefold() in _names(standard))
+    if found := find_language(lang, sorted(codes)) or next(named, None):
+        return found
+    wanted, *valid = (one if langcodes.tag_is_valid(one) else "" for one in (_standard(lang), *own))
+    # Such as Bokmål for Norwegian.
+    alike = wanted and langcodes.closest_supported_match(wanted, [*filter(None, valid)], 1)
+    return own.get(alike)
+
+
+def nearest_languages(lang: str, codes: Iterable[str], count: int = 3) -> list[str]:
+    """The `codes` that are spelt most like `lang`, or whose languages' names are."""
+
+    def likeness(code: str) -> float:
+        spellings = code.casefold(), base_language(code), *_names(_standard(code))
+        return max(difflib.SequenceMatcher(None, lang.casefold(), x).ratio() for x in spellings)
+
+    return sorted(sorted(codes), key=likeness, reverse=True)[:count]
 
 
 def is_language(label: str) -> bool:

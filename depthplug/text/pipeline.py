@@ -13,12 +13,18 @@ from depthplug.base.records import stored_record
 
 FORMAT_VERSION = 2
 TOKENIZERS = "moses", "moses-perl"
+INDIC = "indictrans"
 PIPELINE_FILE = "pipeline.json"
 # The name of the subword model of all languages, and of one language's own.
-SUBWORD_FILES = {"sentencepiece": "sentencepiece.model", "bpe": "bpecodes"}
+SUBWORD_FILES = {
+    "sentencepiece": "sentencepiece.model",
+    "bpe": "bpecodes",
+    "tokenizers": "tokenizer.json",
+}
 OWN_SUBWORD_FILES = {"sentencepiece": "sentencepiece.{}.model", "bpe": "bpecodes.{}"}
+_SOURCE_FILE = "source.subwords"
 _USUAL_NAMES = {
-    "sentencepiece": r"(spm|sentence)[\w.-]*\.model",
+    "sentencepiece": r"(spm|sentence)[\w.-]*\.model|flores200\w*spm(\.model)?",
     "bpe": r"(bpe[._-]?)?codes?([._-][\w.-]+)?",
 }
 _NAMES_AFTER_LANGUAGE = {"sentencepiece": r"\.(\w+\.)?(model|spm)", "bpe": r"[._-]?(bpe\.?)?codes?"}
@@ -33,10 +39,11 @@ class Pipeline:
             special spaces, a source loses what only shapes a word, and Moses takes a language's
             code in any spelling and leaves its own tokens alone.
         normalization: "NFC", or "moses", which also normalises punctuation.
-        tokenizer: one of `TOKENIZERS`.
+        tokenizer: one of `TOKENIZERS`, or `INDIC`.
         split_hyphens, escape: whether Moses writes "@-@" and "&apos;".
         subwords: a key of `SUBWORD_FILES`.
         subword_model: that of every language which `subword_models` does not name.
+        source_model: that of a source in any language, if it has its own.
     """
 
     lossless: bool = False
@@ -48,6 +55,7 @@ class Pipeline:
     subwords: str | None = None
     subword_model: bytes = b""
     subword_models: Mapping[str, bytes] = field(default_factory=dict, hash=False)
+    source_model: bytes = b""
 
     @property
     def is_empty(self) -> bool:
@@ -68,6 +76,7 @@ class Pipeline:
         return {
             **asdict(self),
             "subword_model": _as_text(self.subword_model),
+            "source_model": _as_text(self.source_model),
             "subword_models": {lang: _as_text(one) for lang, one in self.subword_models.items()},
         }
 
@@ -80,12 +89,16 @@ class Pipeline:
         return replace(
             cls(**_migrated(state, version, symbols)),
             subword_model=base64.b64decode(state["subword_model"]),
+            source_model=base64.b64decode(state.get("source_model", "")),
             subword_models={lang: base64.b64decode(one) for lang, one in own.items()},
         )
 
     def write(self, folder: Path) -> None:
         steps = asdict(self)
         model, own = steps.pop("subword_model"), steps.pop("subword_models")
+        if of_source := steps.pop("source_model"):
+            (folder / _SOURCE_FILE).write_bytes(of_source)
+            steps["source_model"] = _SOURCE_FILE
         if self.subwords is not None:
             if model:
                 (folder / SUBWORD_FILES[self.subwords]).write_bytes(model)
@@ -98,10 +111,14 @@ class Pipeline:
     def read(cls, folder: Path, symbols: Iterable[str]) -> "Pipeline":
         """The inverse of `write`. Without a `PIPELINE_FILE`, a subword model is the only step."""
         path = folder / PIPELINE_FILE
-        found = {kind: files for kind in SUBWORD_FILES if (files := subword_files(folder, kind))}
+        found = {x: files for x in OWN_SUBWORD_FILES if (files := subword_files(folder, x))}
         if path.is_file():
             with stored_record(path, FORMAT_VERSION) as steps:
+                if "source_model" in steps:
+                    steps["source_model"] = (folder / _SOURCE_FILE).read_bytes()
                 pipeline = cls(**_migrated(steps, steps.pop("format_version"), symbols))
+            if (whole := folder / SUBWORD_FILES["tokenizers"]).is_file():
+                found["tokenizers"] = {"": whole}
         else:
             kinds = [kind for kind in found if (folder / SUBWORD_FILES[kind]).is_file()] or [*found]
             if len(kinds) > 1:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from depthplug.base.errors import DepthplugError
 from depthplug.text.characters import one_line, plain_source, single_spaces
-from depthplug.text.pipeline import OWN_SUBWORD_FILES
+from depthplug.text.pipeline import INDIC, OWN_SUBWORD_FILES, SUBWORD_FILES
 from depthplug.text.sentences import split_sentences
 from depthplug.text.subwords import build_segmenter, marked_subwords
+from depthplug.text.tags import PublishedTags
 from depthplug.text.vocabulary import Vocabulary, each_symbol
 
 if TYPE_CHECKING:
+    from depthplug.text.indic import IndicText
     from depthplug.text.moses import Moses
 
 _NO_SUBWORD = re.compile(r".|madeupword.*|[<\[_].*[>\]_]")
@@ -45,14 +47,16 @@ class TextProcessor:
         common = islice(each_symbol(self._dictionary), _CHECKED_SYMBOLS)
         kind = pipeline.subwords or marked_subwords(common)
         self.has_subwords = kind is not None
-        self.segmenter = build_segmenter(replace(pipeline, subwords=kind), lang)
-        self._checked = False
+        self.segmenter = build_segmenter(replace(pipeline, subwords=kind), lang, source=source)
+        self._checked = isinstance(vocabulary.tags, PublishedTags)  # Its files came together.
 
     @cached_property
-    def _moses(self) -> "Moses":
+    def _tokenizer(self) -> "Moses | IndicText":
+        from depthplug.text.indic import IndicText
         from depthplug.text.moses import Moses
 
-        return Moses(self._pipeline, self._lang)
+        pipeline = self._pipeline
+        return IndicText(self._lang) if pipeline.tokenizer == INDIC else Moses(pipeline, self._lang)
 
     @cached_property
     def _normalize_punctuation(self) -> Callable[[str], str]:
@@ -71,14 +75,15 @@ class TextProcessor:
                     "bpecodes"
                 )
         else:
-            name = OWN_SUBWORD_FILES[pipeline.subwords].format(lang)
+            name = {**SUBWORD_FILES, **OWN_SUBWORD_FILES}[pipeline.subwords].format(lang)
             advice = f"put that language's own beside the dictionary, as {name}"
             if not (pipeline.subword_model or lang in pipeline.subword_models):
                 raise DepthplugError(f"there is no subword model for '{lang}': {advice}")
             self.segmenter.split("")
             common = islice(each_symbol(self._dictionary), _CHECKED_SYMBOLS)
             made = [self.segmenter.can_make(x) for x in common if not _NO_SUBWORD.fullmatch(x)]
-            if sum(made) < 0.8 * len(made):
+            # With a model for each side, as in OPUS-MT, one dictionary has the subwords of both.
+            if sum(made) < 0.8 * len(made) and not pipeline.source_model:
                 raise DepthplugError(
                     f"the subword model makes only {sum(made) / len(made):.0%} of the subwords in "
                     f"dict.{lang}.txt: {advice}"
@@ -101,7 +106,11 @@ class TextProcessor:
         else:
             text = plain_source(text) if self._source else single_spaces(text)
         if pipeline.tokenizer is not None:
-            text = self._moses.escape_once(text) if self._tokenized else self._moses.tokenize(text)
+            text = (
+                self._tokenizer.escape_once(text)
+                if self._tokenized
+                else self._tokenizer.tokenize(text)
+            )
         return text.lower() if pipeline.lowercase else text
 
     def encode(self, text: str) -> list[str]:
@@ -112,5 +121,5 @@ class TextProcessor:
     def decode(self, pieces: Sequence[str]) -> str:
         text = self.segmenter.join(pieces)
         if self._pipeline.tokenizer is not None and not self._tokenized:
-            text = self._moses.detokenize(text)
+            text = self._tokenizer.detokenize(text)
         return one_line(text)

@@ -1,19 +1,20 @@
-"""Applying a subword model: SentencePiece, or the BPE of subword-nmt and fastBPE.
+"""Applying a subword model: SentencePiece, the BPE of subword-nmt and fastBPE, or a tokenizer.json.
 
-Joining subwords needs no model, so a model and its library are loaded only to split.
+A model and its library are loaded at first use. The first two join subwords without one.
 """
 
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from depthplug.base.errors import DepthplugError
+from depthplug.text.dictionary import SPECIAL_SYMBOLS
 from depthplug.text.pipeline import SUBWORD_FILES, Pipeline
 
-_SPACE = "\u2581"
+_SPACE, _BYTE_LEVEL_SPACE = "\u2581", "\u0120"
 _BYTES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 _CONTINUATION = re.compile(r"<0x[89AB].>")
@@ -90,13 +91,13 @@ class SentencePiece(Segmenter):
     def can_make(self, symbol: str) -> bool:
         return not self._model.is_unknown(self._model.piece_to_id(symbol))
 
-    def symbols(self) -> list[str]:
-        """All pieces but the special ones."""
+    def symbols(self, *, special: bool = False) -> list[str]:
+        """All pieces, with or without the `special` ones."""
         model = self._model
         return [
             model.id_to_piece(index)
             for index in range(model.get_piece_size())
-            if not (model.is_control(index) or model.is_unknown(index))
+            if special or not (model.is_control(index) or model.is_unknown(index))
         ]
 
 
@@ -134,6 +135,60 @@ class BytePairs(Segmenter):
         return len(merged) == 1 or merged in merges or f"{merged}</w>" in merges
 
 
+class Tokenizers(Segmenter):
+    """Hugging Face's. A user's text that looks like a special token stays text."""
+
+    def __init__(self, model: bytes) -> None:
+        self._stored = model
+
+    @property
+    def _model(self) -> Any:
+        return _tokenizer(self._stored)
+
+    def split(self, text: str) -> list[str]:
+        model = self._model
+        found = map(model.id_to_token, model.encode(text, add_special_tokens=False).ids)
+        # A unigram model has these among its own pieces.
+        return [x for one in found for x in (one if one in SPECIAL_SYMBOLS[:3] else [one])]
+
+    def join(self, symbols: Sequence[str]) -> str:
+        indices = [one for one in map(self._model.token_to_id, symbols) if one is not None]
+        return str(self._model.decode(indices, skip_special_tokens=True)).strip(" ")
+
+    def starts_word(self, symbols: Sequence[str], place: int) -> bool:
+        return symbols[place].startswith((_SPACE, _BYTE_LEVEL_SPACE))
+
+    def can_make(self, symbol: str) -> bool:
+        return self._model.token_to_id(symbol) is not None
+
+    def indices(self) -> dict[str, int]:
+        return dict(self._model.get_vocab())
+
+
+@lru_cache(maxsize=2)
+def _tokenizer(stored: bytes) -> Any:
+    """Both sides and all pairs share it, as a large one takes a second to load."""
+    from tokenizers import Tokenizer
+
+    try:
+        model = Tokenizer.from_buffer(stored)
+    except ValueError as error:
+        raise _damaged("tokenizers") from error
+    model.no_truncation()
+    model.no_padding()
+    model.encode_special_tokens = True
+    return model
+
+
+def byte_level(indices: dict[str, int], merges: bytes) -> bytes:
+    """GPT-2's two files as the model of `Tokenizers`."""
+    from tokenizers import ByteLevelBPETokenizer
+
+    lines = (one for one in merges.decode().splitlines() if one and not one.startswith("#version"))
+    pairs = [tuple(one.split(" ")) for one in lines]
+    return str(ByteLevelBPETokenizer(indices, pairs).to_str()).encode()
+
+
 def has_subword_mark(symbol: str) -> bool:
     return symbol.startswith(_SPACE) or symbol.endswith("@@")
 
@@ -149,11 +204,14 @@ def marked_subwords(symbols: Iterable[str]) -> str | None:
     return max("sentencepiece", "bpe", key=kinds.__getitem__)
 
 
-def build_segmenter(pipeline: Pipeline, lang: str = "") -> Segmenter:
+def build_segmenter(pipeline: Pipeline, lang: str = "", *, source: bool = False) -> Segmenter:
     if pipeline.subwords is None:
         return Segmenter()
     model = pipeline.subword_models.get(lang, pipeline.subword_model)
-    return SentencePiece(model) if pipeline.subwords == "sentencepiece" else BytePairs(model)
+    kinds = {"sentencepiece": SentencePiece, "bpe": BytePairs, "tokenizers": Tokenizers}
+    return kinds[pipeline.subwords](
+        pipeline.source_model if source and pipeline.source_model else model
+    )
 
 
 def _damaged(kind: str) -> DepthplugError:

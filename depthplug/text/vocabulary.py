@@ -1,16 +1,18 @@
 """A model's dictionaries and text pipeline, as plain data that a checkpoint can carry."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from depthplug.base.errors import DepthplugError, check_format_version
 from depthplug.text.dictionary import Dictionary
-from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.languages import UNKNOWN_LANGUAGE, model_language, nearest_languages
 from depthplug.text.pipeline import FORMAT_VERSION, Pipeline
-from depthplug.text.tags import Frame, LanguageTags
+from depthplug.text.tags import Frame, Tags, read_tags, tags_record
 
 SPECIAL_TYPES = 4  # fairseq's first indices, which a dictionary file does not list
 _LISTED_PAIRS = 20
@@ -23,7 +25,7 @@ class Vocabulary:
 
     Attributes:
         pairs: of a multilingual model, such as "en-de". The two languages are one of them.
-        tags: of a stock multilingual model, which has no `pairs`.
+        tags: of a stock multilingual model or a published one, which has no `pairs`.
     """
 
     source_lang: str
@@ -32,7 +34,7 @@ class Vocabulary:
     target_dictionary: str
     pipeline: Pipeline
     pairs: tuple[str, ...] = ()
-    tags: LanguageTags | None = None
+    tags: Tags | None = None
 
     @property
     def offered_pairs(self) -> tuple[str, ...]:
@@ -59,6 +61,13 @@ class Vocabulary:
 
         return extended(self.source_dictionary), extended(self.target_dictionary)
 
+    def spelled_out(self) -> "Vocabulary":
+        """With the symbols of any `tags` in its dictionaries, as a data folder must have them."""
+        if self.tags is None:
+            return self
+        source, target = self.dictionaries()
+        return replace(self, source_dictionary=source, target_dictionary=target)
+
     def indexed(self) -> tuple[Dictionary, Dictionary]:
         """Those of `dictionaries`. If they are the same, they are one object."""
         source, target = self.dictionaries()
@@ -67,12 +76,11 @@ class Vocabulary:
         return first, first if source == target else Dictionary(target, name)
 
     def matching_pairs(self, source: str | None, target: str | None, origin: object) -> list[str]:
-        """Those of `offered_pairs` that have the given languages, which some must."""
-        found = [
-            one
-            for one in self.offered_pairs
-            if source in (None, split_pair(one)[0]) and target in (None, split_pair(one)[1])
-        ]
+        """Those of `offered_pairs` that have these languages in any spelling, which some must."""
+        sources, targets = _languages(self.offered_pairs)
+        start = f"{_own_code('-s', source, sources, origin)}-" if source else ""
+        end = f"-{_own_code('-t', target, targets, origin)}" if target else ""
+        found = [one for one in self.offered_pairs if one.startswith(start) and one.endswith(end)]
         if not found:
             given = " ".join(
                 f"-{k} {lang}" for k, lang in zip("st", (source, target), strict=True) if lang
@@ -93,6 +101,7 @@ class Vocabulary:
             **{name: getattr(self, name) for name in _STORED},
             "pipeline": self.pipeline.state_dict(),
             **({"pairs": ",".join(self.pairs)} if self.pairs else {}),
+            **({"tags": json.dumps(tags_record(self.tags))} if self.tags else {}),
         }
 
     @classmethod
@@ -105,6 +114,7 @@ class Vocabulary:
                 **{name: state[name] for name in _STORED},
                 pipeline=Pipeline.from_state_dict(state["pipeline"], version, known),
                 pairs=tuple(state["pairs"].split(",")) if "pairs" in state else (),
+                tags=read_tags(json.loads(state["tags"])) if "tags" in state else None,
             )
         except (KeyError, TypeError) as error:
             raise DepthplugError(f"{origin}: its vocabulary is damaged ({error})") from error
@@ -128,7 +138,7 @@ class Vocabulary:
     @classmethod
     def read_monolingual(cls, folder: Path) -> "Vocabulary":
         """Read a folder with a `dict.txt`. Both sides are its language, if a file names that."""
-        text, named = _read_dictionary(folder / "dict.txt"), list(folder.glob("dict.*.txt"))
+        text, named = read_dictionary(folder / "dict.txt"), list(folder.glob("dict.*.txt"))
         lang = named[0].name[5:-4] if len(named) == 1 else UNKNOWN_LANGUAGE
         return cls(
             source_lang=lang,
@@ -149,8 +159,8 @@ class Vocabulary:
         """
         if not folder.is_dir():
             raise DepthplugError(f"{folder}: no such folder")
-        source = _read_dictionary(folder / (names[0] or f"dict.{source_lang}.txt"))
-        target = _read_dictionary(folder / (names[1] or f"dict.{target_lang}.txt"))
+        source = read_dictionary(folder / (names[0] or f"dict.{source_lang}.txt"))
+        target = read_dictionary(folder / (names[1] or f"dict.{target_lang}.txt"))
         return cls(
             source_lang=source_lang,
             target_lang=target_lang,
@@ -199,6 +209,26 @@ def symbols(dictionary: str) -> list[str]:
     return list(each_symbol(dictionary))
 
 
+@lru_cache(maxsize=8)
+def _languages(pairs: tuple[str, ...]) -> tuple[set[str], set[str]]:
+    """Those of the sources, and those of the targets. NLLB has 40,000 pairs."""
+    sides = list(map(split_pair, pairs))
+    return {one for one, _ in sides}, {one for _, one in sides}
+
+
+def _own_code(option: str, lang: str, known: Collection[str], origin: object) -> str:
+    """A model that does not record a language takes any. So does one of many sources."""
+    if lang in known or (len(known) == 1 and {UNKNOWN_LANGUAGE, "mul"} & {*known}):
+        return lang if lang in known else next(iter(known))
+    if (found := model_language(lang, known)) is None and len(known) > _LISTED_PAIRS:
+        nearest = ", ".join(nearest_languages(lang, known))
+        raise DepthplugError(
+            f"{option} {lang} is none of the {len(known)} languages of {origin}: "
+            f"the nearest are {nearest}"
+        )
+    return found or lang
+
+
 def language_token(lang: str) -> str:
     """As fairseq's multilingual tasks spell it."""
     return f"__{lang}__"
@@ -241,7 +271,7 @@ def language_pair(data: Path) -> tuple[str, str]:
     return split_pair(pairs[0])
 
 
-def _read_dictionary(path: Path) -> str:
+def read_dictionary(path: Path) -> str:
     if not path.is_file():
         present = ", ".join(sorted(found.name for found in path.parent.glob("dict*.txt")))
         raise DepthplugError(f"{path}: no such file (dictionaries there: {present or 'none'})")

@@ -144,7 +144,7 @@ class Translator:
         return own._with_warnings(translations) if warn else translations
 
     def options(self, **given: Any) -> DecodeOptions:
-        """Those of `translate`. What is not given comes from a policy file, or from `defaults`."""
+        """Those of `translate`. The rest come from a policy file, `defaults` or the model."""
         for name in given.keys() - set(_OPTIONS):
             raise DepthplugError(f"unknown option '{name}': the options are {', '.join(_OPTIONS)}")
         policy, defaults = given.get("policy_file"), self.defaults
@@ -162,7 +162,10 @@ class Translator:
             found = [given.pop(name, None), *(getattr(x, name, None) for x in (policy, defaults))]
             if (first := next((one for one in found if one is not None), None)) is not None:
                 given[name] = first
-        return DecodeOptions(**{**given, "policy_file": policy})
+        own = dict(self.model.traits.generation)
+        if given.get("unnormalized"):
+            own.pop("lenpen", None)
+        return DecodeOptions(**{**own, **given, "policy_file": policy})
 
     def plan(self, **options: Any) -> Plan:
         """Check the options of `translate` against the model."""
@@ -174,7 +177,10 @@ class Translator:
             other = self._reload(policy.precision)
             model = other if model.pair is None else other.for_pair(model.pair)
         shortlist = self._shortlist(options.shortlist) if options.shortlist else None
-        return Plan(model, policy, shortlist=shortlist, draft=options.draft)
+        plan = Plan(model, policy, shortlist=shortlist, draft=options.draft)
+        if self._has_pair:
+            plan.check_pair(f"{self.vocabulary.source_lang}-{self.vocabulary.target_lang}")
+        return plan
 
     def _shortlist(self, path: str | os.PathLike[str]) -> Shortlist:
         """The latest file is kept until it changes, as reading costs more than a sentence."""

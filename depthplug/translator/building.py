@@ -47,6 +47,7 @@ def build_model(
     """With a `precision`, only its kernels hold its matrices. Without, it is a plain fp32 model."""
     with _WithoutValues():
         model = kind.from_options(checkpoint.options, *vocabulary.indexed(), vocabulary.pairs)
+    model.adopt(checkpoint.traits)
     absent: tuple[str, ...] = ()
     if isinstance(checkpoint, Export):
         absent = checkpoint.absent

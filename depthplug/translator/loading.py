@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,9 @@ import torch
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.data_folder import read_vocabulary
-from depthplug.formats.fairseq_tasks import MULTILINGUAL, read_multilingual, task_name
-from depthplug.formats.folder import WEIGHTS, Export, read_folder
+from depthplug.formats.folder import WEIGHTS, Export
+from depthplug.formats.opening import is_hub_name, read_model
+from depthplug.formats.releases import release_traits, release_vocabulary
 from depthplug.nn.config import PRECISIONS
 from depthplug.nn.model import LanguageModel, MaskedModel, TranslationModel
 from depthplug.text.languages import UNKNOWN_LANGUAGE
@@ -40,10 +42,6 @@ class Stock(NamedTuple):
     lowercase: bool = False
 
 
-def read_model(path: str | os.PathLike[str]) -> Checkpoint:
-    return read_folder(Path(path)) if os.path.isdir(path) else Checkpoint.read(Path(path))
-
-
 def load_translator(
     path: str | os.PathLike[str],
     stock: Stock,
@@ -56,13 +54,15 @@ def load_translator(
 ) -> Translator:
     """See `depthplug.load`. A model that is not `packed` has its parameters, in fp32."""
     check_choice("precision", precision or "fp32", PRECISIONS)
-    device, (data, source_lang, target_lang, tokenizer, lowercase) = _usable_device(device), stock
+    device, (data, source_lang, target_lang, tokenizer, lowercase) = usable_device(device), stock
     if threads is not None:
         check_at_least("threads", threads, 1, most=1024)
         torch.set_num_threads(threads)
     version, checkpoint = _version(path), read_model(path)
     TranslationModel.check_kind(checkpoint.architecture, path)
     vocabulary = _vocabulary(checkpoint, data, source_lang, target_lang)
+    if checkpoint.vocabulary is None and vocabulary.tags is not None:
+        checkpoint = replace(checkpoint, traits=release_traits(checkpoint.options, vocabulary))
     vocabulary = vocabulary.with_steps(tokenizer, lowercase)
     if vocabulary.pipeline.tokenizer and vocabulary.source_lang == UNKNOWN_LANGUAGE:
         logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
@@ -73,7 +73,8 @@ def load_translator(
         own, defaults = checkpoint.precision, checkpoint.defaults
     chosen = precision or own if packed else None
     model = build_model(TranslationModel, checkpoint, vocabulary, device, chosen)
-    reload = None if precision else _reloader(Path(path).absolute(), version, vocabulary, device)
+    version = _version(checkpoint.path) if is_hub_name(path) else version
+    reload = None if precision else _reloader(checkpoint, version, vocabulary, device)
     translator = Translator(
         model, vocabulary, tokenized=tokenized, defaults=defaults, reload=reload
     )
@@ -86,15 +87,18 @@ def _version(path: str | os.PathLike[str]) -> tuple[int, ...] | None:
 
 
 def _reloader(
-    path: Path, version: object, vocabulary: Vocabulary, device: torch.device
+    first: Checkpoint, version: object, vocabulary: Vocabulary, device: torch.device
 ) -> Callable[[str], TranslationModel]:
+    path, traits = first.path.absolute(), first.traits  # Its weights are not kept.
+
     @cache
     def reload(precision: str) -> TranslationModel:
         if _version(path) != version:
             raise DepthplugError(
                 f"the policy needs {path} in {precision}, but that has changed since it was loaded"
             )
-        return build_model(TranslationModel, read_model(path), vocabulary, device, precision)
+        checkpoint = replace(read_model(path), traits=traits)
+        return build_model(TranslationModel, checkpoint, vocabulary, device, precision)
 
     return reload
 
@@ -106,7 +110,7 @@ def load_monolingual(
     kind, task = MONOLINGUAL[checkpoint.architecture]
     if checkpoint.vocabulary is None:
         raise DepthplugError(f"{checkpoint.path} carries no dictionary: train with --task {task}")
-    model = build_model(kind, checkpoint, checkpoint.vocabulary, _usable_device(device), None)
+    model = build_model(kind, checkpoint, checkpoint.vocabulary, usable_device(device), None)
     return model, checkpoint.vocabulary
 
 
@@ -118,10 +122,10 @@ def _vocabulary(
 ) -> Vocabulary:
     own = checkpoint.vocabulary
     pairs = () if own is None else own.offered_pairs
-    if data is not None and isinstance(checkpoint, Export):
+    if data is not None and checkpoint.path.is_dir():
         raise DepthplugError(f"--data has no effect, as {checkpoint.path} carries its dictionaries")
-    if own is None and task_name(checkpoint.task, checkpoint.path) == MULTILINGUAL and data:
-        return read_multilingual(checkpoint.task, Path(data))
+    if own is None and data and (released := release_vocabulary(checkpoint, Path(data))):
+        return released
     named = zip(("-s", "-t"), (source_lang, target_lang), checkpoint.languages, strict=True)
     for option, lang, recorded in named:
         if lang and recorded and lang != recorded and not pairs:
@@ -143,7 +147,7 @@ def _vocabulary(
     return given if own.pipeline.subwords is None else own
 
 
-def _usable_device(name: str | torch.device | None) -> torch.device:
+def usable_device(name: str | torch.device | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

@@ -41,7 +41,7 @@ def test_a_frozen_model_has_no_dropout_and_no_gradient():
     model, sample = exit_model("geometric", dropout=0.5), as_sample(random_batch())
     criterion = ExitOracleCriterion(stub_task())
     expected = criterion(model, sample)[0]
-    model.freeze_all_but_halting()
+    model.freeze_all_but("halting")
     loss = criterion(model.train(), sample)[0]
     torch.testing.assert_close(loss, expected)
     loss.backward()

@@ -16,6 +16,7 @@ from tests.helpers import (
     PAD,
     assert_same_loss,
     exit_model,
+    family_model,
     fixed_depth_loss,
     gradients,
     logits,
@@ -115,10 +116,11 @@ def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, passes, 
     assert_same_loss(model, total, expected)
 
 
-@pytest.mark.parametrize("untied", [False, True])
+@pytest.mark.parametrize("kind", ["tied", "untied", "biased"])
 @pytest.mark.parametrize(("mode", "chunk_rows"), [("exact", None), ("exact", 4), ("sampled", 7)])
-def test_distillation_mixes_the_deepest_cells_prediction_into_the_target(untied, mode, chunk_rows):
-    model, batch = exit_model(untied=untied, share_all_embeddings=True).double(), random_batch()
+def test_distillation_mixes_the_deepest_cells_prediction_into_the_target(kind, mode, chunk_rows):
+    model = exit_model(untied=kind == "untied", share_all_embeddings=True)
+    model, batch = (family_model() if kind == "biased" else model).double(), random_batch()
     loss = replace(loss_for(UNEVEN), distillation=0.4, chunk_rows=chunk_rows)
     teacher, expected = logits(model, batch).detach().softmax(dim=1), 0
     for n, m in CELLS:

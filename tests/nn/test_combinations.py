@@ -60,6 +60,8 @@ TRAINED = [
     option(THOUGHTS, recurrence="ponder"),
     *(option(THOUGHTS, **{key: True}) for key in ("no_kv_feedback", "no_cross_token_recurrence")),
     option(REFINED, loops=2),
+    option({"gated_ffn": True, "rms_norm": True, "attention_head_dim": 32}, relative_buckets=4),
+    option({"start_from_bos": True}, classifier_bias=True),
     option(shared_layers="both"),
     option(checkpoint_activations=True),
     option(encoder_layerdrop=0.3),

@@ -18,7 +18,14 @@ from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.static import bucket
-from tests.helpers import design_model, gated_model, random_batch, random_shortlist, small_model
+from tests.helpers import (
+    design_model,
+    family_model,
+    gated_model,
+    random_batch,
+    random_shortlist,
+    small_model,
+)
 
 ATEN = torch.ops.aten
 WAITING = {ATEN._local_scalar_dense, ATEN.item, ATEN.is_nonzero, ATEN.nonzero, ATEN.masked_select}
@@ -126,6 +133,13 @@ def test_an_output_that_outgrows_its_cache_takes_a_larger_graph(as_gpu):
 @pytest.mark.parametrize("residual", RESIDUALS)
 def test_every_design_is_captured(as_gpu, residual):
     model, batch = design_model(residual), (random_batch(2).src_tokens, [4, 4])
+    expected = outputs(model, *batch, beam=2)
+    assert_same(outputs(as_gpu(model), *batch, beam=2), expected)
+    assert len(as_gpu.tapes) == 1
+
+
+def test_relative_positions_are_captured(as_gpu):
+    model, batch = family_model(), (random_batch(2).src_tokens, [9, 9])
     expected = outputs(model, *batch, beam=2)
     assert_same(outputs(as_gpu(model), *batch, beam=2), expected)
     assert len(as_gpu.tapes) == 1

@@ -61,6 +61,8 @@ void attend_rows(Team team, const Problem *p) {
       for (int64_t at = count; at < padded(count, LANES); at++)
         slots[at] = slots[0], offsets[at] = -INFINITY;
     }
+    if (mask && p->mask.head)  // Each head has its own offsets, but all hide the same slots.
+      for (int64_t at = 0; at < count; at++) offsets[at] = mask[head * p->mask.head + slots[at]];
     const float *query = head_of(&p->queries, row / p->time, head) + row % p->time * p->queries.time;
 #define ATTEND(features)                                                   \
 attend_one(features / LANES, p, query, head_of(&p->keys, sentence, head), \

@@ -27,7 +27,7 @@ class Site:
 
     layer: int  # from 0
     index: int  # among all sublayers of the stack, from 0
-    norm: nn.LayerNorm
+    norm: nn.Module
     dropout: Dropout
     gate: Tensor | None = None  # (batch, 1, 1), while latent layers train
 

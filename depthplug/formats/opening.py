@@ -1,0 +1,34 @@
+"""Which format a model's name stands for. Only the reader of that one is imported."""
+
+import os
+import re
+from pathlib import Path
+
+from depthplug.formats.checkpoint import Checkpoint
+
+
+def is_hub_name(path: str | os.PathLike[str]) -> bool:
+    """As in google-t5/t5-small. What may be a mistyped path is never sent to the hub."""
+    found = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(?<!\.pt)", str(path))
+    return found is not None and not os.path.lexists(found[1])
+
+
+def is_exported(path: str | os.PathLike[str]) -> bool:
+    return Path(path, "model.json").is_file()
+
+
+def is_published(path: str | os.PathLike[str]) -> bool:
+    return is_hub_name(path) or (Path(path, "config.json").is_file() and not is_exported(path))
+
+
+def read_model(path: str | os.PathLike[str]) -> Checkpoint:
+    """A checkpoint, an exported folder, or a Hugging Face folder or hub name."""
+    if is_published(path):
+        from depthplug.formats.huggingface.reading import read_published
+
+        return read_published(path)
+    if os.path.isdir(path):
+        from depthplug.formats.folder import read_folder
+
+        return read_folder(Path(path))
+    return Checkpoint.read(Path(path))

@@ -1,0 +1,30 @@
+"""What is known of a model beside its options and weights."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Traits:
+    """A published model brings them along, and they stay through exports and further training.
+
+    Attributes:
+        generation: its own defaults for the options of a translation.
+        only_depths: by stack, if it is known that no others were trained.
+        block_pair: of a model with several language pairs, the one that its exit blocks learned.
+    """
+
+    generation: Mapping[str, Any] = field(default_factory=dict)
+    only_depths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    block_pair: str | None = None
+
+    def record(self) -> dict[str, Any]:
+        """Plain data, which is empty for a model without any."""
+        return {key: value for key, value in asdict(self).items() if value}
+
+    @classmethod
+    def of_record(cls, record: Mapping[str, Any]) -> "Traits":
+        """The inverse of `record`. Other keys are left alone."""
+        depths = {name: tuple(one) for name, one in record.get("only_depths", {}).items()}
+        return cls(dict(record.get("generation", {})), depths, record.get("block_pair"))
