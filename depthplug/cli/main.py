@@ -20,7 +20,7 @@ _COMMANDS = (
     *("path", "fetch", "prepare", "corpus"),
     *("translate", "grid", "tune", "selector", "shortlist", "exits", "compare"),
     *("score", "probe"),
-    *("average", "export", "recipe", "table"),
+    *("average", "retrofit", "export", "recipe", "table"),
 )
 _NO_MEMORY = re.compile("can't allocate memory|out of memory")  # as PyTorch says it
 

@@ -1,0 +1,106 @@
+"""The sentences that exit blocks learn from: a sample of the user's text, with translations."""
+
+import hashlib
+import heapq
+import json
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from depthplug.base.outputs import write_text
+from depthplug.base.progress import progress
+from depthplug.corpus.cleaning import Cleaning
+from depthplug.losses.exits import Batch
+from depthplug.translator.api import Translator
+
+Row = tuple[str, ...]
+"""A source, and its translation if the user has one."""
+
+MOST_TOKENS = 512
+_MOST_ROWS = 1_000_000
+_FIRST_PART, _LARGEST_PART, _BATCH = 32, 4096, 96
+
+
+class Example(NamedTuple):
+    """Indices with their end of sentence, but without language tokens or a prompt."""
+
+    source: list[int]
+    target: list[int]
+
+
+def _key(row: Row) -> bytes:
+    return hashlib.blake2b(" ".join(row[0].split()).encode(), digest_size=8).digest()
+
+
+def sample(rows: Iterable[Row]) -> list[Row]:
+    """In a random order that follows from the words alone, without blanks or a repeated source."""
+    chosen = heapq.nsmallest(_MOST_ROWS, (one for one in rows if all(map(str.strip, one))), _key)
+    return list({_key(one): one for one in chosen}.values())
+
+
+def fingerprint(rows: list[Row]) -> str:
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+
+def collect(
+    translator: Translator, rows: list[Row], seconds: float, folder: Path
+) -> tuple[list[Example], float]:
+    """Of as many rows as `seconds` allow, and the time taken. `folder` keeps them for a rerun."""
+    folder.mkdir(exist_ok=True)
+    parts = [json.loads(one.read_bytes()) for one in sorted(folder.glob("[0-9]*.json"))]
+    done, spent = (sum(one[key] for one in parts) for key in ("rows", "seconds"))
+    label = "translating" if len(rows[0]) == 1 else "reading"
+    with progress(None, label, "lines", initial=done) as bar:
+        while done < len(rows) and (spent < seconds or not done):
+            fitting = int(done / spent * (seconds - spent)) if done else 0
+            part = rows[done : done + max(min(fitting, 4 * done, _LARGEST_PART), _FIRST_PART)]
+            started = time.monotonic()
+            found = list(_examples(translator, part))
+            parts.append({"rows": len(part), "seconds": time.monotonic() - started, "pairs": found})
+            write_text(folder / f"{done:09}.json", json.dumps(parts[-1]))
+            done, spent = done + len(part), spent + parts[-1]["seconds"]
+            bar.update(len(part))
+    return [Example(*pair) for one in parts for pair in one["pairs"]], spent
+
+
+def as_batch(translator: Translator, some: list[Example]) -> Batch:
+    """As the model meets them in decoding, with its language tokens or prompt."""
+    codec, (encoder, decoder) = translator.codec, translator.model.parts
+
+    def padded(rows: list[list[int]], pad: int) -> Tensor:
+        return pad_sequence(list(map(torch.tensor, rows)), True, pad)
+
+    targets = [[*codec.prefix, *one.target] for one in some]
+    return Batch(
+        padded([[*codec.before, *one.source[:-1], *codec.after] for one in some], encoder.pad),
+        padded([[codec.start, *one[:-1]] for one in targets], decoder.pad),
+        padded(targets, decoder.pad),
+    )
+
+
+def _examples(translator: Translator, rows: list[Row]) -> Iterator[Example]:
+    """Without what is too long, or what the model could not bring to an end."""
+    codec, (encoder, decoder) = translator.codec, translator.model.parts
+    limit = min(MOST_TOKENS, codec.limit, decoder.config.max_positions - len(codec.prefix) - 1)
+    texts, is_parallel = [one[0] for one in rows], len(rows[0]) > 1
+    if not is_parallel and translator.options().split_sentences:
+        texts = [one for text in texts for one in codec.source_text.sentences(text)]
+    sources = list(map(codec.source_text.encode, texts))
+    kept = [place for place, one in enumerate(sources) if 0 < len(one) <= limit]
+    if is_parallel:
+        targets = [codec.target_text.encode(rows[place][1]) for place in kept]
+    else:
+        lines = [texts[place] for place in kept]
+        plain = {"beam": 1, "shortlist": False, "split_sentences": False}
+        found = translator.stream(lines, batch_size=_BATCH, warn=False, **plain)
+        targets = [[] if x.reached_limit else [*x.symbols[len(codec.prefix) : -1]] for x in found]
+    cleaning = Cleaning(max_length=limit, max_ratio=limit)
+    for place, target in zip(kept, targets, strict=True):
+        if not cleaning.fault(sources[place], target):
+            sides = (encoder.dictionary, sources[place]), (decoder.dictionary, target)
+            yield Example(*([*map(words.index, one), words.eos()] for words, one in sides))

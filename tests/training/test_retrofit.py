@@ -1,0 +1,164 @@
+"""`depthplug retrofit`, and `fairseq-train` on a published model."""
+
+import json
+import signal
+from argparse import Namespace
+
+import pytest
+import torch
+
+import depthplug
+from depthplug import DepthplugError
+from depthplug.cli.main import main
+from depthplug.training import budget, examples, retrofit
+from depthplug.translator.loading import Stock, load_translator
+from tests.helpers import (
+    arguments,
+    fairseq_generate,
+    fairseq_train,
+    lines_of,
+    train_in_process,
+    write_lines,
+)
+
+SHORT = {"max_len_b": 12, "warn": False}
+LAST = "checkpoint_last.pt"
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """fairseq-train runs in this process, for so many updates a leg whatever they take."""
+
+    def use(updates):
+        def leg(flags, *_):
+            reached = budget._reached(budget.Path(flags[flags.index("--save-dir") + 1], LAST))
+            limits = f"--stop-time-hours 0 --max-update {reached.updates + updates}"
+            train_in_process([*flags, *arguments(limits, "--total-num-update 1000")])
+
+        monkeypatch.setattr(budget, "_run", leg)
+
+    return use
+
+
+def agreement(translator, sources, **options):
+    found, expected = (translator.translate(sources, beam=1, **x) for x in (options, {}))
+    return sum(a == b for a, b in zip(found, expected, strict=True)) / len(sources)
+
+
+def test_full_depth_stays_and_a_shallow_one_follows_it(
+    quick, cli, stock_checkpoint, data, corpus, sources, tmp_path
+):
+    quick(60)
+    text = write_lines(tmp_path / "text", lines_of(corpus / "train.de")[:600])
+    out, flags = tmp_path / "out", "--decoder-depth 1,2 --exit-block-layers 1 --minutes 5"
+    printed = cli("retrofit", stock_checkpoint, "--data", data, "--text", text, "--out", out, flags)
+    assert "against the original's translations" in printed
+    assert not (out / retrofit.UNFINISHED).exists()
+    cells = json.loads((out / "grid/grid.json").read_text())["cells"]
+    assert [(x["encoder_depth"], x["decoder_depth"]) for x in cells] == [(3, 3), (3, 2), (3, 1)]
+    original, flexible = depthplug.load(stock_checkpoint, data=data), depthplug.load(out)
+    assert flexible.translate(sources, nbest=2) == original.translate(sources, nbest=2)
+    for depth in 1, 2:
+        before, after = (agreement(x, sources, decoder_depth=depth) for x in (original, flexible))
+        assert after > before
+    assert agreement(flexible, sources, draft_depth=2) == 1
+    assert agreement(flexible, sources, shortlist=out / retrofit.SHORTLIST) > 0.9
+    cli("export --format depthplug --decoder-depth 2", out, "--out", tmp_path / "cut")
+    cut = depthplug.load(tmp_path / "cut")
+    assert cut.translate(sources) == flexible.translate(sources, decoder_depth=2)
+
+
+def test_it_resumes_only_the_same_run(
+    quick, monkeypatch, cli, cli_error, published, corpus, tmp_path
+):
+    out, text = tmp_path / "out", write_lines(tmp_path / "de", lines_of(corpus / "train.de")[:40])
+    reference = write_lines(tmp_path / "en", lines_of(corpus / "train.en")[:40])
+    command = "retrofit", published("t5"), "--text", text, "--reference", reference, "--out", out
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(budget, "_run", interrupt)
+    monkeypatch.setattr(examples, "_FIRST_PART", 8)
+    monkeypatch.setattr(retrofit, "_TRANSLATING_SHARE", 0)
+    assert main(arguments(*command, "-t en")) != 0
+    monkeypatch.setattr(retrofit, "_TRANSLATING_SHARE", 0.3)  # There would be time for more.
+    assert "was begun with another -s or -t" in cli_error(*command, "-t fr")
+    assert "another --decoder-depth" in cli_error(*command, "-t en --decoder-depth 2")
+    monkeypatch.setattr(examples, "_examples", interrupt)  # They are not made again.
+    quick(1)
+    cli(*command, "-t en")
+    flexible, lines = depthplug.load(out), lines_of(text)[:2]
+    for lang in "en", "fr":
+        expected = depthplug.load(published("t5")).translate(lines, target_lang=lang, **SHORT)
+        assert flexible.translate(lines, target_lang=lang, **SHORT) == expected
+    assert len(flexible.translate(lines, target_lang="en", decoder_depth=1, **SHORT)) == 2
+    with pytest.raises(DepthplugError, match="trained for de-en alone"):
+        flexible.translate(lines, target_lang="fr", decoder_depth=1)
+    assert str(out) in cli_error(*command, "-t en")
+
+
+@pytest.mark.parametrize(
+    ("flags", "lines", "cause"),
+    [
+        ("--decoder-depth 3", 30, "must be from 1 to 2"),
+        ("--minutes 0", 30, "--minutes"),
+        ("", 5, "has 5 different lines"),
+    ],
+)
+def test_bad_input_leaves_nothing(cli_error, published, corpus, tmp_path, flags, lines, cause):
+    text = write_lines(tmp_path / "text", lines_of(corpus / "train.de")[:lines])
+    out = "--out", tmp_path / "out"
+    assert cause in cli_error("retrofit", published("marian"), "--text", text, *out, flags)
+    assert list(tmp_path.iterdir()) == [text]
+
+
+def test_training_ends_with_the_command(tmp_path, monkeypatch):
+    """The stand-in for fairseq-train has this process told to end, and saves when it is told so."""
+    script = 'trap "touch saved; exit" TERM; echo; while :; do sleep 0.05; done'
+    (tmp_path / "fairseq-train").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "fairseq-train").chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(budget.sys, "executable", str(tmp_path / "python"))
+    monkeypatch.setattr(budget, "_LOSS", Namespace(search=lambda _: signal.raise_signal(15)))
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
+        budget.train_for(60, [], tmp_path / "run")
+    assert (tmp_path / "saved").exists()
+
+
+def test_the_sample_depends_on_the_text_alone():
+    rows = [(f"line {one}",) for one in range(50)]
+    assert examples.sample([*reversed(rows), (" ",), *rows]) == examples.sample(rows) != rows
+    spaced = [(one.replace(" ", "\xa0") + " ",) for (one,) in rows]
+    words = [[one.split() for (one,) in examples.sample(x)] for x in (rows, spaced, rows + spaced)]
+    assert words[0] == words[1] == words[2]
+
+
+@pytest.mark.parametrize("name", ["t5", "nllb", "mbart25", "bart", "marian"])
+def test_fairseq_trains_a_published_model_on_what_it_decodes(
+    cli, published, corpus, tmp_path, name
+):
+    """At a rate of 0, both of fairseq's commands must meet the model as `depthplug.load` does."""
+    folder, data = published(name), tmp_path / "bin"
+    splits = "--train", corpus / "valid", "--valid", corpus / "test", "--test", corpus / "test"
+    cli("prepare -s de -t en --like", folder, *splits, "--out", data)
+    flags = "--task depth_translation --arch depth_transformer --criterion nxm_loss --lr 0"
+    flags += " --max-update 1 --finetune-from-model"
+    trained = fairseq_train(data, tmp_path, flags, folder)
+    pair = {} if name == "bart" else {"source_lang": "de", "target_lang": "en"}
+    lines, options = lines_of(corpus / "test.de"), {"beam": 1, "unkpen": 0.0, **SHORT}
+    expected = list(depthplug.load(folder, **pair).stream(lines, **options))
+    flexible = depthplug.load(trained, **pair)
+    assert flexible.translate(lines, **options) == [one.text for one in expected]
+    assert len(flexible.translate(lines[:1], encoder_depth=1, decoder_depth=1, **options)) == 1
+    search = "--task depth_translation --beam 1 --max-len-b 12 --unkpen 0"
+    scores = [one[2] for one in fairseq_generate(data, trained, search)]
+    assert scores == pytest.approx([one.score / 0.693147 for one in expected], abs=1e-3)
+    rows = list(zip(lines, lines_of(corpus / "test.en"), strict=True))
+    forced = [x[2] for x in fairseq_generate(data, trained, search, "--score-reference")]
+    plain = load_translator(folder, Stock(**pair), device="cpu", packed=False).for_pair()
+    source, target = plain.source_tokens(rows[0][0])[0], plain.codec.encode_target(rows[0][1])
+    tokens = torch.tensor([[plain.codec.start, *plain.codec.prefix, *target]])
+    own = plain.model(torch.tensor([source]), None, tokens[:, :-1])[0].log_softmax(dim=2)
+    mean = own.gather(2, tokens[:, 1:, None]).mean().item()
+    assert forced[0] == pytest.approx(mean / 0.693147, abs=1e-3)
