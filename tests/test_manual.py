@@ -12,7 +12,7 @@ from statistics import fmean, stdev
 import pytest
 
 from tests.corpus.archives import write_archives, write_ted
-from tests.helpers import BIN, ROOT, environment, free_port, run
+from tests.helpers import BIN, ROOT, environment, free_port, lines_of, run, write_lines
 
 pytestmark = pytest.mark.script
 
@@ -69,6 +69,10 @@ SMALLER = {
     "studies/deep_stacks": "--scale smoke --runs latent-last",
     "benchmarks/residuals.py": "--designs mhc --max-tokens 60 --steps 1 --rounds 1 --deep 1",
     "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood",
+    "depthplug retrofit": "--minutes 0.01 --reference text.de",
+    "benchmarks/faithfulness.py": "--max-len-b 3",
+    "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
+    "benchmarks/retrofitted.py": "--max-len-a 0 --max-len-b 3",
 }
 
 
@@ -90,8 +94,8 @@ def shell(tmp_path, warm):
     for name in "scripts", "data_prep", "depthplug":
         (folder / name).symlink_to(ROOT / name)
     shim = folder / "shims/fairseq-train"
-    shim.write_text(  # A language model has no flags for an encoder.
-        f'#!/bin/sh\ncase "$*" in *_transformer_lm*) ;; *) set -- "$@" {NARROW} ;; esac\n'
+    shim.write_text(  # A language model has no encoder, and a published one has its sizes.
+        f'#!/bin/sh\ncase "$*" in *_transformer_lm*|*t5-*) ;; *) set -- "$@" {NARROW} ;; esac\n'
         f'exec {shlex.quote(str(BIN / shim.name))} "$@" {SHORT}\n'
     )
     shim.chmod(0o755)
@@ -148,7 +152,7 @@ def follow(shell, pages):
 def test_these_are_all_pages_with_commands():
     others = "latent-depth", "residual-designs", "new-design", "recurrence", "new-policy"
     found = {name for name, page in PAGES.items() if list(commands(page))}
-    assert found == {*GUIDE, *others, "development"}
+    assert found == {*GUIDE, *others, "published-models", "retrofit", "published", "development"}
 
 
 def test_the_manual(shell, real_data, corpus):
@@ -223,6 +227,34 @@ def test_the_page_on_recurrent_depth(shell, corpus, data, text):
     assert len(re.findall(r"\| k = [012] +\| +[1-9]", output_of("benchmarks/thoughts.py"))) == 6
 
 
+def test_the_page_on_published_models(shell, t5_small):
+    output_of = follow(shell, ["published-models"])
+    assert output_of("depthplug translate").startswith("Das Haus ist")
+    assert output_of("depthplug.load") == "['La maison est petite.']\n"
+    assert (shell.folder / "t5-small/model.safetensors").stat().st_size < 70e6
+
+
+def test_the_pages_on_retrofitting(shell, corpus):
+    """A small random model stands in for the real one, in a folder of its name."""
+    from tests.formats.huggingface.models import save
+
+    (model := shell.folder / "google-t5/t5-small").mkdir(parents=True)
+    tasks = {"translation_en_to_de": {"prefix": "translate English to German: "}}
+    save("t5", model, corpus, num_layers=6, num_decoder_layers=6, task_specific_params=tasks)
+    (shell.folder / "raw").symlink_to(corpus)
+    for lang in "en", "de":
+        lines = lines_of(corpus / f"train.{lang}")
+        write_lines(shell.folder / f"text.{lang}", lines[:30])
+        write_lines(shell.folder / f"news.{lang}", lines[30:34])
+    output_of = follow(shell, ["retrofit", "published"])
+    assert re.findall(r"\b6\+\d\b", output_of("depthplug retrofit"))[:3] == ["6+6", "6+3", "6+2"]
+    assert (shell.folder / "t5-tuned/checkpoint_last.pt").is_file()
+    assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
+    assert "CTranslate2 int8" in output_of("benchmarks/published.py")
+    for setting in "original", "fp32, 4 drafted at depth 2":
+        assert re.search(rf"\| {setting} [^|]*(\|[^|]*){{3}}\| +1 ", output_of("retrofitted.py"))
+
+
 def test_the_page_on_a_new_policy(shell, checkpoint):
     (shell.folder / "model").symlink_to(checkpoint.parent)
     lowest, _, highest = follow(shell, ["new-policy"])("class Margin").splitlines()
@@ -275,11 +307,13 @@ def test_the_manual_has_the_published_ratios_to_ctranslate2(name):
 
 
 def test_the_readme_offline(shell):
-    """`scripts/test.sh`, which calls `scripts/setup.sh`, is what runs this test."""
+    """`scripts/test.sh` is what runs this test, and the tests of two pages run those of T5."""
+    elsewhere = [*commands(PAGES["published-models"]), *commands(PAGES["retrofit"])]
     quickstart, *examples = (
         command
         for command in commands(ROOT / "README.md")
-        if not command.startswith(("scripts/test.sh", "scripts/setup.sh"))
+        if not command.startswith(("scripts/test.sh", "scripts/setup.sh", "source "))
+        and command not in elsewhere
     )
     assert quickstart.startswith("scripts/quickstart.sh")
     # A few test lines are enough. Finding the folder `bin`, the script does not prepare it again.

@@ -19,7 +19,7 @@ import numpy
 import torch
 from limits import least_seconds
 from synthetic import add_size_arguments, random_model, random_shortlist, random_sources
-from systems import Batch, System, Worker, steps_for
+from systems import Batch, System, Worker, ctranslate2_variants, steps_for
 from timing import add_common_arguments, median_ratio, report
 
 from depthplug.base.progress import progress
@@ -33,12 +33,6 @@ from depthplug.translator.loading import Stock, load_translator
 Setting = tuple[int, int]
 """The batch size and the beam."""
 
-# MKL with and without packed weights, and oneDNN.
-_CT2_BACK_ENDS = (
-    ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=1"),
-    ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=0"),
-    ("CT2_USE_MKL=0",),
-)
 _AVX2 = {
     **dict.fromkeys(("DEPTHPLUG_NATIVE", "ATEN_CPU_CAPABILITY"), "avx2"),
     **dict.fromkeys(("CT2_FORCE_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2"),
@@ -141,13 +135,7 @@ class Benchmark:
         if self.args.device != "cpu" or self.args.no_tuning:
             return {setting: {} for setting in self.settings()}
         for setting in self.settings():
-            threads, batch = plain.threads, setting[0]
-            uses = {(threads, 1), (threads, threads) if batch >= threads else (1, 1)}
-            systems = [
-                replace(plain, environment=back_end, threads=count, replicas=replicas)
-                for back_end in _CT2_BACK_ENDS
-                for count, replicas in uses
-            ]
+            systems = ctranslate2_variants(plain, setting[0])
             timings = self.time(systems, setting, rounds=3)
             winner = min(systems, key=lambda one: min(timings[one].totals))
             best[setting] = {

@@ -1,4 +1,4 @@
-"""The systems that decoding.py times. Each runs in a process of its own, which is this file.
+"""The systems that the benchmarks time. Each runs in a process of its own, which is this file.
 
 So each has its own threads, environment and peak memory, and imports only what it needs.
 """
@@ -11,16 +11,22 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 Batch = list[list[str]]
 Translate = Callable[[Batch, int, int], Batch]
-"""From sources, a beam and the number of decoder steps to the outputs of all steps but the last."""
+"""From sources, a beam and the most decoder steps to the outputs, without their last step."""
 
 # Threads that have slept may share one core at first, which costs a fast system most of a round.
 _WAKING_SECONDS = 0.15
+# MKL with and without packed weights, and oneDNN.
+_CT2_BACK_ENDS = (
+    ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=1"),
+    ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=0"),
+    ("CT2_USE_MKL=0",),
+)
 _CT2_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 
 
@@ -29,10 +35,11 @@ class System:
     """One way to decode.
 
     Attributes:
-        library: "fairseq", "CTranslate2" or "depthplug".
+        library: "fairseq", "transformers", "CTranslate2" or "depthplug".
         model: the folder of an export, in the library's own format.
         replicas: CTranslate2 can split the threads and the batch among so many.
         environment: settings of the form NAME=VALUE.
+        free: whether an output may end before the last step. A source then has its own end.
     """
 
     library: str
@@ -45,10 +52,22 @@ class System:
     shortlist: str | None = None
     replicas: int = 1
     environment: tuple[str, ...] = ()
+    free: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.library} {self.precision}{', shortlist' if self.shortlist else ''}"
+
+
+def ctranslate2_variants(plain: System, batch: int) -> list[System]:
+    """Each of its back ends, with each sensible use of the threads."""
+    threads = plain.threads
+    uses = {(threads, 1), (threads, threads) if batch >= threads else (1, 1)}
+    return [
+        replace(plain, environment=back_end, threads=count, replicas=replicas)
+        for back_end in _CT2_BACK_ENDS
+        for count, replicas in uses
+    ]
 
 
 class Worker:
@@ -121,6 +140,26 @@ def _fairseq(system: System) -> Callable[[], Translate]:
     return load
 
 
+def _transformers(system: System) -> Callable[[], Translate]:
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    def load() -> Translate:
+        tokenizer = AutoTokenizer.from_pretrained(system.model)
+        model = AutoModelForSeq2SeqLM.from_pretrained(system.model).to(system.device)
+        special = set(tokenizer.all_special_tokens)
+
+        def translate(batch: Batch, beam: int, steps: int) -> Batch:
+            rows = {"input_ids": list(map(tokenizer.convert_tokens_to_ids, batch))}
+            inputs = tokenizer.pad(rows, return_tensors="pt").to(system.device)
+            rules = {"num_beams": beam, "max_new_tokens": steps, "early_stopping": beam > 1}
+            found = map(tokenizer.convert_ids_to_tokens, model.generate(**inputs, **rules).tolist())
+            return [[symbol for symbol in one if symbol not in special] for one in found]
+
+        return translate
+
+    return load
+
+
 def _ctranslate2(system: System) -> Callable[[], Translate]:
     sys.modules["torch"] = None  # type: ignore[assignment]  # Only its converters need that.
     import ctranslate2
@@ -145,11 +184,11 @@ def _ctranslate2(system: System) -> Callable[[], Translate]:
             found = translator.translate_batch(
                 batch,
                 beam_size=beam,
-                min_decoding_length=steps,
+                min_decoding_length=1 if system.free else steps,
                 max_decoding_length=steps,
                 max_batch_size=-(-len(batch) // system.replicas),
             )
-            return [one.hypotheses[0][:-1] for one in found]
+            return [one.hypotheses[0][: None if system.free else -1] for one in found]
 
         return translate
 
@@ -171,8 +210,9 @@ def _depthplug(system: System) -> Callable[[], Translate]:
         source, target = plan.model.encoder.dictionary, plan.model.decoder.dictionary
 
         def translate(batch: Batch, beam: int, steps: int) -> Batch:
-            tokens = translator.pad([[*map(source.index, one), source.eos()] for one in batch])
-            options = SearchOptions(beam=beam, min_len=steps - 1)
+            end = [] if system.free else [source.eos()]
+            tokens = translator.pad([[*map(source.index, one), *end] for one in batch])
+            options = SearchOptions(beam=beam, min_len=1 if system.free else steps - 1)
             found = search([plan], tokens, options, [steps - 1] * len(batch))
             return [[target.symbols[one] for one in best[0].tokens[:-1]] for best in found]
 
@@ -192,6 +232,7 @@ def serve(system: System) -> None:
     """Answer each JSON line of stdin. Outputs reach the host as lists, so a GPU has finished."""
     answers, sys.stdout = sys.stdout, sys.stderr
     libraries = {"fairseq": _fairseq, "CTranslate2": _ctranslate2, "depthplug": _depthplug}
+    libraries["transformers"] = _transformers
     started = time.perf_counter()
     load = libraries[system.library](system)
     imported, resident = time.perf_counter(), peak_bytes("VmRSS")
@@ -206,7 +247,7 @@ def serve(system: System) -> None:
             translate([["<unk>"]], 1, 2)
         for batch in batches:
             started = time.perf_counter()
-            outputs += translate(batch, beam, steps_for(batch))
+            outputs += translate(batch, beam, steps_for(batch) * (2 if system.free else 1))
             seconds.append(time.perf_counter() - started)
         answer = {"outputs": outputs, "seconds": seconds, "peak": peak_bytes()}
         print(json.dumps(answer), file=answers, flush=True)
