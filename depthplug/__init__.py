@@ -28,7 +28,7 @@ def register() -> None:
         *("criterions.refinement", "criterions.exit_blocks"),
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
-        *("tasks.resuming", "tasks.stopping"),
+        *("tasks.resuming", "tasks.stopping", "tasks.updating"),
     ):
         importlib.import_module(f"depthplug.{module}")
 

@@ -17,7 +17,7 @@ _AVX2 = "-mavx2 -mfma"
 _AVX512 = f"{_AVX2} -mavx512f -mavx512vl -mavx512bw"
 INSTRUCTION_SETS = {
     "x86_64": {
-        "amx": f"{_AVX512} -mavx512vnni -mamx-tile -mamx-int8 -mprfchw",
+        "amx": f"{_AVX512} -mavx512vnni -mamx-tile -mamx-int8 -mamx-bf16 -mprfchw",
         "vnni": f"{_AVX512} -mavx512vnni",
         "avx512": _AVX512,
         "avx2": _AVX2,

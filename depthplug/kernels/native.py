@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,7 +17,18 @@ from depthplug.kernels import build
 logger = logging.getLogger(__name__)
 
 VARIABLE = "DEPTHPLUG_NATIVE"
-_ARGUMENTS = {"pack": 6, "select_outputs": 4, "sum_weights": 1, "product": 4, "advance": 7}
+_TYPES: dict[str, Any] = {"q": ctypes.c_int64, "d": ctypes.c_double, "s": ctypes.c_char_p}
+_ARGUMENTS = {
+    "pack": "qqqqqq",
+    "select_outputs": "qqqq",
+    "sum_weights": "q",
+    "product": "qqqq",
+    "advance": "qqqqqqq",
+    "norm_forward": "sq",
+    "norm_backward": "sqqqq",
+    "dropout": "qqqqq",
+    "cross_entropy": "qqqqddq",
+}
 
 
 def is_off() -> bool:
@@ -40,7 +52,7 @@ def library() -> ctypes.CDLL | None:
     if named in build.OWN_SETS:
         raise DepthplugError(f"{VARIABLE}={named}: {reason}")
     if choices:
-        logger.info("decoding without the C kernels, which are faster: %s", reason)
+        logger.info("running without the C kernels, which are faster: %s", reason)
     return None
 
 
@@ -60,8 +72,8 @@ def load(instructions: str) -> ctypes.CDLL | None:
     _share_openmp()
     if not (loaded := ctypes.CDLL(str(path))).usable():
         return None
-    for name, count in _ARGUMENTS.items():
-        getattr(loaded, name).argtypes = [ctypes.c_int64] * count
+    for name, types in _ARGUMENTS.items():
+        getattr(loaded, name).argtypes = [_TYPES[one] for one in types]
     vars(loaded)["instructions"] = instructions
     return loaded
 

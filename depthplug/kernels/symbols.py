@@ -198,10 +198,6 @@ class Heads:
     def unbind(self, dim: int) -> tuple["Heads", ...]:
         return tuple(self.narrow(dim, part, 1) for part in range(self.count))
 
-    def squeeze(self, dim: int) -> "Heads":
-        (only,) = self.unbind(dim)
-        return only
-
     def store(self, memory: Kept) -> Kept:
         _require(self.count == 2, "storing other parts than keys and values")
         step = Step(STORE, self.symbol, None, option=self.first * self.width, memory=memory)

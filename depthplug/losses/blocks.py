@@ -5,9 +5,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from depthplug.kernels.training.products import linear
 from depthplug.losses.exits import Batch, real_tokens
 from depthplug.nn.blocks import own_layers, spread
 from depthplug.nn.decoder import Decoder
@@ -73,7 +73,7 @@ class _FullDepth:
 
     def _scores(self, states: Tensor) -> Tensor:
         wide = torch.promote_types(self._decoder.dtype, torch.float32)
-        return F.linear(states, *self._classifier).log_softmax(dim=1, dtype=wide)
+        return linear(states, *self._classifier).log_softmax(dim=1, dtype=wide)
 
     def compare(self, stream: Stream, depth: int) -> tuple[Tensor, Tensor]:
         """One of each of `BlockLosses`, for the exit of `stream`."""

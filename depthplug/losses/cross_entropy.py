@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from depthplug.losses.products import LogitGradient
+from depthplug.kernels import native
+from depthplug.kernels.training.products import product_dtype
+from depthplug.kernels.training.rows import cross_entropy
+from depthplug.losses.products import products_of
 
 # Logits per chunk. A CPU is fastest when they stay in its cache, a GPU on large products.
 _CPU_CHUNK_LOGITS = 2**21
@@ -68,13 +71,6 @@ def default_chunk_rows(classifier: Tensor) -> int:
     return max(logits // len(classifier), _MIN_CHUNK_ROWS)
 
 
-def product_dtype(classifier: Tensor) -> torch.dtype:
-    """That of its matrix products, which autocast may narrow."""
-    device = classifier.device.type
-    autocast = torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if autocast else classifier.dtype
-
-
 class _Options(NamedTuple):
     smoothing: float
     chunk_rows: int
@@ -91,6 +87,8 @@ def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, T
     """
     other = smoothing / (logits.size(1) - 1)
     gold = 1 - smoothing - other
+    if native.serves(logits):
+        return cross_entropy(logits, targets[:, 0], gold, other), logits
     largest, total = logits.amax(dim=1), logits.sum(dim=1)
     gold_logits = logits.gather(1, targets)[:, 0]
     probabilities = torch.softmax(logits, dim=1, out=logits)
@@ -112,30 +110,25 @@ class _Chunked(torch.autograd.Function):
         classifier: Tensor,
         *states: Tensor,
     ) -> tuple[Tensor, ...]:
-        dtype = options.product_dtype
-        wide = torch.promote_types(dtype, torch.float32)
-        weights, matrix = weights.to(wide), classifier.to(dtype)
-        transposed, products = matrix.t().contiguous(), LogitGradient(matrix)
+        wide = torch.promote_types(options.product_dtype, torch.float32)
+        size, weights = min(options.chunk_rows, len(targets)), weights.to(wide)
+        products = products_of(classifier, options.product_dtype, size)
         terms = weights.new_empty(3, *weights.shape)
-        # Reused by every chunk: on a CPU, fresh pages cost more than filling them.
-        buffer = matrix.new_empty(min(options.chunk_rows, len(targets)), len(matrix))
-        wide_buffer = buffer.to(wide)  # the same tensor, if it is wide already
         gradients = []
         if options.needs_gradient:
-            gradients = [torch.zeros_like(tensor, dtype=wide) for tensor in (classifier, *states)]
+            gradients = [one.new_zeros(one.shape, dtype=wide) for one in (classifier, *states)]
 
         for index, exit_states in enumerate(states):
             for start in range(0, len(targets), options.chunk_rows):
                 rows = slice(start, start + options.chunk_rows)
-                inputs = exit_states[rows].to(dtype)
-                logits = torch.mm(inputs, transposed, out=buffer[: len(inputs)])
+                logits = products.logits(inputs := exit_states[rows])
                 terms[:, index, rows], gradient = _chunk(
-                    wide_buffer[: len(inputs)].copy_(logits), targets[rows, None], options.smoothing
+                    logits, targets[rows, None], options.smoothing
                 )
                 if gradients:
-                    gradient, weight = products.narrow(gradient, logits), weights[index, rows, None]
-                    products.add_to_classifier(gradients[0], gradient, inputs * weight)
-                    gradients[index + 1][rows] = products.of_states(gradient) * weight
+                    weight = weights[index, rows, None]
+                    of_states = products.backward(gradient, inputs * weight, gradients[0])
+                    torch.mul(of_states, weight, out=gradients[index + 1][rows])
 
         ctx.save_for_backward(*gradients)
         smoothed, nll, correct = terms

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from depthplug.losses.cross_entropy import default_chunk_rows, for_classifier, product_dtype
+from depthplug.kernels.training.products import product_dtype
+from depthplug.losses.cross_entropy import default_chunk_rows, for_classifier
 from depthplug.losses.exits import Batch, full_source, real_tokens
-from depthplug.losses.products import LogitGradient
+from depthplug.losses.products import products_of
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
@@ -60,20 +61,17 @@ def distillation_term(
     size = chunk_rows or default_chunk_rows(classifier)
 
     with torch.no_grad(), torch.autocast(teacher.device.type, enabled=False):
-        matrices = {m: decoder.classifier(m).to(dtype) for m in sums}
-        products = {m: LogitGradient(one) for m, one in matrices.items()}
+        most, shape = min(size, len(targets)), classifier.shape
+        products = {m: products_of(decoder.classifier(m), dtype, most) for m in sums}
         by_state = {m: torch.empty_like(one) for m, one in sums.items()}
-        by_weight = {m: torch.zeros_like(one, dtype=wide) for m, one in matrices.items()}
-        other = smoothing / (len(matrices[top]) - 1)
+        by_weight = {m: classifier.new_zeros(shape, dtype=wide) for m in sums}
+        other = smoothing / (len(classifier) - 1)
         for rows in (slice(start, start + size) for start in range(0, len(targets), size)):
-            logits = teacher[rows].to(dtype) @ matrices[top].t()
-            gap = logits.softmax(dim=1, dtype=wide).neg_().add_(other)
+            gap = products[top].logits(teacher[rows]).softmax(dim=1).neg_().add_(other)
             gold = targets[rows, None]
             gap.scatter_(1, gold, gap.gather(1, gold) + (1 - smoothing - other))
-            for m, product in products.items():
-                narrowed = product.narrow(gap, logits)
-                by_state[m][rows] = product.of_states(narrowed)
-                product.add_to_classifier(by_weight[m], narrowed, sums[m][rows])
+            for m, own in products.items():
+                by_state[m][rows] = own.backward(gap, sums[m][rows], by_weight[m])
 
     total = weighted.new_zeros(())
     for m, one in sums.items():

@@ -58,8 +58,12 @@ class Attention(nn.Module):
         """(batch, time, parts * width) to (batch, parts, heads, time, head width)."""
         return projected.unflatten(2, (-1, self.heads, self.head_width)).movedim(1, 3)
 
-    def mix(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        """Three (batch, heads, time, head width) tensors to (batch, query time, width)."""
+    def mix(self, mask: Tensor | None, *parts: Tensor) -> Tensor:
+        """The (batch, query time, width) result of the queries, keys and values.
+
+        Those are the `parts` of `split_heads`, in one tensor or with the queries on their own.
+        """
+        queries, keys, values = (one for part in parts for one in part.unbind(1))
         mixed = None
         if self.kernel is not None and not queries.requires_grad:
             mixed = self.kernel(queries, keys, values, mask)
@@ -83,8 +87,7 @@ class Attention(nn.Module):
         queries = self.project_queries(states)
         if rows is not None:
             queries, pairs, mask = rows.spread(queries), rows.select(pairs), rows.hiding(mask)
-        keys, values = pairs.unbind(1)
-        mixed = self.mix(self.split_heads(queries).squeeze(1), keys, values, mask)
+        mixed = self.mix(mask, self.split_heads(queries), pairs)
         return self.project_output(mixed if rows is None else rows.gather(mixed))
 
 
@@ -109,12 +112,12 @@ class SelfAttention(Attention):
             assert cache is not None
             return self.attend(states, cache.filled(), mask, rows)
         parts = self.split_heads(self.project_all(states))
-        queries, keys, values = parts.unbind(1)
-        if feed is not None or cache is not None:
-            pairs = parts.narrow(1, 1, 2)
-            pairs = pairs if feed is None else feed(states, pairs)
-            keys, values = (pairs if cache is None else cache.append(pairs)).unbind(1)
-        return self.project_output(self.mix(queries, keys, values, mask))
+        if feed is None and cache is None:
+            return self.project_output(self.mix(mask, parts))
+        pairs = parts.narrow(1, 1, 2)
+        pairs = pairs if feed is None else feed(states, pairs)
+        pairs = pairs if cache is None else cache.append(pairs)
+        return self.project_output(self.mix(mask, parts.narrow(1, 0, 1), pairs))
 
     def with_slots(
         self,

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_LEVELS = 2**16
+LEVELS = 2**16
 
 
 class Dropout(nn.Module):
@@ -26,14 +26,14 @@ class Dropout(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         if not self.active:
             return states
-        dropped = round(self.rate * _LEVELS)
-        if states.device.type != "cpu" or dropped == _LEVELS:
+        dropped = round(self.rate * LEVELS)
+        if states.device.type != "cpu" or dropped == LEVELS:
             return F.dropout(states, self.rate)
         count = states.numel()
         words = torch.empty((count + 3) // 4, dtype=torch.int64, device=states.device)
         draws = words.random_(-(2**63), None).view(torch.int16)[:count].view(states.shape)
-        kept = draws.ge_(dropped - _LEVELS // 2).to(states.dtype)
-        return states * kept.mul_(_LEVELS / (_LEVELS - dropped))
+        kept = draws.ge_(dropped - LEVELS // 2).to(states.dtype)
+        return states * kept.mul_(LEVELS / (LEVELS - dropped))
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"

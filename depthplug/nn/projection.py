@@ -34,6 +34,8 @@ class Projection:
     seam between training and inference: a `kernel` takes its place, and no layer code changes.
     """
 
+    linear = staticmethod(F.linear)
+
     def __init__(self, *linears: nn.Linear) -> None:
         self.linears = linears
         self.kernel: Kernel | None = None
@@ -41,7 +43,7 @@ class Projection:
     def __call__(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., the sum of the layers' outputs)."""
         if self.kernel is None or needs_gradient(self.linears[0]):
-            return F.linear(states, *self.fused())
+            return self.linear(states, *self.fused())
         return self.kernel(states)
 
     def part(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:

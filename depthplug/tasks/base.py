@@ -24,12 +24,14 @@ from depthplug.formats.checkpoint import (
     stored_vocabulary,
 )
 from depthplug.formats.opening import is_hub_name, read_model
+from depthplug.kernels.training.swapping import TrainingKernels
 from depthplug.models.base import DepthModel
 from depthplug.nn import combinations
 from depthplug.nn.config import StackConfig
 from depthplug.nn.precision import has_fast_bf16
 from depthplug.nn.traits import Traits
 from depthplug.tasks.config import DepthTaskConfig
+from depthplug.tasks.memory import settle
 from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class DepthTask(FairseqTask):
     resumed_batching: dict[str, Any] | None = None
     traits = Traits()
     _stacks_to_train: dict[str, StackConfig] | None = None
+    _kernels: TrainingKernels | None = None
     _step = -1, 0  # the update, and how many of this rank's batches have come before in it
 
     @property
@@ -149,9 +152,17 @@ class DepthTask(FairseqTask):
         **kwargs: Any,
     ) -> Any:
         """A schedule that follows the sample's "update" survives a resume."""
+        settle(sample["target"].is_cpu)
         self._seed_batch(update_num)
         sample, criterion = {**sample, "update": update_num}, self._autocast(criterion, sample)
-        return super().train_step(sample, model, criterion, optimizer, update_num, *args, **kwargs)
+        rest = optimizer, update_num, *args
+        with self._kernels_of(model).swapped_in():
+            return super().train_step(sample, model, criterion, *rest, **kwargs)
+
+    def _kernels_of(self, model: Any) -> TrainingKernels:
+        if self._kernels is None or self._kernels.model is not model:
+            self._kernels = TrainingKernels(model)
+        return self._kernels
 
     def _seed_batch(self, update: int) -> None:
         """Give each batch of an update its own dropout, gates and depths, on whichever rank it is.
@@ -167,7 +178,8 @@ class DepthTask(FairseqTask):
             utils.set_torch_seed(int(entropy.generate_state(1)[0]))
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
-        return super().valid_step(sample, model, self._autocast(criterion, sample))
+        with_kernels = self._kernels_of(model).swapped_in()  # --eval-bleu has those of decoding.
+        return super().valid_step(sample, model, with_kernels(self._autocast(criterion, sample)))
 
     def _autocast(self, criterion: Callable[..., Any], sample: Any) -> Callable[..., Any]:
         """The criterion under --autocast. The backward pass and --eval-bleu stay outside."""

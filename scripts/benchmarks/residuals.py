@@ -61,7 +61,10 @@ def main() -> None:
     depthplug.register()
     logging.disable(logging.INFO)
 
-    flags = {name: f"{OURS} {ORDINARY} --residual {name}" for name in ("pre", *args.designs)}
+    flags = {
+        name: f"{OURS} --autocast auto {ORDINARY} --residual {name}"
+        for name in ("pre", *args.designs)
+    }
     trainers = {name: build_trainer(one, args) for name, one in flags.items()}
     rates = training_rates(trainers, args)
     sample = next(trainers["pre"].get_train_iterator(epoch=1).next_epoch_itr())

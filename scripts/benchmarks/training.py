@@ -1,7 +1,8 @@
 """The cost of a training token beside stock fairseq, by default for the tiny model.
 
-Every system takes the same batches through fairseq's own trainer, optimiser included. Runs are
-interleaved, and each ratio is the median over the rounds. Use an idle machine.
+Every system takes the same batches through fairseq's own trainer, optimiser included, in fp32 and
+then under autocast if the hardware has bf16. Runs are interleaved, and each ratio is the median
+over the rounds. Use an idle machine.
 """
 
 import argparse
@@ -25,7 +26,7 @@ STOCK = (
     "--encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
     "--encoder-normalize-before --decoder-normalize-before"
 )
-OURS = "--task depth_translation --arch depth_transformer_tiny --autocast auto"
+OURS = "--task depth_translation --arch depth_transformer_tiny"
 ORDINARY = "--criterion label_smoothed_cross_entropy"
 SYSTEMS = {
     "stock fairseq": f"{STOCK} {ORDINARY}",
@@ -49,6 +50,15 @@ def build_trainer(flags: str, args: argparse.Namespace) -> Trainer:
     cfg = convert_namespace_to_omegaconf(parsed)
     task = tasks.setup_task(cfg.task)
     return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+
+
+def in_bf16(flags: str, args: argparse.Namespace) -> Trainer:
+    """Stock fairseq has no flag for this, so its criterion is wrapped as --autocast wraps ours."""
+    if flags.startswith(OURS):
+        return build_trainer(f"{flags} --autocast bf16", args)
+    trainer, narrow = build_trainer(flags, args), torch.autocast(args.device, torch.bfloat16)
+    trainer.criterion.forward = narrow(trainer.criterion.forward)
+    return trainer
 
 
 def add_training_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,18 +93,23 @@ def main() -> None:
     args = parser.parse_args()
     depthplug.register()
     logging.disable(logging.INFO)
-    args.bf16_hardware = has_fast_bf16(torch.device(args.device))
-
-    rates = training_rates({name: build_trainer(one, args) for name, one in SYSTEMS.items()}, args)
-    rows = [
-        {
-            "system": name,
-            "target tokens/s": round(median(values)),
-            "cost / stock": median_ratio(rates["stock fairseq"], values),
-            "cost / fixed depth": median_ratio(rates["fixed depth"], values),
-        }
-        for name, values in rates.items()
-    ]
+    builders = {"fp32": build_trainer, "bf16": in_bf16}
+    if "--fp16" in args.flags:
+        builders = {"fp16": build_trainer}
+    elif not has_fast_bf16(torch.device(args.device)):
+        del builders["bf16"]
+    rows = []
+    for precision, build in builders.items():
+        rates = training_rates({name: build(one, args) for name, one in SYSTEMS.items()}, args)
+        rows += [
+            {
+                "precision": precision,
+                "system": name,
+                "target tokens/s": round(median(values)),
+                "over stock": median_ratio(values, rates["stock fairseq"]),
+            }
+            for name, values in rates.items()
+        ]
     report(rows, args)
 
 

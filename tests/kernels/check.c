@@ -66,6 +66,30 @@ static void check_search(void) {
   show(log, STEPS * 4 * 4);
 }
 
+#define AT (int64_t)
+
+// The jobs are laid out as Python lays them out.
+static void check_training(void) {
+  enum { ROWS = 19, WIDTH = 16, INPUTS = 37, SIZE = ROWS * WIDTH };
+  void training_product(void *), attention_forward(void *), attention_backward(void *);
+  void norm_backward(void *, float *, float *, float *, int64_t), dropout(float *, int64_t, int64_t, int64_t, float *);
+  void cross_entropy(float *, int64_t *, int64_t, int64_t, double, double, float *);
+  float *in = drawn(4 * SIZE, 0), *out = drawn(4 * SIZE, 0), *shares = drawn(ROWS * 32, 0);
+  for (int turned = 0; turned < 2; turned++) {
+    const int64_t line = turned ? 1 : INPUTS, input = turned ? ROWS : 1;
+    training_product((int64_t[16]){ROWS, ROWS, INPUTS, 0, 0, 0, AT in, line, input, AT(in + SIZE), line, input, AT out});
+    show(out, ROWS * ROWS);
+  }
+  int64_t job[42] = {1, 1, ROWS, ROWS, WIDTH, AT shares};
+  for (int view = 0; view < 8; view++) job[10 + 4 * view] = AT((view < 4 ? in : out) + view % 4 * SIZE), job[13 + 4 * view] = WIDTH;
+  attention_forward(job), attention_backward(job);
+  show(in + 3 * SIZE, SIZE), show(out, 3 * SIZE);
+  const struct { int64_t words[5]; double epsilon; } norm = {{3, INPUTS, AT in, AT(in + SIZE), AT in}, 1e-5};
+  norm_backward((void *)&norm, in + 2 * SIZE, out, out + 3 * INPUTS, 1), show(out, 5 * INPUTS);
+  dropout(in, INPUTS, 12345678901, 20000, out), show(out, INPUTS);
+  cross_entropy(in, (int64_t[]){3, 36}, 2, INPUTS, 0.9, 0.1 / INPUTS, out), show(in, 2 * INPUTS), show(out, 6);
+}
+
 int main(void) {
   if (!usable()) return 1;
   for (int int8 = 0; int8 < 2; int8++)
@@ -75,5 +99,6 @@ int main(void) {
   for (int centred = 0; centred < 2; centred++) normalise(drawn(37, 0), 37, centred, (float[37]){2, 1, [36] = 3}, NULL, 1e-5f, out), show(out, 37);
   for (int function = RELU; function <= TANH; function++) activate(function, drawn(37, 0), 37, out), show(out, 37);
   check_search();
+  check_training();
   return 0;
 }

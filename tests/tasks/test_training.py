@@ -13,7 +13,7 @@ from sacrebleu import corpus_chrf
 
 import depthplug
 from depthplug import DepthplugError
-from depthplug.nn.layers import Layer
+from depthplug.kernels.training import products
 from depthplug.tasks import base
 from tests.helpers import (
     BIN,
@@ -89,14 +89,18 @@ def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
 )
 def test_number_formats(data, tmp_path, monkeypatch, caplog, flags, hardware, dtype):
     monkeypatch.setattr(base, "has_fast_bf16", lambda _: hardware)
-    seen, feed_forward = set(), Layer.feed_forward
+    seen, by_c, by_pytorch = set(), products.product, torch.nn.functional.linear
 
-    def spy(layer, states):
-        output = feed_forward(layer, states)
-        seen.add(output.dtype)
+    def product(left, right, dtype, **options):
+        seen.add(dtype)
+        return by_c(left, right, dtype, **options)
+
+    def linear(*tensors):
+        seen.add((output := by_pytorch(*tensors)).dtype)
         return output
 
-    monkeypatch.setattr(Layer, "feed_forward", spy)
+    monkeypatch.setattr(products, "product", product)
+    monkeypatch.setattr(torch.nn.functional, "linear", linear)
     with caplog.at_level(logging.INFO):
         fairseq_train(data, tmp_path, OURS, flags, "--max-update 4 --log-interval 1")
     losses = [float(row["loss"]) for row in logged(caplog, "train_inner")]

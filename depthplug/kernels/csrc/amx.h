@@ -1,15 +1,6 @@
 // The int8 tiles of products.c on Intel's matrix unit, which takes 16 rows by 16 words of a panel.
 enum { AMX_ROWS = 6 };  // the fewest that it serves
 
-static void start_amx(void) {
-  static const struct __attribute__((aligned(64))) {
-    uint8_t palette, unused[15];
-    uint16_t bytes[16];
-    uint8_t rows[16];
-  } shapes = {.palette = 1, .bytes = {[0 ... 7] = 64}, .rows = {[0 ... 7] = 16}};
-  __asm__ volatile("ldtilecfg %0" : : "m"(shapes) : "memory");  // GCC does not see what tiles read.
-}
-
 // The group at `start`, as blocks of 32 rows by two panels. Each fetches its share of the `next`.
 static void amx_tiles(const Matrix *given, int64_t start, Rows rows, Output out, const uint32_t *next) {
   const Matrix matrix = *given;

@@ -38,10 +38,6 @@ INLINE void attend_one(const int vectors, const Problem *problem, const float *q
   UNROLLED for (int v = 0; v < vectors; v++) store(out + LANES * v, own[v] * share);
 }
 
-INLINE const float *head_of(const View *view, int64_t sentence, int64_t head) {
-  return view->data + sentence * view->sentence + head * view->head;
-}
-
 // The width is 16, 32, 64 or 128, and there are at most MOST_KEYS slots.
 void attend_rows(Team team, const Problem *p) {
   int32_t slots[MOST_KEYS];

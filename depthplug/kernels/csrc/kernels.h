@@ -74,6 +74,10 @@ typedef struct {
   float *out;  // (rows, heads, width)
 } Problem;
 
+INLINE float *head_of(const View *view, int64_t sentence, int64_t head) {
+  return (float *)view->data + sentence * view->sentence + head * view->head;
+}
+
 void attend_rows(Team team, const Problem *problem);
 
 enum { RELU, GELU, GELU_TANH, SWISH, TANH };

@@ -26,6 +26,8 @@ INLINE unsigned above_first(int64_t count, Floats a, Floats b) {
   return vaddvq_s32((Words)keep_first(count, (Floats)(a > b)) & (Words){1, 2, 4, 8});
 }
 
+INLINE Floats evens(Floats a, Floats b) { return vuzp1q_f32(a, b); }
+INLINE Floats odds(Floats a, Floats b) { return vuzp2q_f32(a, b); }
 INLINE float sum_of(Floats some) { return vaddvq_f32(some); }
 INLINE float largest_of(Floats some) { return vmaxvq_f32(some); }
 INLINE Floats sum_each(Floats parts[LANES]) {

@@ -10,13 +10,15 @@ int usable(void) {
 #endif
 }
 
+int multiplies_pairs(void) { return 0; }
+
 #else
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define HAS __builtin_cpu_supports
-enum { AMX_TILE_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+enum { AMX_WITH_INT8_AND_BF16 = 3 << 24 | 1 << 22, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
 
 // It must itself run on any processor.
 __attribute__((target("arch=x86-64"))) int usable(void) {
@@ -31,8 +33,18 @@ __attribute__((target("arch=x86-64"))) int usable(void) {
 #ifdef __AMX_INT8__
   unsigned a, b, c, d = 0;
   if (has) __cpuid_count(7, 0, a, b, c, d);
-  has = (d & AMX_TILE_AND_INT8) == AMX_TILE_AND_INT8 && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+  has = !(~d & AMX_WITH_INT8_AND_BF16) && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
 #endif
   return has;
+}
+
+int multiplies_pairs(void) {
+#if defined __AMX_BF16__
+  return 1;
+#elif defined __AVX512VNNI__
+  return HAS("avx512bf16") != 0;
+#else
+  return 0;
+#endif
 }
 #endif

@@ -7,6 +7,8 @@
 //   times_two_to  takes whole powers from -126 to 127.
 //   add_bytes     adds the products of each word's four bytes to `sums`, and all are integers.
 //                 A weight is signed, and a state is ZERO plus a number within ±LEVELS.
+//   add_pairs     adds the products of each word's two bf16, if the processor `multiplies_pairs`.
+//   evens, odds   take every other lane of `a`, and then of `b`.
 // A matrix product's tile is VECTORS wide, which fills the registers.
 #include <stdint.h>
 
@@ -21,6 +23,29 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 #include "x86.h"
 #endif
 
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+
+#ifndef __AVX512VNNI__
+INLINE Floats add_pairs(Floats sums, Floats a, Floats b) { __builtin_trap(); }
+#endif
+
+// The first `count` lanes of `some`, and the rest of `other`.
+INLINE Floats first_or(int64_t count, Floats some, Floats other) {
+  const Bits own = (Bits)keep_first(count, (Floats)all_words(-1));
+  return (Floats)(((Bits)some & own) | ((Bits)other & ~own));
+}
+
+INLINE void transpose(Floats square[LANES]) {
+  UNROLLED for (int round = 1; round < LANES; round *= 2) {
+    Floats next[LANES];
+    UNROLLED for (int i = 0; i < LANES / 2; i++) {
+      next[i] = evens(square[2 * i], square[2 * i + 1]);
+      next[LANES / 2 + i] = odds(square[2 * i], square[2 * i + 1]);
+    }
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] = next[i];
+  }
+}
+
 // For x ≤ 0. A NaN stays one.
 INLINE Floats exponential(Floats x) {
   x = larger(all(-87), x);
@@ -31,3 +56,6 @@ INLINE Floats exponential(Floats x) {
   UNROLLED for (int i = 0; i < 7; i++) series = add_floats(all(terms[i]), series, rest);
   return times_two_to(series, power);
 }
+
+// The same, but 0 where it is negligible, as products with it would be subnormal, and so very slow.
+INLINE Floats chance(Floats x) { return (Floats)((Bits)exponential(x) & ~(Bits)(x < all(-40))); }

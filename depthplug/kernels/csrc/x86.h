@@ -18,13 +18,13 @@ INLINE unsigned above_first(int64_t count, Floats a, Floats b) {
 
 INLINE float sum_of(Floats some) { return _mm512_reduce_add_ps(some); }
 INLINE float largest_of(Floats some) { return _mm512_reduce_max_ps(some); }
+INLINE Words even_lanes(void) { return _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0); }
+INLINE Floats evens(Floats a, Floats b) { return _mm512_permutex2var_ps(a, even_lanes(), b); }
+INLINE Floats odds(Floats a, Floats b) { return _mm512_permutex2var_ps(a, even_lanes() | _mm512_set1_epi32(1), b); }
 INLINE Floats sum_each(Floats parts[LANES]) {
-  const Words even = _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
-  const Words odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
   UNROLLED for (int count = 8; count > 0; count /= 2)
     UNROLLED for (int i = 0; i < count; i++)
-      parts[i] = _mm512_permutex2var_ps(parts[2 * i], even, parts[2 * i + 1]) +
-                 _mm512_permutex2var_ps(parts[2 * i], odd, parts[2 * i + 1]);
+      parts[i] = evens(parts[2 * i], parts[2 * i + 1]) + odds(parts[2 * i], parts[2 * i + 1]);
   return parts[0];
 }
 
@@ -57,6 +57,9 @@ INLINE unsigned above_first(int64_t count, Floats a, Floats b) {
   return _mm256_movemask_ps(keep_first(count, _mm256_cmp_ps(a, b, _CMP_GT_OQ)));
 }
 
+INLINE Floats in_order(Floats some) { return (Floats)_mm256_permute4x64_pd((__m256d)some, _MM_SHUFFLE(3, 1, 2, 0)); }
+INLINE Floats evens(Floats a, Floats b) { return in_order(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0))); }
+INLINE Floats odds(Floats a, Floats b) { return in_order(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(3, 1, 3, 1))); }
 INLINE Floats halves_swapped(Floats some) { return _mm256_permute2f128_ps(some, some, 1); }
 INLINE float sum_of(Floats some) {
   some += halves_swapped(some);
@@ -103,6 +106,10 @@ INLINE Floats add_bytes(Floats sums, Floats weights, Floats states) {
   __asm__("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(weights), "v"(states));
   return sums;
 }
+INLINE Floats add_pairs(Floats sums, Floats a, Floats b) {
+  __asm__("vdpbf16ps %1, %2, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
 #else
 enum { LEVELS = 63, ZERO = 64 };  // Two products must add up within 16 bits.
 INLINE Floats add_bytes(Floats sums, Floats weights, Floats states) {
@@ -113,5 +120,16 @@ INLINE Floats add_bytes(Floats sums, Floats weights, Floats states) {
           : "+v"(sums), "=&v"(pairs)
           : "v"(weights), "v"(states), "m"(ones));
   return sums;
+}
+#endif
+
+#ifdef __AMX_TILE__
+INLINE void start_amx(void) {
+  static const struct __attribute__((aligned(64))) {
+    uint8_t palette, unused[15];
+    uint16_t bytes[16];
+    uint8_t rows[16];
+  } shapes = {.palette = 1, .bytes = {[0 ... 7] = 64}, .rows = {[0 ... 7] = 16}};
+  __asm__ volatile("ldtilecfg %0" : : "m"(shapes) : "memory");  // GCC does not see what tiles read.
 }
 #endif

@@ -1,0 +1,81 @@
+"""fairseq's work on the gradients and its Adam, for all tensors at once and not one by one.
+
+The arithmetic and the stored state are fairseq's. Only the runs of our tasks are changed.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from fairseq.optim.adam import Adam, FairseqAdam
+from fairseq.trainer import Trainer
+from torch import Tensor
+
+from depthplug.compat.wrapping import wrap
+from depthplug.tasks.base import DepthTask
+
+
+def _gradients(optimizer: FairseqAdam) -> list[Tensor]:
+    return [one.grad for one in optimizer.params if one.grad is not None]
+
+
+def _multiply(optimizer: FairseqAdam, factor: Tensor | float) -> None:
+    if gradients := _gradients(optimizer):
+        if isinstance(factor, Tensor):
+            factor = factor.to(gradients[0]).reshape(())
+        torch._foreach_mul_(gradients, factor)
+
+
+def _clip(optimizer: FairseqAdam, most: float, aggregate_norm_fn: Any = None) -> Tensor:
+    if aggregate_norm_fn is not None or not (gradients := _gradients(optimizer)):
+        return FairseqAdam.clip_grad_norm(optimizer, most, aggregate_norm_fn)
+    norm: Tensor = torch.stack(torch._foreach_norm(gradients)).norm()
+    if most > 0 and not (norm.is_cpu and norm <= most):  # A GPU is not waited for.
+        torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp_(max=1))
+    return norm
+
+
+@torch.no_grad()
+def _step(adam: Adam, closure: None = None) -> None:
+    for group in adam.param_groups:
+        by_step = defaultdict(list)
+        for weight in (one for one in group["params"] if one.grad is not None):
+            if not (state := adam.state[weight]):
+                state["step"] = 0
+                state.update({name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")})
+            state["step"] += 1
+            tensors = weight, weight.grad.contiguous(), state["exp_avg"], state["exp_avg_sq"]
+            by_step[state["step"]].append(tensors)
+        first, second = group["betas"]
+        for step, rows in by_step.items():
+            steps = [rows[0][0].new_full((), step)] * len(rows)
+            torch._fused_adamw_(  # type: ignore[call-overload]
+                *map(list, zip(*rows, strict=True)),
+                [],
+                steps,
+                lr=group["lr"],
+                beta1=first,
+                beta2=second,
+                weight_decay=group["weight_decay"],
+                eps=group["eps"] / math.sqrt(1 - second**step),  # fairseq adds it earlier.
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
+    original(trainer)
+    optimizer = getattr(trainer._optimizer, "fp32_optimizer", trainer._optimizer)
+    is_usual = type(optimizer) is FairseqAdam and type(optimizer.optimizer) is Adam
+    if isinstance(trainer.task, DepthTask) and is_usual:
+        kinds = {(one.dtype, one.device, one.is_contiguous()) for one in optimizer.params}
+        if len(kinds) == 1 and kinds.pop()[::2] == (torch.float32, True):
+            optimizer.multiply_grads = partial(_multiply, optimizer)
+            optimizer.clip_grad_norm = partial(_clip, optimizer)
+            optimizer.optimizer.step = partial(_step, optimizer.optimizer)
+
+
+wrap(Trainer, "_build_optimizer", _build_optimizer)
