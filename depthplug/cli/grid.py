@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from depthplug.base.outputs import Report, write_text
 from depthplug.cli import model_flags, report_flags, scored_text, search_flags
-from depthplug.cli.parser import number_list
+from depthplug.cli.parser import Parser, number_list
 from depthplug.nn.config import PRECISION_NAMES
 from depthplug.search.policy import Policy
 
@@ -59,6 +59,13 @@ def _setup(translator: "Translator", options: dict[str, Any], policy: Policy) ->
         "beam": translator.options(**options, policy_file=policy).beam,
         "precision": PRECISION_NAMES[dtype],
     }
+
+
+def run_on(model: Path, values: dict[str, Any]) -> None:
+    """For another command. The `values` are by the names of the flags, and True is a flag alone."""
+    add_arguments(parser := Parser())
+    flags = [f"--{name}" + f"={one}" * (one is not True) for name, one in values.items()]
+    run(parser.parse_args([*flags, "--", str(model)]))
 
 
 def run(args: argparse.Namespace) -> None:

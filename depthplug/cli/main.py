@@ -17,7 +17,7 @@ from depthplug.cli.overwrites import check_outputs
 from depthplug.cli.parser import Parser
 
 _COMMANDS = (
-    *("path", "fetch", "prepare", "corpus"),
+    *("path", "fetch", "prepare", "corpus", "train"),
     *("translate", "grid", "tune", "selector", "shortlist", "exits", "compare"),
     *("score", "probe"),
     *("average", "retrofit", "export", "recipe", "table"),

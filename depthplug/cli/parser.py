@@ -1,6 +1,7 @@
 """The argument parser: errors of one line, and no flag that a later one silently replaces."""
 
 import argparse
+import re
 from typing import Any, NoReturn
 
 _GIVEN = "_given"
@@ -10,6 +11,21 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
         self.register("action", None, _StoreOnce)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A command with a default for `passed_on` gets there the flags that are not its own."""
+        if self.get_default("passed_on") is None:
+            return super().parse_known_args(args, namespace)
+        own: list[str] = []
+        others: list[str] = []
+        words = own
+        for word in args:
+            if re.match("--?[a-zA-Z]", word):
+                words = own if word.partition("=")[0] in self._option_string_actions else others
+            words.append(word)
+        namespace, unknown = super().parse_known_args(own, namespace)
+        namespace.passed_on = others
+        return namespace, unknown
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {' '.join(message.splitlines())}\n")

@@ -39,9 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="chooses the pairs to hold out (default: 1)")
     parser.add_argument("--test", metavar="PREFIX", help="no line of it is ever dropped")
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
-    vocabulary = parser.add_mutually_exclusive_group(required=True)
+    vocabulary = parser.add_mutually_exclusive_group()
     vocabulary.add_argument(
-        "--vocab-size", type=int, metavar="N", help="learn one SentencePiece model of N types"
+        "--vocab-size",
+        type=int,
+        metavar="N",
+        help="learn one SentencePiece model of N types (default: by the amount of text)",
     )
     vocabulary.add_argument(
         "--like",

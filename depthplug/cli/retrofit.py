@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_between
 from depthplug.cli import grid, model_flags, text_flags
-from depthplug.cli.parser import Parser, number_list
+from depthplug.cli.parser import number_list
 
 if TYPE_CHECKING:
     from depthplug.nn.model import TranslationModel
@@ -76,9 +76,7 @@ def _grid(job: "Retrofit", source: Path, target: Path) -> None:
         **{"device": job.device, "beam": 1, "latency-lines": 20},
         "label": label if len(job.rows[0]) > 1 else f"{label}, against the original's translations",
     }
-    grid.add_arguments(parser := Parser())
-    flags = [f"--{name}={value}" for name, value in values.items()]
-    grid.run(parser.parse_args([*flags, "--", str(job.out)]))
+    grid.run_on(job.out, values)
 
 
 def run(args: argparse.Namespace) -> None:

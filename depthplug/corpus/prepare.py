@@ -12,12 +12,17 @@ from depthplug.corpus.cleaning import Cleaning
 from depthplug.corpus.learning import learn_sentencepiece, piece_dictionary
 from depthplug.corpus.splits import Rules, Split, read_splits
 
+_SIZES = (10**6, 32000), (60_000, 8000), (0, 4000)  # from so many training rows on
+
 
 @dataclass(frozen=True)
 class NewSubwords:
-    """The SentencePiece model to learn from the training text of all languages."""
+    """The SentencePiece model to learn from the training text of all languages.
 
-    size: int
+    Without a `size`, the text decides it.
+    """
+
+    size: int | None
     character_coverage: float = 1.0
 
 
@@ -50,6 +55,14 @@ def prepare(
     return splits
 
 
+def _suitable_size(rows: int, sentences: Iterator[str]) -> int:
+    """A script of thousands of characters needs room for longer pieces too."""
+    characters: set[str] = set()
+    for sentence in sentences:
+        characters.update(sentence)
+    return max(next(size for least, size in _SIZES if rows >= least), 2 * len(characters))
+
+
 def _learn(splits: Sequence[Split], subwords: NewSubwords, rules: Rules, folder: Path) -> None:
     """Give all splits one new vocabulary."""
     training = [one for one in splits if one.kind == "train"]
@@ -57,7 +70,10 @@ def _learn(splits: Sequence[Split], subwords: NewSubwords, rules: Rules, folder:
     def sentences() -> Iterator[str]:
         return (side for one in training for row in one.words(folder) for side in row)
 
-    model = learn_sentencepiece(sentences, subwords.size, subwords.character_coverage)
+    size = subwords.size or _suitable_size(sum(one.report.kept for one in training), sentences())
+    model = learn_sentencepiece(
+        sentences, size, subwords.character_coverage, at_most=not subwords.size
+    )
     dictionary, pipeline = piece_dictionary(model), splits[0].vocabulary.pipeline
     pipeline = replace(pipeline, subwords="sentencepiece", subword_model=model)
     if rules.tokenized:  # Raw text must later be tokenised as this text was.

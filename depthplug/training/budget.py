@@ -1,16 +1,18 @@
-"""A run of fairseq-train whose learning rate reaches zero when its time is up.
+"""A run of fairseq-train whose learning rate reaches zero when its budget is spent.
 
-fairseq's schedules count updates. So a first leg at a constant rate shows how fast they come, and a
-second leg decays over as many as then fit.
+fairseq's schedules count updates. So for a budget of time, a first leg without decay shows how fast
+they come, and a second leg decays over as many as then fit.
 """
 
 import json
+import logging
 import os
 import re
 import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +22,34 @@ from depthplug.base.progress import progress
 from depthplug.base.signals import handling_the_end
 from depthplug.formats.checkpoint import read_state
 
-_WARMUP_UPDATES = 30
+logger = logging.getLogger(__name__)
+
+LOG = "train.log"
+OWN_FLAGS = (
+    *("--save-dir", "--lr-scheduler", "--total-num-update", "--max-update", "--max-epoch"),
+    *("--stop-time-hours", "--warmup-updates", "--save-interval", "--save-interval-updates"),
+    *("--keep-interval-updates", "--no-save", "--no-last-checkpoints", "--log-format"),
+    *("--restore-file", "--checkpoint-suffix", "--patience", "--no-progress-bar"),
+)
+"""Those of fairseq-train on which a budget depends."""
 _FIRST_SHARE = 0.2
-_SAVING_SECONDS = 300  # Also the most that the first leg takes.
+SAVING_SECONDS = 300  # Also the most that the first leg takes.
 _NEVER = 10**9
-_LOSS = re.compile(r'train_inner.*"loss": "([^"]+)"')
+_LOSS = re.compile(r'train_inner.*"loss": "([^"]+)".*"num_updates": "(\d+)"')
+_VALID_LOSS = re.compile(r'"valid_loss": "([^"]+)"')
+
+
+class Budget(NamedTuple):
+    """Of all a run's training, earlier calls included. It has `seconds` or `updates`.
+
+    Attributes:
+        saving: with `updates`, how many of them take a few minutes.
+    """
+
+    seconds: float = 0
+    updates: int = 0
+    warmup: int = 30
+    saving: int = 0
 
 
 class _Reached(NamedTuple):
@@ -40,35 +65,47 @@ def _reached(checkpoint: Path) -> _Reached:
     return _Reached(updates, state["extra_state"]["previous_training_time"])
 
 
-def train_for(seconds: float, flags: list[str], folder: Path) -> tuple[Path, int]:
+def as_flags(values: Mapping[str, object]) -> list[str]:
+    """A value of True is a flag on its own."""
+    words = ([f"--{name}", *[str(one)] * (one is not True)] for name, one in values.items())
+    return [word for some in words for word in some]
+
+
+def checkpoint_in(folder: Path) -> Path:
+    return folder / "checkpoint_last.pt"
+
+
+def train_for(budget: Budget, flags: list[str], folder: Path) -> tuple[Path, int]:
     """Go on with the run in `folder`. Returns its checkpoint, and how many updates that has had.
 
     Args:
-        seconds: of all its training, earlier calls included.
-        flags: those of fairseq-train, without any for the schedule or for saving.
+        flags: those of fairseq-train, without any of `OWN_FLAGS`.
     """
-    checkpoint, plan = folder / "checkpoint_last.pt", folder / "schedule.json"
-    flags = [*flags, "--save-dir", str(folder), "--lr-scheduler", "polynomial_decay"]
-    flags += ["--no-epoch-checkpoints", "--save-interval", str(_NEVER), "--disable-validation"]
-    flags += ["--valid-subset", "train"]  # fairseq opens it all the same.
+    checkpoint, plan, seconds = checkpoint_in(folder), folder / "schedule.json", budget.seconds
     folder.mkdir(exist_ok=True)
 
-    def leg(until: float, warmup: int, total: int, *more: str) -> None:
-        schedule = {"warmup-updates": warmup, "total-num-update": total, "max-update": total}
-        limits = {**schedule, "stop-time-hours": f"{until / 3600:.9f}"}
-        added = [one for name, value in limits.items() for one in (f"--{name}", str(value))]
-        _run([*flags, *added, *more], folder / "train.log", _reached(checkpoint).seconds, seconds)
+    def leg(until: float, warmup: int, total: int, saving: int) -> None:
+        values: dict[str, object] = {
+            **{"lr-scheduler": "polynomial_decay", "warmup-updates": warmup},
+            **{"total-num-update": total, "max-update": total},
+            **({"stop-time-hours": f"{until / 3600:.9f}"} if until else {}),
+            **{"save-dir": folder, "save-interval": _NEVER, "no-epoch-checkpoints": True},
+            **({"save-interval-updates": saving, "keep-interval-updates": 1} if saving else {}),
+        }
+        _run([*flags, *as_flags(values)], folder / LOG, _reached(checkpoint), budget)
 
+    if budget.updates:
+        if _reached(checkpoint).updates < budget.updates:
+            leg(0, budget.warmup, budget.updates, budget.saving)
+        return checkpoint, _reached(checkpoint).updates
     if not checkpoint.is_file():
-        leg(min(seconds * _FIRST_SHARE, _SAVING_SECONDS), _WARMUP_UPDATES, _NEVER)
+        leg(min(seconds * _FIRST_SHARE, SAVING_SECONDS), budget.warmup, _NEVER, 0)
     now = _reached(checkpoint)
     if not plan.is_file():
-        write_json(plan, {"decay_from": max(now.updates, _WARMUP_UPDATES)})
+        write_json(plan, {"decay_from": max(now.updates, budget.warmup)})
     start, rate = json.loads(plan.read_text())["decay_from"], now.updates / now.seconds
     if (total := int(rate * seconds)) > now.updates + 1:
-        interval = str(max(round(rate * _SAVING_SECONDS), 1))
-        saving = "--save-interval-updates", interval, "--keep-interval-updates", "1"
-        leg(seconds, min(start, total // 2), total, *saving)
+        leg(seconds, min(start, total // 2), total, max(round(rate * SAVING_SECONDS), 1))
     return checkpoint, _reached(checkpoint).updates
 
 
@@ -76,25 +113,33 @@ def _end(number: int, _: object) -> None:
     raise SystemExit(128 + number)
 
 
-def _run(flags: list[str], log: Path, spent: float, seconds: float) -> None:
-    """Its output goes to `log`, and its loss to a bar that has `spent` some of its `seconds`."""
-    command = ["fairseq-train", *flags, "--log-format", "json", "--log-interval", "10"]
+def _run(flags: list[str], log: Path, spent: _Reached, budget: Budget) -> None:
+    """Its output goes to `log`, and its losses to a bar."""
+    command = ["fairseq-train", *flags, "--log-format", "json"]
+    command += ["--log-interval", "10"] * ("--log-interval" not in flags)
+    logger.info("%s", shlex.join(command))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     variables = {**os.environ, "PATH": path}
-    bar = progress(None, "training", "s", total=round(seconds), initial=round(spent))
+    unit, total, done = "s", round(budget.seconds), round(spent.seconds)
+    if budget.updates:
+        unit, total, done = "updates", budget.updates, spent.updates
+    bar = progress(None, "training", unit, total=total, initial=done)
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     # It inherits any lock on its folder, which must hold even if this process is killed.
     child = subprocess.Popen(command, env=variables, close_fds=False, **streams)  # type: ignore[call-overload]
-    started, last = time.monotonic() - spent, ""
+    started, last, valid = time.monotonic() - spent.seconds, "", ""
     with bar, child, handling_the_end(_end), log.open("ab", buffering=0) as file:
         try:
             file.write(os.fsencode(shlex.join(command)) + b"\n")
             for line in child.stdout:
                 file.write(line)
                 last = line.decode(errors="replace").strip() or last
+                if found := _VALID_LOSS.search(last):
+                    valid = f", on the validation set {found[1]}"
                 if found := _LOSS.search(last):
-                    bar.set_postfix_str(f"loss {found[1]}", refresh=False)
-                    bar.update(round(min(time.monotonic() - started, seconds)) - bar.n)
+                    bar.set_postfix_str(f"loss {found[1]}{valid}", refresh=False)
+                    done = int(found[2]) if budget.updates else round(time.monotonic() - started)
+                    bar.update(min(done, total) - bar.n)
         except BaseException:
             child.terminate()  # It saves first.
             child.communicate()

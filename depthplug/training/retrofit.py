@@ -1,11 +1,8 @@
 """Giving a trained model exit blocks and a shortlist. Its own weights stay as they are."""
 
 import copy
-import fcntl
 import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -14,8 +11,7 @@ from typing import Any
 import torch
 
 from depthplug.base.errors import DepthplugError
-from depthplug.base.outputs import whole_folder, write_json, write_text
-from depthplug.base.records import read_record
+from depthplug.base.outputs import whole_folder, write_text
 from depthplug.corpus.binarize import write_sentences
 from depthplug.corpus.cooccurrence import build_shortlist
 from depthplug.formats.checkpoint import Checkpoint
@@ -24,16 +20,16 @@ from depthplug.losses.blocks import best_copies
 from depthplug.losses.exits import Batch
 from depthplug.nn.model import TranslationModel
 from depthplug.training import examples
-from depthplug.training.budget import train_for
+from depthplug.training.budget import Budget, as_flags, train_for
 from depthplug.training.examples import Example, Row
+from depthplug.training.folders import UNFINISHED, begun
 from depthplug.translator.api import Translator
 from depthplug.translator.building import build_model
 from depthplug.translator.loading import Stock, load_translator
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-UNFINISHED, SHORTLIST = "unfinished", "shortlist.json"
+SHORTLIST = "shortlist.json"
 _TRANSLATING_SHARE, _WORKING_SHARE = 0.3, 0.95  # of the budget. The rest is for files and the grid.
 _RELATIVE_RATE = 0.01  # Adam's, as a share of a typical weight. T5's are ten times others'.
 _HELD_OUT, _FEWEST_ROWS, _CHOOSING_TOKENS = 200, 20, 1000
@@ -78,33 +74,20 @@ class Retrofit:
     def quick_precision(self) -> str:
         return "int8" if self.device.type == "cpu" else self.precision
 
-    @contextmanager
-    def begun(self) -> Iterator[None]:
-        """Only the same run may go on in a folder, and only one process."""
-        vocabulary, record = self.original.vocabulary, self.work / "retrofit.json"
-        weights = self.original.model.parameters()
+    def begun(self) -> AbstractContextManager[None]:
+        vocabulary, weights = self.original.vocabulary, self.original.model.parameters()
         identity = {
             "model": [float(one.detach().flatten()[-1]) for one in weights],
             "-s or -t": [vocabulary.source_lang, vocabulary.target_lang],
             "--text": examples.fingerprint(self.rows),
             "--decoder-depth or --exit-block-layers": [*self.depths, self.block_layers],
         }
-        if not record.is_file():
-            with whole_folder(self.out) as folder:
-                (start := folder / UNFINISHED / "start").mkdir(parents=True)
-                write_folder(self.original.model, vocabulary, start)
-                written = {"format_version": FORMAT_VERSION, **identity}
-                write_json(folder / UNFINISHED / record.name, written)
-        earlier = read_record(record, FORMAT_VERSION)
-        for name in (name for name, value in identity.items() if earlier.get(name) != value):
-            raise DepthplugError(f"{self.out} was begun with another {name}: choose another --out")
-        with record.open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise DepthplugError(f"another `depthplug retrofit` works in {self.out}") from error
-            os.set_inheritable(file.fileno(), True)
-            yield
+
+        def fill(folder: Path) -> None:
+            (start := folder / UNFINISHED / "start").mkdir()
+            write_folder(self.original.model, vocabulary, start)
+
+        return begun(self.out, "retrofit", identity, fill)
 
     def run(self) -> tuple[Path, Path]:
         """Write the model and its shortlist. Returns the files of held-out sources and targets."""
@@ -115,7 +98,8 @@ class Retrofit:
         logger.info("training on %d sentences with %d target tokens", len(found), tokens)
         flags = [*self._write_data(found), *self._training_flags(self._copies(found))]
         seconds = max(self.seconds * _WORKING_SHARE - spent, self.seconds * _TRANSLATING_SHARE)
-        checkpoint, updates = train_for(seconds, flags, self.work / "training")
+        flags += ["--disable-validation", "--valid-subset", "train"]  # fairseq opens it even so.
+        checkpoint, updates = train_for(Budget(seconds=seconds), flags, self.work / "training")
         logger.info("the exit blocks have had %d updates", updates)
         self._write_shortlist(found)
         self._write_model(Checkpoint.read(checkpoint))
@@ -184,8 +168,9 @@ class Retrofit:
             "num-workers": 0 if is_cpu else 1,
             "distributed-world-size": 1,
         }
-        flags = [one for name, value in values.items() for one in (f"--{name}", str(value))]
-        return [*flags, *(["--cpu"] if is_cpu else ["--device-id", str(self.device.index or 0)])]
+        return as_flags(
+            values | ({"cpu": True} if is_cpu else {"device-id": self.device.index or 0})
+        )
 
     def _write_shortlist(self, found: list[Example]) -> None:
         sources, targets = (list(map(torch.tensor, one)) for one in zip(*found, strict=True))

@@ -122,7 +122,7 @@ def test_training_ends_with_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(budget.sys, "executable", str(tmp_path / "python"))
     monkeypatch.setattr(budget, "_LOSS", Namespace(search=lambda _: signal.raise_signal(15)))
     with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
-        budget.train_for(60, [], tmp_path / "run")
+        budget.train_for(budget.Budget(seconds=60), [], tmp_path / "run")
     assert (tmp_path / "saved").exists()
 
 

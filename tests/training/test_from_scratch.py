@@ -1,0 +1,135 @@
+"""`depthplug train`."""
+
+import json
+import shlex
+from itertools import pairwise
+from unittest.mock import Mock
+
+import pytest
+import torch
+
+import depthplug
+from depthplug.cli.main import main
+from depthplug.training import budget, choices
+from depthplug.training.choices import Corpus, Machine
+from tests.helpers import arguments, lines_of, read_checkpoint, train_in_process, write_lines
+
+SMALL = "--encoder-layers 1 --decoder-layers=2 --encoder-embed-dim 16 --max-tokens 200"
+CPU, GPUS = Machine(torch.device("cpu"), 2, True), Machine(torch.device("cuda"), 8, False)
+CAPTIONS, TALKS, NEWS = (Corpus(*x, True) for x in [(5e5, 4000), (3e6, 8000), (1.5e8, 32000)])
+
+
+@pytest.fixture
+def legs(monkeypatch):
+    """The flags of each fairseq-train, which runs in this process."""
+    found = []
+
+    def run(flags, log, *_):
+        found.append(flags)
+        log.write_text("log")
+        train_in_process(flags)
+
+    monkeypatch.setattr(budget, "_run", run)
+    return found
+
+
+@pytest.fixture
+def text(corpus, tmp_path):
+    for lang in "de", "en":
+        lines = lines_of(corpus / f"train.{lang}")
+        write_lines(tmp_path / f"train.{lang}", lines[:200])
+        write_lines(tmp_path / f"valid.{lang}", lines[200:203])
+    return "-s de -t en --train", tmp_path / "train", "--valid", tmp_path / "valid"
+
+
+def test_the_model_is_that_of_the_line_that_it_prints(cli, text, sources, tmp_path, caplog, warm):
+    out = tmp_path / "a model"
+    printed = cli("train", *text, SMALL, "--seed 7 --updates 3 --out", out)
+    assert "de-en, validation set: 3 sentences" in printed
+    assert len(json.loads((out / "grid/grid.json").read_text())["cells"]) == 2
+    assert not list(out.rglob("*.pt"))
+    line = (out / "train.log").read_text().partition("\n")[0]
+    assert line in caplog.text
+    train_in_process([*shlex.split(line)[1:], "--save-dir", str(tmp_path / "again")])
+    ours, again = map(depthplug.load, (out, tmp_path / "again/checkpoint_last.pt"))
+    scores = ([x.score for x in one.stream(sources[:3], max_len_b=4)] for one in (ours, again))
+    assert next(scores) == pytest.approx(next(scores), abs=1e-4)
+
+
+def test_it_resumes_the_same_run_with_its_first_plan(
+    cli, cli_error, legs, text, tmp_path, monkeypatch
+):
+    command = "train", *text, SMALL, "--out", tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr("depthplug.cli.train._grid", Mock(side_effect=KeyboardInterrupt))
+        assert main(arguments(*command, "--updates 4")) != 0
+    checkpoint = tmp_path / "out/unfinished/checkpoint_last.pt"
+    assert read_checkpoint(checkpoint)["optimizer_history"][-1]["num_updates"] == 4
+    assert "another --vocab-size" in cli_error(*command, "--vocab-size 400")
+    monkeypatch.setattr(choices, "_DROPOUTS", [(0, 0.5)])
+    cli(*command, "--updates 8")
+    first, second = (dict(pairwise(one)) for one in legs)
+    changed = {name for name in first if name.startswith("--") and first[name] != second[name]}
+    assert changed == {"--max-update", "--total-num-update"}
+    assert "already exists" in cli_error(*command)
+
+
+def test_prepared_data_in_the_other_direction_for_some_minutes(cli, legs, data, tmp_path):
+    flags = "--criterion label_smoothed_cross_entropy --decoder-layers 1 --max-valid-steps 1"
+    cli("train", data, "-s en -t de --minutes 0.01", SMALL, flags, "--out", tmp_path / "out")
+    assert not any(one.startswith("--nxm") for one in legs[0])
+    assert depthplug.load(tmp_path / "out").vocabulary.target_lang == "de"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "name a folder of prepared data"),
+        ("nowhere", "no such data folder"),
+        ("DATA --vocab-size 9", "--vocab-size is for raw text"),
+        ("DATA --max-update=9", "--max-update follows from"),
+        ("DATA --updates 0", "--updates 0"),
+        ("DATA -s de", "both -s and -t"),
+        ("DATA -s de -t fr", "dict.fr.txt"),
+        ("-s de -t en --train nowhere", "nowhere"),
+    ],
+)
+def test_bad_input_leaves_nothing(cli_error, data, tmp_path, flags, cause):
+    words = [data if one == "DATA" else one for one in flags.split()]
+    assert cause in cli_error("train", *words, "--out", tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("counts", "machine", "hours", "width", "dropout"),
+    [
+        (CAPTIONS, CPU, 0.1, 128, 0),
+        (CAPTIONS, GPUS, 1, 128, 0.3),
+        (TALKS, CPU, 1, 128, 0.1),
+        (TALKS, GPUS, 1, 256, 0.3),
+        (NEWS, CPU, 1, 128, 0),
+        (NEWS, GPUS, 1, 512, 0.2),
+    ],
+)
+def test_the_plan_follows_the_data_the_machine_and_the_time(counts, machine, hours, width, dropout):
+    plan = choices.plan_for(counts, machine, 3600 * hours, 0)
+    assert plan[:2] == (width, dropout)
+    one, many = (choices.flags_for(plan, counts, x)[0] for x in (CPU, GPUS))
+    sizes = "max-tokens", "update-freq", "distributed-world-size"
+    assert len({torch.tensor([x[key] for key in sizes]).prod().item() for x in (one, many)}) == 1
+    assert ("fp16" in one, "fp16" in many) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "rate", "keeps_size"),
+    [
+        ("--seed 2", 2.5e-3, True),
+        ("--encoder-embed-dim=512", 1e-3, True),
+        ("--arch depth_transformer_big", 5e-4, False),
+        ("--finetune-from-model old.pt --lr 1", None, False),
+    ],
+)
+def test_the_rate_follows_a_size_of_the_users(words, rate, keeps_size):
+    chosen, _ = choices.flags_for(choices.plan_for(CAPTIONS, CPU, 60, 0), CAPTIONS, CPU)
+    left = choices.left_by(words.split(), chosen)
+    assert (left.get("lr"), "encoder-ffn-embed-dim" in left) == (rate, keeps_size)
