@@ -26,7 +26,7 @@ def stored_record(
         raise DepthplugError(f"{name}: {getattr(error, 'strerror', error)}") from error
     except json.JSONDecodeError as error:
         raise DepthplugError(f"{name} is damaged, as it is not valid JSON: {error}") from error
-    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         reason = f"is not {kind}, or is damaged" if kind else f"is damaged ({error})"
         raise DepthplugError(f"{name} {reason}") from error
 

@@ -23,7 +23,13 @@ _READ_IN_FOLDERS = (
     ),
     *("checkpoint[0-9.]*.pt", "checkpoint_[0-9]*.pt", "checkpoint_last.pt", "checkpoint_best.pt"),
 )
-_READ_IN_EXPERIMENTS = "experiment.json", "text/*", "*/seed-*/**/*.json", "*/seed-*/**/*.txt"
+_READ_IN_EXPERIMENTS = (
+    "experiment.json",
+    "grid.json",
+    "text/*",
+    "*/seed-*/**/*.json",
+    "*/seed-*/**/*.txt",
+)
 
 
 def check_outputs(args: argparse.Namespace) -> None:

@@ -1,35 +1,61 @@
-"""Gather the runs of a recipe into the paper's tables, beside the published figures."""
+"""Set a recipe's runs beside the published figures, or a grid for a paper."""
 
 import argparse
 from pathlib import Path
 
 from depthplug.base.outputs import write_text
+from depthplug.base.records import stored_record
 
 _ENDINGS = {".tex": "latex", ".csv": "csv"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("experiment", type=Path, help="the folder of `depthplug recipe`")
+    parser.add_argument(
+        "experiment", type=Path, help="the folder of `depthplug recipe` or of `depthplug grid`"
+    )
     parser.add_argument(
         "--format",
         choices=["markdown", "latex", "csv"],
         help="default: by the ending of --out, else markdown",
     )
     parser.add_argument("--out", type=Path, help="a file (default: standard output)")
-    parser.add_argument("--plot", type=Path, help="a PNG file for a sweep's loss by aspect ratio")
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        help="a PDF, SVG or PNG file for a grid's BLEU by seconds, or a sweep's loss by shape",
+    )
 
 
-def run(args: argparse.Namespace) -> None:
+def _of_grid(path: Path, kind: str, plot: Path | None) -> str:
+    from depthplug.evaluation import grid_paper
+    from depthplug.evaluation.decoding import FORMAT_VERSION
+
+    with stored_record(path, FORMAT_VERSION) as report:
+        text = grid_paper.render(report, kind)
+    if plot is not None:
+        grid_paper.plot(report, plot)
+    return text
+
+
+def _of_experiment(folder: Path, kind: str, plot: Path | None) -> str:
     from depthplug.evaluation.paper_tables import render
     from depthplug.evaluation.results import Results
 
-    kind = args.format or _ENDINGS.get(args.out.suffix.lower() if args.out else "", "markdown")
-    results = Results(args.experiment)
-    text = render(results, kind)
-    if args.plot is not None:
+    text = render(results := Results(folder), kind)
+    if plot is not None:
         from depthplug.evaluation.sweep_plot import plot_sweep
 
-        plot_sweep(results, args.plot)
+        plot_sweep(results, plot)
+    return text
+
+
+def run(args: argparse.Namespace) -> None:
+    kind = args.format or _ENDINGS.get(args.out.suffix.lower() if args.out else "", "markdown")
+    folder = args.experiment
+    if (folder / "grid.json").is_file() and not (folder / "experiment.json").exists():
+        text = _of_grid(folder / "grid.json", kind, args.plot)
+    else:
+        text = _of_experiment(folder, kind, args.plot)
     if args.out is None:
         print(text, end="")
     else:

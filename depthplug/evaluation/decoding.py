@@ -54,6 +54,17 @@ class Decoding:
     def at_length_limit(self) -> int:
         return sum(one.reached_limit for one in self.translations)
 
+    def interval(self, baseline: "Decoding") -> float | None:
+        """Half the width of a 95% interval of its seconds, if those of the `baseline` are given.
+
+        It is from a paired bootstrap over their turns, as the machine's drift hits both alike.
+        """
+        if self is baseline or not 2 < len(self.parts) == len(baseline.parts):
+            return None
+        draws = np.random.default_rng(1).integers(len(self.parts), size=(1000, len(self.parts)))
+        own, other = (np.array(one.parts)[draws].sum(axis=1) for one in (self, baseline))
+        return float(np.ptp(np.percentile(own / other, [2.5, 97.5])) * baseline.seconds / 2)
+
     def costs(self, baseline: "Decoding") -> dict[str, Any]:
         """For a report. The speed-up holds only for a `baseline` that was timed beside this."""
         tally = tally_of(self.translations)
@@ -61,6 +72,7 @@ class Decoding:
             "average_exit": tally.average_exit,
             "flops_per_token": tally.flops_per_token,
             "seconds": self.seconds,
+            "seconds_interval": self.interval(baseline),
             "tokens_per_second": tally.tokens / self.seconds,
             "speedup": baseline.seconds / self.seconds,
             "at_length_limit": self.at_length_limit,

@@ -85,6 +85,7 @@ def score_grid(
     *system_scores, oracle_scores = (
         {
             **{metric: system[metric].score for metric in METRICS},
+            **{f"{metric}_interval": system[metric].interval for metric in METRICS},
             **{f"{metric}_p_value": system[metric].p_value for metric in METRICS},
         }
         for system in comparison.systems

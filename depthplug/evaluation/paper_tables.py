@@ -2,15 +2,19 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tabulate import tabulate
-
 from depthplug.evaluation.results import Results
 from depthplug.evaluation.significance import format_p
+from depthplug.evaluation.typesetting import (
+    escape_csv,
+    escape_latex,
+    escape_markdown,
+    latex,
+    markdown,
+)
 
 Figures = dict[str, Any]
 
@@ -21,14 +25,6 @@ _CSV_FIGURES = (
 )
 _METRICS = {"sacrebleu": "sacreBLEU", "tokenised": "tokenised BLEU", "none": "perplexity"}
 _BITS, _LOSS = "bits per byte", "validation losses"
-_LATEX = {
-    **{one: f"\\{one}" for one in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{one: f"${one}$" for one in "<>|"},
-    **{one: f"{{{one}}}" for one in "[]*"},  # which would be options of the \\ before them
-    **{"±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "−": "$-$", "√": r"$\surd$"},
-    **{"ω": r"$\omega$", "γ": r"$\gamma$", "λ": r"$\lambda$", "σ": r"$\sigma$"},
-}
 
 
 def _bleu(figures: Figures) -> str:
@@ -75,12 +71,12 @@ def render(results: Results, kind: str) -> str:
     ]
     if kind == "csv":
         return _csv(results, tables)
-    layout = _latex if kind == "latex" else _markdown
+    layout = latex if kind == "latex" else markdown
     caption = _caption(results)
     parts = [layout(table["title"], *_lay_out(table, figures)) for table, figures in tables]
     if kind == "latex":
-        return "\n\n".join([_escape_latex(caption), *parts]) + "\n"
-    return "\n\n".join([_escape_markdown(caption), *parts]) + "\n"
+        return "\n\n".join([escape_latex(caption), *parts]) + "\n"
+    return "\n\n".join([escape_markdown(caption), *parts]) + "\n"
 
 
 def _metric(results: Results) -> str:
@@ -164,27 +160,6 @@ def _lay_out(
     ]
 
 
-def _escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_|<\[]", r"\\\g<0>", text)
-
-
-def _markdown(title: str, head: list[str], rows: list[list[str]]) -> str:
-    head, *rows = ([_escape_markdown(one) for one in row] for row in (head, *rows))
-    body = tabulate(rows, head, tablefmt="github", disable_numparse=True)
-    return f"**{_escape_markdown(title)}**\n\n{body}"
-
-
-def _escape_latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
-
-
-def _latex(title: str, head: list[str], rows: list[list[str]]) -> str:
-    head, *rows = ([_escape_latex(one) for one in row] for row in (head, *rows))
-    body = tabulate(rows, head, tablefmt="latex_raw", disable_numparse=True)
-    caption = f"\\caption{{{_escape_latex(title)}}}"
-    return "\n".join([r"\begin{table}", r"\centering\small", caption, body, r"\end{table}"])
-
-
 def _csv(results: Results, tables: list[tuple[dict[str, Any], list[list[Figures]]]]) -> str:
     """A line for each cell."""
     out = io.StringIO()
@@ -196,8 +171,7 @@ def _csv(results: Results, tables: list[tuple[dict[str, Any], list[list[Figures]
         for row, found in zip(table["rows"], figures, strict=True):
             for column, cell, one in zip(table["columns"], row["cells"], found, strict=True):
                 labels = table["title"], row["label"], column, cell["system"], cell["against"] or ""
-                # A spreadsheet would take these first characters for a formula.
-                safe = [re.sub(r"^(?=[=+\-@\t\r])", "'", text) for text in (*labels, *method)]
+                safe = map(escape_csv, (*labels, *method))
                 numbers = [round(one[name], 4) if name in one else "" for name in _CSV_FIGURES]
                 writer.writerow([*safe, *numbers])
     return out.getvalue()

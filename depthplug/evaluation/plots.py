@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
@@ -27,7 +27,7 @@ def plot_grid(report: dict[str, Any], path: Path) -> None:
 
 
 def save_figure(figure: Figure, title: str, report: dict[str, Any], path: Path) -> None:
-    """Write a PNG file, with a footer that says how the `report` was made."""
+    """Write it, with a footer that says how the `report` was made."""
     figure.suptitle(title, parse_math=False)
     footer = report["machine"]
     if "settings" in report:
@@ -35,8 +35,15 @@ def save_figure(figure: Figure, title: str, report: dict[str, Any], path: Path) 
     if "signatures" in report:
         footer += f". BLEU: {report['signatures']['bleu']}"
     figure.supxlabel(footer, fontsize=8, color="dimgrey")
-    with whole_file(path) as scratch:
-        figure.savefig(scratch, format="png", dpi=110)
+    write_figure(figure, path)
+
+
+def write_figure(figure: Figure, path: Path) -> None:
+    """As a PDF or an SVG file if its name ends so, and else as a PNG file."""
+    kind = ending if (ending := path.suffix[1:].lower()) in ("pdf", "svg") else "png"
+    # Publishers refuse the fonts of Type 3 that are the default.
+    with whole_file(path) as scratch, rc_context({"pdf.fonttype": 42}):
+        figure.savefig(scratch, format=kind, dpi=110)
 
 
 def depth_colours(count: int) -> Any:
