@@ -69,6 +69,7 @@ SMALLER = {
     "studies/deep_stacks": "--scale smoke --runs latent-last",
     "benchmarks/residuals.py": "--designs mhc --max-tokens 60 --steps 1 --rounds 1 --deep 1",
     "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood",
+    "depthplug train": f"--minutes 0.01 {NARROW} --encoder-layers 1 --decoder-layers 1",
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
@@ -304,6 +305,19 @@ def test_the_manual_has_the_published_ratios_to_ctranslate2(name):
     ours = [one for one in rows if (one["cell"], one["system"]) == ("6+6", "depthplug int8")]
     cells = (f"{one['tokens/s']:,} (**{one['over CTranslate2']:.2f}**)" for one in ours)
     assert f"| depthplug | {' | '.join(cells)} |" in PAGES["speed"].read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["t5-small", "t5-base"])
+def test_the_manual_has_the_figures_of_the_published_models(name):
+    manual, folder = PAGES["published"].read_text("utf-8"), ROOT / "docs/results/published"
+    speeds, (plain, rounded) = (
+        json.loads((folder / f"{kind}-{name}.json").read_text())["results"]
+        for kind in ("speed", "agreement")
+    )
+    for one in (one for one in speeds if one["system"] == "depthplug int8"):
+        assert all(f"**{one[f'over {x}']:.2f}**" in manual for x in ("CTranslate2", "transformers"))
+    same = " | ".join(one["as transformers"] for one in (plain, rounded))
+    assert f"{name}` | {same} | {plain['BLEU']:.2f} | {rounded['BLEU']:.2f} |" in manual
 
 
 def test_the_readme_offline(shell):
