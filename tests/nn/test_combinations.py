@@ -179,16 +179,14 @@ def train_and_decode(flags, data, lines, folder, device):
         assert found.log_probs == pytest.approx(expected, abs=1e-4 if precision == "fp32" else 0.1)
 
 
-def test_a_refused_pair_is_named(pairs, refusal):
+@pytest.mark.script
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_pair_works_or_is_named(pairs, refusal, multilingual_data, sources, tmp_path, device):
     refused = {two: refusal(two) for two in pairs if refusal(two)}
     assert 0 < len(refused) < len(pairs) / 2
     for two, message in refused.items():
         assert all(OPTIONS[place].is_named_in(message) for place in two), (merged(two), message)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_all_other_pairs_work(pairs, refusal, multilingual_data, sources, tmp_path, device):
-    for number, chosen in enumerate(covering({two for two in pairs if not refusal(two)})):
+    for number, chosen in enumerate(covering({*pairs} - {*refused})):
         print(merged(chosen))
         folder = tmp_path / str(number)
         train_and_decode(merged(chosen), multilingual_data, sources[:3], folder, device)
