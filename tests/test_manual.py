@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import lzma
 import re
 import shlex
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -32,6 +34,7 @@ SMALLER = {
     "--max-bleu-loss": "--latency-lines 2",
     "--out grid": "--latency-lines 2",
     "iwslt14.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",  # a closed port
+    "iwslt15.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
@@ -159,8 +162,13 @@ def test_these_are_all_pages_with_commands():
 def test_the_manual(shell, real_data, corpus):
     write_archives(shell.folder / "corpora", corpus)
     write_ted(shell.folder / "corpora", corpus)
+    (talks := shell.folder / "corpora/iwslt15").mkdir()
+    for path in (real_data / "iwslt15").glob("*.xz"):
+        with lzma.open(path) as file:
+            (talks / path.stem).write_bytes(b"".join(islice(file, 50)))
     stand_in_for_multi30k(shell.folder, real_data, test_lines=40)
     output_of = follow(shell, GUIDE)
+    assert (shell.folder / "iwslt15/bin/text/test.vi").read_text().count("\n") == 50
     for name in "related", "diverse":
         assert len(list(shell.folder.glob(f"ted/{name}/train.*.idx"))) == 16
     assert (shell.folder / "shallow.en").read_text().count("\n") == 40

@@ -11,7 +11,9 @@ _LANGS = ["de", "en"]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "corpus", choices=["multi30k", "ted", "generated"], help="generated is a toy corpus"
+        "corpus",
+        choices=["multi30k", "iwslt15", "ted", "generated"],
+        help="generated is a toy corpus",
     )
     parser.add_argument("--out", type=Path, required=True, help="the folder for the text")
     parser.add_argument(
@@ -24,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ARCHIVE_OR_FOLDER",
         help="ted_talks.tar.gz, or a folder with it or its all_talks_*.tsv",
     )
-    ted.add_argument("--mirror", metavar="URL", help="download URL/ted_talks.tar.gz")
+    parser.add_argument("--mirror", metavar="URL", help="download TED or IWSLT15 from URL/NAME")
     parser.epilog = "The exit status is 3 if a file is not at hand and cannot be downloaded."
 
 
@@ -34,8 +36,14 @@ def run(args: argparse.Namespace) -> None:
         from depthplug.corpus.ted import fetch_ted
 
         fetch_ted(args.out, args.langs, Origins(args.given, args.mirror))
-    elif args.given or args.mirror:
-        raise DepthplugError(f"--given and --mirror are for ted, not {args.corpus}")
+    elif args.given or (args.mirror and args.corpus != "iwslt15"):
+        raise DepthplugError(f"{'--given' if args.given else '--mirror'} is not for {args.corpus}")
+    elif args.corpus == "iwslt15":
+        from depthplug.corpus.iwslt15 import fetch_iwslt15
+
+        if args.langs is not _LANGS and sorted(args.langs) != ["en", "vi"]:
+            raise DepthplugError(f"--langs {','.join(args.langs)}: iwslt15 has en and vi")
+        fetch_iwslt15(args.out, args.mirror)
     elif args.corpus == "generated":
         from depthplug.corpus.generated import write_generated_corpus
 

@@ -55,3 +55,18 @@ def test_multi30k_has_the_published_checksums(real_data, cli, tmp_path, caplog):
     cli("fetch multi30k --langs cs,de,en,fr --out", tmp_path)
     assert len(list(tmp_path.iterdir())) == 12
     assert "differs" not in caplog.text
+
+
+def test_iwslt15_is_checked_by_its_lines(url, cli, cli_error, tmp_path, monkeypatch):
+    monkeypatch.delenv("DEPTHPLUG_DATA", raising=False)
+    for name, lines in ("train", 133_317), ("tst2012", 1553), ("tst2013", 1268):
+        for lang in "en", "vi":
+            (tmp_path / f"{name}.{lang}").write_text(f"{name}\n" * lines)
+    (last := tmp_path / "tst2013.vi").rename(tmp_path / "whole")
+    last.write_text("<html>\n")
+    command = "fetch iwslt15 --mirror", url, "--out", tmp_path / "out"
+    assert "has 1 lines, and not 1268" in cli_error(*command)
+    (tmp_path / "whole").replace(last)
+    cli(*command)
+    assert len(list((tmp_path / "out").iterdir())) == 6
+    assert (tmp_path / "out/test.vi").read_text() == last.read_text()
