@@ -12,6 +12,9 @@ from depthplug.nn.layers import Context, Source
 from depthplug.search.classifier import Classifier
 from depthplug.search.scorers import cache_for, tempered
 
+LEAST_CHANCE = 0.3
+"""A round makes no further guess once the draft gives its path less than this."""
+
 
 class _Answer(NamedTuple):
     """Full depth's scores for what follows `token`, their `best`, and the draft's `guess` at it."""
@@ -40,7 +43,7 @@ class Drafting:
     def __init__(
         self, classifier: Classifier, source: Source, drafter: Decoder, guesses: int, eos: int
     ) -> None:
-        """`drafter` is the view of the decoder that makes so many `guesses` in a round."""
+        """`drafter` is the view of the decoder that makes at most so many `guesses` a round."""
         self._classifier = classifier
         self._source = source
         self._drafter, self._guesses, self._eos = drafter, guesses, eos
@@ -108,20 +111,26 @@ class Drafting:
         # A path may run past the last position, but the search ends there.
         places = lengths[:, None] + torch.arange(count, device=lengths.device)
         positions = places.clamp_(max=decoder.config.max_positions - 1) + (decoder.pad + 1)
-        path, streams = [firsts[:, None]], []
+        path, streams, chances = [firsts[:, None]], [], None
         whole = decoder.biased(Context(mask, self._source, self._cache), path[0])
         mask = cast(Tensor, whole.mask)
+        earlier = mask.size(3) - count
         for place in range(count):
-            seen = mask[:, :, place : place + 1, : mask.size(3) - count + place + 1]
-            context = replace(whole, mask=seen)
+            context = replace(whole, mask=mask[:, :, place : place + 1, : earlier + place + 1])
             stream = decoder.embed(classifier.types(path[-1]), positions[:, place : place + 1])
             streams.append(stream := decoder.run(stream, context, shared) if shared else stream)
-            if place + 1 < count:
-                stream = drafter.run(stream, context, low, shared) if shared < low else stream
-                path.append(classifier.logits(drafter.read_exit(stream, low), low).argmax(2))
+            if place + 1 == count or (chances is not None and chances.mean() < LEAST_CHANCE):
+                break
+            stream = drafter.run(stream, context, low, shared) if shared < low else stream
+            logits = tempered(classifier.logits(drafter.read_exit(stream, low), low), 1)
+            chance, guess = logits.softmax(dim=2).max(dim=2)
+            chance = chance.masked_fill_(guess == self._eos, 0)  # Nothing follows that.
+            chances = chance if chances is None else chances * chance
+            path.append(guess)
         for depth in range(shared + 1, low + 1):
             # The last token makes no guess. Above a block's first layer, its keys are then rough.
             drafter.remember(stream, Context(None, cache=self._cache), depth)
         stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
+        whole = replace(whole, mask=mask[:, :, : len(path), : earlier + len(path)])
         stream = decoder.run(stream, whole, top, shared)
         return torch.cat(path, dim=1), classifier.logits(decoder.read_exit(stream, top), top)

@@ -5,10 +5,17 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from depthplug.search import drafting
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
 from tests.helpers import exit_model, random_batch, random_shortlist, record_rows
+
+
+@pytest.fixture(autouse=True)
+def never_in_doubt(monkeypatch):
+    """Random weights are sure of nothing, so each round would have one guess."""
+    monkeypatch.setattr(drafting, "LEAST_CHANCE", 0)
 
 
 def assert_same(found, expected):
@@ -45,8 +52,12 @@ def agreeable(strength, **changes):
     ),
     prefixed=st.booleans(),
     listed=st.booleans(),
+    least=st.sampled_from([0, 0.003, 0.03, 0.2]),
 )
-def test_the_output_is_greedy(seed, sentences, strength, draft, changes, options, prefixed, listed):
+def test_the_output_is_greedy(
+    seed, sentences, strength, draft, changes, options, prefixed, listed, least
+):
+    drafting.LEAST_CHANCE = least
     model = agreeable(strength, seed=seed, **changes)
     tokens, shortlist = random_batch(sentences, seed=seed).src_tokens, random_shortlist(seed=seed)
     limits = [5 + 4 * row for row in range(sentences)]
@@ -59,15 +70,17 @@ def test_the_output_is_greedy(seed, sentences, strength, draft, changes, options
     assert_same(drafted, plain)
 
 
-def test_right_guesses_spare_the_upper_layers_and_the_lower_ones_run_once():
+@pytest.mark.parametrize(("least", "rounds"), [(0, 3), (2, 6)])
+def test_right_guesses_spare_the_upper_layers_and_the_lower_ones_run_once(least, rounds):
+    drafting.LEAST_CHANCE = least  # A draft in doubt stops after one guess.
     model, tokens = agreeable(0.0), random_batch(1).src_tokens
     with torch.no_grad():  # It never stops.
         model.decoder.output_projection.weight[:4] = 0
     calls = record_rows(model.decoder.layers)
     ((found,),) = search([Plan(model, draft=Draft(1, 3))], tokens, SearchOptions(beam=1), [11])
     assert len(found.tokens) == 12
-    assert list(map(len, calls)) == [12, 3, 3]
-    assert found.drafts == (9, 9)
+    assert list(map(len, calls)) == [12, rounds, rounds]
+    assert found.drafts == (12 - rounds, 12 - rounds)
 
 
 def test_each_sentence_accepts_its_own_number_of_tokens():
