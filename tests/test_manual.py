@@ -248,7 +248,10 @@ def test_the_pages_on_retrofitting(shell, corpus):
     from tests.formats.huggingface.models import save
 
     (model := shell.folder / "google-t5/t5-small").mkdir(parents=True)
-    tasks = {"translation_en_to_de": {"prefix": "translate English to German: "}}
+    tasks = {
+        f"translation_en_to_{code}": {"prefix": f"translate English to {name}: "}
+        for code, name in (("de", "German"), ("fr", "French"))
+    }
     save("t5", model, corpus, num_layers=6, num_decoder_layers=6, task_specific_params=tasks)
     (shell.folder / "raw").symlink_to(corpus)
     for lang in "en", "de":

@@ -66,6 +66,7 @@ class Translator:
         """The translator of a multilingual model's one pair that has these languages.
 
         It shares the weights. Without any language, a translator that has its pair returns itself.
+        Of several pairs that fit, a retrofitted model takes the one that it was retrofitted for.
         """
         vocabulary = self.vocabulary
         if not vocabulary.offered_pairs:
@@ -75,7 +76,8 @@ class Translator:
             return self
         if self._has_pair and not (source_lang or target_lang):
             return self
-        pair, *others = vocabulary.matching_pairs(source_lang, target_lang, "this model")
+        matching = vocabulary.matching_pairs(source_lang, target_lang, "this model")
+        pair, *others = [one for one in matching if one == self.model.traits.block_pair] or matching
         if others:
             pairs = list_pairs(vocabulary.offered_pairs)
             raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")

@@ -82,6 +82,27 @@ def test_the_largest_sums_do_not_overflow():
             torch.testing.assert_close(product(signed, int8=True)(rows), F.linear(rows, signed))
 
 
+@FEW
+@given(inputs=SIZES["inputs"], shift=st.floats(-3, 3), power=st.sampled_from([1, 5]))
+def test_each_state_is_only_rounded_beside_the_largest_weights(inputs, shift, power):
+    torch.manual_seed(0)
+    states = torch.randn(50, inputs) ** power + shift
+    weight = torch.eye(inputs) + torch.eye(inputs).roll(1, 1) * (inputs > 1)
+    step = states.abs().amax(dim=1, keepdim=True) / 63
+    for signed in weight, -weight:
+        errors = product(signed, int8=True)(states) - F.linear(states, signed)
+        assert (errors.abs() <= step * 1.001).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_states_beside_an_outlier_keep_eight_bits(sign):
+    """T5's have outliers. With seven bits, t5-small loses a point of BLEU."""
+    states = torch.rand(9, 64) * sign
+    states[:, 20] = 50 * sign
+    errors = product(torch.eye(64), int8=True)(states) - states
+    assert errors.abs().max() <= 50 / 127 / 2 * 1.001
+
+
 def test_a_nan_spoils_its_own_row_or_output_alone():
     weight, states = torch.randn(5, 40), torch.randn(3, 40)
     states[1, 17] = weight[2, 3] = torch.nan

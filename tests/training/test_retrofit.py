@@ -92,7 +92,8 @@ def test_it_resumes_only_the_same_run(
     for lang in "en", "fr":
         expected = depthplug.load(published("t5")).translate(lines, target_lang=lang, **SHORT)
         assert flexible.translate(lines, target_lang=lang, **SHORT) == expected
-    assert len(flexible.translate(lines, target_lang="en", decoder_depth=1, **SHORT)) == 2
+    shallow = flexible.translate(lines, target_lang="en", decoder_depth=1, **SHORT)
+    assert flexible.translate(lines, decoder_depth=1, **SHORT) == shallow
     with pytest.raises(DepthplugError, match="trained for de-en alone"):
         flexible.translate(lines, target_lang="fr", decoder_depth=1)
     assert str(out) in cli_error(*command, "-t en")

@@ -21,6 +21,32 @@ int64_t product_scratch(int64_t words, int64_t count, int64_t threads) {
   return rounded_bytes(words, count) * (count <= FEW_ROWS ? threads : 1);
 }
 
+#ifdef MOST_OF_TWO
+// Returns the row's scale, and stores its zero after its words.
+//
+// Bytes of 7 bits would be safe, but cost T5 a point of BLEU. So the row's least state becomes 0, and its
+// largest sum of neighbours sets the scale. If the row fits better upside down, the scale is negative.
+static float round_row(const float *states, int64_t inputs, uint32_t *words, int64_t count) {
+  Floats up = all(0), down = up, two_up = up, two_down = up, poison = up;
+  for (int64_t at = 0; at < inputs; at += LANES) {
+    const Floats some = load_first(inputs - at, states + at);
+    const Floats two = some + load_first(inputs - at - 1, states + at + 1);
+    up = larger(up, some), down = larger(down, -some);
+    two_up = larger(two_up, two), two_down = larger(two_down, -two);
+    poison += some - some;  // A maximum would lose a NaN.
+  }
+  const float above = largest_of(up), below = largest_of(down);
+  const float upright = largest_of(two_up) + 2 * below, turned = largest_of(two_down) + 2 * above;
+  const float span = (upright <= turned ? upright : turned) + sum_of(poison);
+  const float levels = (upright <= turned ? 1 : -1) * (MOST_OF_TWO - 6);  // The rest is room for rounding.
+  const Floats factor = all(span > 1e-30f ? levels / span : 0);
+  const Words zero = as_integers((upright <= turned ? below : -above) * factor);
+  for (int64_t at = 0; at < 4 * count; at += LANES)
+    store_bytes(words + at / 4, add_words(as_integers(load_first(inputs - at, states + at) * factor), zero));
+  store(words + count, (Floats)zero);
+  return span / levels;
+}
+#else
 // Returns the row's scale.
 static float round_row(const float *states, int64_t inputs, uint32_t *words, int64_t count) {
   Floats top = all(0), poison = top;
@@ -37,12 +63,17 @@ static float round_row(const float *states, int64_t inputs, uint32_t *words, int
   }
   return largest / LEVELS;
 }
+#endif
 
 // Writes the `sums` of one row, for the outputs from `at` on.
 INLINE void finish(const int int8, Floats sums, const Matrix *matrix, int64_t at, Rows rows, int64_t row, Output out) {
   const int64_t real = matrix->outputs - at, place = row * matrix->outputs + at;
   if (int8) {
-    const Floats whole = as_floats(add_words((Words)sums, (Words)load(matrix->starts + at)));
+    Words starts = (Words)load(matrix->starts + at);
+#ifdef MOST_OF_TWO
+    starts = times_words(starts, (Words)load(rows.words + row * rows.stride + matrix->words));
+#endif
+    const Floats whole = as_floats(add_words((Words)sums, starts));
     sums = add_floats(load(matrix->bias + at), whole * load(matrix->scales + at), all(rows.scales[row]));
   } else {
     sums += load(matrix->bias + at);

@@ -7,6 +7,7 @@
 //   times_two_to  takes whole powers from -126 to 127.
 //   add_bytes     adds the products of each word's four bytes to `sums`, and all are integers.
 //                 A weight is signed, and a state is ZERO plus a number within ±LEVELS.
+//                 If there is a MOST_OF_TWO, a state is any byte that is at most that with its neighbour.
 //   add_pairs     adds the products of each word's two bf16, if the processor `multiplies_pairs`.
 //   evens, odds   take every other lane of `a`, and then of `b`.
 // A matrix product's tile is VECTORS wide, which fills the registers.

@@ -82,8 +82,9 @@ INLINE Floats times_two_to(Floats some, Floats power) {
   return some * (Floats)_mm256_slli_epi32(_mm256_cvtps_epi32(power + 127), 23);
 }
 INLINE void store_bytes(void *to, Words some) {
+  some &= _mm256_set1_epi32(255);
   const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(some), _mm256_extracti128_si256(some, 1));
-  _mm_storel_epi64(to, _mm_packs_epi16(shorts, shorts));
+  _mm_storel_epi64(to, _mm_packus_epi16(shorts, shorts));
 }
 
 #endif
@@ -111,7 +112,9 @@ INLINE Floats add_pairs(Floats sums, Floats a, Floats b) {
   return sums;
 }
 #else
-enum { LEVELS = 63, ZERO = 64 };  // Two products must add up within 16 bits.
+#define MOST_OF_TWO 258  // Two neighbouring products must add up within 16 bits.
+enum { ZERO = 1 };  // Each row has a multiple of it.
+INLINE Words times_words(Words a, Words b) { return OP(mullo_epi32)(a, b); }
 INLINE Floats add_bytes(Floats sums, Floats weights, Floats states) {
   static const int16_t ones[2 * LANES] = {[0 ... 2 * LANES - 1] = 1};
   Words pairs;
