@@ -6,6 +6,7 @@ In int8, each output has a scale of its own.
 import ctypes
 import mmap
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -110,6 +111,19 @@ class Panels:
             if mapped:
                 let_go(given)
         return panels
+
+    def first(self, outputs: int) -> "Panels":
+        """A view of so many, which must fill whole panels."""
+        scales = None if self.scales is None else self.scales[:outputs]
+        return Panels(self.values[: outputs // PANEL], scales, (outputs, self.shape[1]))
+
+    @cached_property
+    def rounded(self) -> "Panels":
+        """These fp32 panels in int8."""
+        chunks = self.values.split(_CHUNK_WEIGHTS // self.values[0].numel() + 1)
+        parts = [Panels.packed(one.transpose(1, 2).flatten(0, 1), int8=True) for one in chunks]
+        scales = torch.cat([one.scales for one in parts if one.scales is not None])
+        return Panels(torch.cat([one.values for one in parts]), scales[: len(self)], self.shape)
 
     def matrix(self, outputs: Tensor | None = None) -> Matrix:
         """By rows: all of them, or (..., inputs) for some (...) `outputs`."""

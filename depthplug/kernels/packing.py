@@ -1,5 +1,6 @@
 """Swapping a whole model's kernels for those of inference, and back."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
@@ -11,6 +12,7 @@ from depthplug.kernels.plain import PlainProduct, multiplies_int8
 from depthplug.kernels.products import Product
 from depthplug.kernels.replay import Replay
 from depthplug.nn.attention import Attention
+from depthplug.nn.decoder import Decoder
 from depthplug.nn.model import Model
 from depthplug.nn.projection import Kernel, Projection
 
@@ -48,6 +50,30 @@ def unpack(model: Model) -> None:
             one.kernel = None
     for stack in model.stacks.values():
         stack.table = stack.replay = None
+
+
+def for_guesses(drafter: Decoder) -> Decoder:
+    """A view whose exit block and classifier are in int8, where C multiplies them.
+
+    Guesses need not be exact, and they take as long as their weights take to read.
+    """
+    head = drafter.classify
+    if not isinstance(head.kernel, Product) or (rounded := head.kernel.rounded()) is head.kernel:
+        return drafter
+    known, block = drafter.replay.guessers, drafter.blocks.at(drafter.depth)
+    if head not in known:
+        own = copy.copy(head)
+        own.kernel = rounded
+        known[head] = own
+    for layer in (one for one in block if one not in known):
+        twin = copy.deepcopy(layer, {id(one): one for one in layer.parameters()})
+        for projection in projections(twin):
+            if isinstance(projection.kernel, Product):
+                projection.kernel = projection.kernel.rounded()
+        known[layer] = twin
+    view = drafter.along([known.get(one, one) for one in drafter.route])
+    view.classify = known[head]
+    return view
 
 
 def projections(model: nn.Module) -> Iterator[Projection]:

@@ -25,6 +25,12 @@ def _reusable(size: int) -> Tensor:
     return block.narrow(0, -block.data_ptr() % 64 // 4, size)
 
 
+def _same(one: Tensor, other: Tensor) -> int:
+    """How many outputs, in whole panels, both start with. The shorter's last is never counted."""
+    count = min(len(one), len(other)) - 1
+    return int(one[:count].eq(other[:count]).cumprod(0).sum()) // PANEL * PANEL
+
+
 class Product:
     """The outputs of some fp32 or int8 matrices, side by side. It shares their memory.
 
@@ -43,6 +49,7 @@ class Product:
         self.outputs, self.inputs = sum(map(len, parts)), parts[0].shape[1]
         self.words = parts[0].values.size(1)
         self._matrices: list[tuple[Any, ...]] = []
+        self._earlier: tuple[Tensor, Panels] | None = None  # a part, with its outputs
 
     def _new_matrix(self) -> tuple[Any, ...]:
         """C's `Matrix`, and what it points to."""
@@ -102,15 +109,33 @@ class Product:
         return whole.matrix(outputs).floats(self._dtype)
 
     def part(self, outputs: Tensor) -> "Product":
-        """The product for some (places,) among the outputs."""
-        (whole,), outputs = self._parts, outputs.long().contiguous()
+        """The product for some (places,) among the outputs.
+
+        If most of them start as an earlier part's did, the two share those weights.
+        """
+        outputs, biases = outputs.long().contiguous(), self._biases
         if not (outputs.is_cpu and 0 <= outputs.min() <= outputs.max() < self.outputs):
             raise IndexError("these are not outputs of this product")
+        if (earlier := self._earlier) and 2 * (count := _same(earlier[0], outputs)) > len(outputs):
+            parts = [earlier[1].first(count), self._selected(outputs[count:])]
+        else:
+            parts = [self._selected(outputs)]
+            self._earlier = outputs.clone(), parts[0]
+        return Product(parts, [one[outputs] for one in biases], self._dtype)
+
+    def _selected(self, outputs: Tensor) -> Panels:
+        (whole,) = self._parts
         scales = None if whole.scales is None else whole.scales[outputs]
         part = Panels.empty((len(outputs), self.inputs), scales)
         chosen = outputs.data_ptr(), len(outputs)
         native.required().select_outputs(self.data_ptr(), *chosen, part.values.data_ptr())
-        return Product([part], [one[outputs] for one in self._biases], self._dtype)
+        return part
+
+    def rounded(self) -> "Product":
+        """The same in int8."""
+        if self._parts[0].scales is not None:
+            return self
+        return Product([one.rounded for one in self._parts], self._biases, self._dtype)
 
     def __deepcopy__(self, _: object) -> "Product":
         """It never changes, and a copy would hold the original's addresses."""

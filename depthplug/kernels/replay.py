@@ -35,12 +35,14 @@ class Replay:
     Attributes:
         refusals: what C has no step for, and so has kept a method of the stack in PyTorch.
         graphs: what takes the programs' place on a GPU.
+        guessers: what `packing.for_guesses` has made of the stack's layers and classifier.
     """
 
     def __init__(self) -> None:
         self._programs: dict[object, Program | None] = {}
         self.refusals: set[str] = set()
         self.graphs = Graphs()
+        self.guessers: dict[object, Any] = {}
 
     def __deepcopy__(self, _: object) -> "Replay":
         return Replay()

@@ -95,6 +95,12 @@ class Stack(nn.Module):
         view._route = view._choose(depth)
         return view
 
+    def along(self, route: list[Layer]) -> Self:
+        """A view that runs these layers."""
+        view = copy.copy(self)
+        view._route = route
+        return view
+
     @property
     def route(self) -> list[Layer]:
         """What runs: the lowest layers and any exit block, or the likeliest of a pair's gates."""
@@ -166,9 +172,28 @@ class Stack(nn.Module):
         inputs = self.as_read(tokens), positions
         return self._replayed(Stack._exit_of, inputs, self.biased(context, tokens), depth)
 
+    def stream_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Stream:
+        """`embed` and `run` in one."""
+        if not depth:
+            return self.embed(tokens, positions)
+        inputs = self.as_read(tokens), positions
+        return self._replayed(Stack._stream_of, inputs, self.biased(context, tokens), depth)
+
+    def exit_from(self, stream: Stream, context: Context, depth: int, start: int) -> Tensor:
+        """`run` and `read_exit` in one."""
+        if start == depth:
+            return self.read_exit(stream, depth)
+        context = self.biased(context, stream)
+        return self._replayed(Stack._exit_from, (stream,), context, depth, start)
+
     def _exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
-        stream = self.run(self._embed(tokens, positions, context), context, depth)
-        return self.read_exit(stream, depth)
+        return self.read_exit(self._stream_of(tokens, positions, context, depth), depth)
+
+    def _stream_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Stream:
+        return self.run(self._embed(tokens, positions, context), context, depth)
+
+    def _exit_from(self, stream: Stream, context: Context, depth: int, start: int) -> Tensor:
+        return self.read_exit(self.run(stream, context, depth, start), depth)
 
     def _embed(self, tokens: Tensor, positions: Tensor, _: Context) -> Stream:
         if self.table is None or needs_gradient(self.embed_tokens):

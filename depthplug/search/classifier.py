@@ -32,7 +32,11 @@ class Classifier:
             owners: the sentence of each of (rows, width) states. Without it, the states are in
                 the order of the sentences, and each has equally many.
         """
-        return self._hide(self._multiply(states, depth), owners)
+        return self._hide(self._multiply(states, self.decoder.projection_at(depth)), owners)
+
+    def logits_by(self, view: Decoder, states: Tensor) -> Tensor:
+        """As `logits`, by the classifier that another `view` of the decoder has at its depth."""
+        return self._hide(self._multiply(states, view.projection_at(view.depth)), None)
 
     def logits_each(self, states: Tensor, exits: Tensor | int) -> Tensor:
         """As `logits`, for (rows, width) states that may each have their own exit, (rows,)."""
@@ -44,7 +48,7 @@ class Classifier:
         logits = None
         for depth in exits.unique().tolist():
             rows = exits.eq(depth).nonzero()[:, 0]
-            part = self._multiply(states[rows], depth)
+            part = self._multiply(states[rows], self.decoder.projection_at(depth))
             if logits is None:
                 logits = part.new_empty(len(states), part.size(1))
             logits.index_copy_(0, rows, part)
@@ -56,8 +60,7 @@ class Classifier:
         if self._mask is not None:
             self._mask = self._mask[sentences]
 
-    def _multiply(self, states: Tensor, depth: int) -> Tensor:
-        projection = self.decoder.projection_at(depth)
+    def _multiply(self, states: Tensor, projection: Projection) -> Tensor:
         if self._columns is None:
             return projection(states)
         if projection not in self._kernels:

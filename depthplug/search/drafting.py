@@ -117,12 +117,12 @@ class Drafting:
         earlier = mask.size(3) - count
         for place in range(count):
             context = replace(whole, mask=mask[:, :, place : place + 1, : earlier + place + 1])
-            stream = decoder.embed(classifier.types(path[-1]), positions[:, place : place + 1])
-            streams.append(stream := decoder.run(stream, context, shared) if shared else stream)
+            read = classifier.types(path[-1]), positions[:, place : place + 1]
+            streams.append(stream := decoder.stream_of(*read, context, shared))
             if place + 1 == count or (chances is not None and chances.mean() < LEAST_CHANCE):
                 break
-            stream = drafter.run(stream, context, low, shared) if shared < low else stream
-            logits = tempered(classifier.logits(drafter.read_exit(stream, low), low), 1)
+            states = drafter.exit_from(stream, context, low, shared)
+            logits = tempered(classifier.logits_by(drafter, states), 1)
             chance, guess = logits.softmax(dim=2).max(dim=2)
             chance = chance.masked_fill_(guess == self._eos, 0)  # Nothing follows that.
             chances = chance if chances is None else chances * chance
@@ -132,5 +132,5 @@ class Drafting:
             drafter.remember(stream, Context(None, cache=self._cache), depth)
         stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
         whole = replace(whole, mask=mask[:, :, : len(path), : earlier + len(path)])
-        stream = decoder.run(stream, whole, top, shared)
-        return torch.cat(path, dim=1), classifier.logits(decoder.read_exit(stream, top), top)
+        states = decoder.exit_from(stream, whole, top, shared)
+        return torch.cat(path, dim=1), classifier.logits(states, top)

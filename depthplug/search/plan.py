@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
+from depthplug.kernels.packing import for_guesses
 from depthplug.nn.layers import Source
 from depthplug.nn.model import TranslationModel
 from depthplug.search import static
@@ -65,7 +66,7 @@ class Plan:
             )
         if draft is not None:
             try:
-                self._drafter = self.model.at_depth(None, draft.depth).decoder
+                self._drafter = for_guesses(self.model.at_depth(None, draft.depth).decoder)
             except DepthplugError as error:
                 raise DepthplugError(str(error).replace("decoder", "draft", 1)) from error
         if name != "fixed" and not decoder.has_every_exit:

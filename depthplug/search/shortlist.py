@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +25,8 @@ class Columns:
     """The union of a batch's lists. Each sentence is scored on its own list alone.
 
     Attributes:
-        types: (columns,), ascending.
+        types: (columns,). The special and the frequent ones come first, so that a kernel can keep
+            their weights from batch to batch.
         allowed: (sentences, columns).
     """
 
@@ -38,7 +38,7 @@ class Columns:
         return self.types.tolist()
 
     def of_types(self, types: Sequence[int]) -> list[int]:
-        return [bisect_left(self._types, one) for one in types]
+        return list(map(self._types.index, types))
 
     def as_types(self, columns: Sequence[int]) -> list[int]:
         return [self._types[one] for one in columns]
@@ -69,7 +69,9 @@ class Shortlist:
         for row, types in enumerate(forced):
             if any(one >= SPECIAL_TYPES for one in types):
                 allowed[row, list(types)] = True
-        union = allowed.any(dim=0).nonzero()[:, 0]
+        always = self.frequent.to(allowed.device, copy=True)
+        always[:SPECIAL_TYPES] = True
+        union = torch.stack([always, allowed.any(dim=0) & ~always]).nonzero()[:, 1]
         return Columns(union, allowed.index_select(1, union))
 
     def write(self, path: Path, vocabulary: Vocabulary) -> None:
