@@ -331,6 +331,14 @@ def test_the_manual_has_the_figures_of_the_published_models(name):
     assert f"{name}` | {same} | {plain['BLEU']:.2f} | {rounded['BLEU']:.2f} |" in manual
 
 
+def test_the_manual_has_the_figures_of_the_retrofit():
+    section = PAGES["published"].read_text("utf-8").split("## Retrofitting")[1].replace("*", "")
+    for path in (ROOT / "docs/results/published").glob("retrofit-*.json"):
+        for one in json.loads(path.read_text())["results"]:
+            bleu = f"| {one['BLEU']:.2f} " * (one["batch"] > 1)
+            assert f"{bleu}| {one['speed']:.2f} |" in section
+
+
 def test_the_readme_offline(shell):
     """`scripts/test.sh` is what runs this test, and the tests of two pages run those of T5."""
     elsewhere = [*commands(PAGES["published-models"]), *commands(PAGES["retrofit"])]

@@ -59,6 +59,15 @@ def test_c_packs_as_pytorch_does_and_all_can_be_read_back(outputs, inputs, int8)
     assert whole.part(places[0])(states).equal(whole(states)[:, places[0]])
 
 
+@pytest.mark.parametrize("int8", [False, True])
+def test_parts_that_start_alike(int8):
+    whole, states = product(torch.randn(200, 20), torch.randn(200), int8=int8), torch.randn(3, 20)
+    first = torch.randperm(200)
+    for same, more in (70, 9), (70, 30), (64, 0), (100, 0), (3, 50), (3, 0), (40, 1):
+        places = torch.cat([first[:same], torch.randint(200, (more,))])
+        assert whole.part(places)(states).equal(whole(states)[:, places])
+
+
 @pytest.mark.parametrize("sizes", [(16, 48, 5), (7, 16, 9)])
 @pytest.mark.parametrize("int8", [False, True])
 def test_several_matrices_side_by_side(sizes, int8):

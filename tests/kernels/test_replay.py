@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from depthplug.kernels import native
+from depthplug.kernels.packing import for_guesses
 from depthplug.nn.attention import Attention
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.residuals.pre import PreNorm
@@ -16,6 +17,7 @@ from depthplug.search.policy import Policy
 from tests.helpers import (
     PAD,
     RECURRENT,
+    block_model,
     design_model,
     exit_model,
     logits,
@@ -93,6 +95,24 @@ def test_searches(changes, beam, plan, in_pytorch):
     found = outputs(packed(model), tokens, beam, **plan)
     assert not in_pytorch
     assert_same(found, outputs(model, tokens, beam, **plan))
+
+
+@pytest.mark.parametrize(("own", "depth"), [(2, 3), (1, 1)])
+def test_a_rounded_block_drafts_for_the_exact_model(own, depth, in_pytorch):
+    plain, tokens = block_model(own, **WIDE), random_batch(3).src_tokens
+    model = packed(plain)
+    found = outputs(model, tokens, 1, draft=Draft(depth, 3))
+    assert not in_pytorch
+    assert_same(found, outputs(plain, tokens, 1))
+    exact = model.at_depth(None, depth).decoder
+    rough, again = for_guesses(exact), for_guesses(exact)
+    assert (rough.route, rough.classify) == (again.route, again.classify)
+    assert rough.route[:-own] == exact.route[:-own]
+    with torch.no_grad():
+        states, int8 = torch.randn(2, 32), packed(plain, "int8").at_depth(None, depth).decoder
+        assert rough.classify(states).equal(int8.classify(states))
+        assert rough.route[-1].expand(states).equal(int8.route[-1].expand(states))
+    assert for_guesses(int8) is int8
 
 
 @pytest.mark.parametrize("design", ["sandwich", "lns", "deepnorm", "keel"])
