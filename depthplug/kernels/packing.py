@@ -117,8 +117,11 @@ class _Packer:
         if weight not in self._panels:
             found, mapped = self._stored.get(weight, weight.detach()), self._mapped
             wanted = torch.int8 if self._int8 else torch.float32
-            if isinstance(found, Panels) and found.values.dtype != wanted:
+            narrow = self._dtype is not torch.float32
+            if isinstance(found, Panels) and (narrow or found.values.dtype != wanted):
                 found, mapped = found.matrix().floats(torch.float32), False
+            if narrow and isinstance(found, Tensor):  # It is rounded as an export's would be.
+                found, mapped = found.to(self._dtype), False
             if isinstance(found, Tensor):
                 found = Panels.packed(found, int8=self._int8, mapped=mapped)
             self._panels[weight] = found
