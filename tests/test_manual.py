@@ -259,7 +259,7 @@ def test_the_pages_on_retrofitting(shell, corpus):
         write_lines(shell.folder / f"text.{lang}", lines[:30])
         write_lines(shell.folder / f"news.{lang}", lines[30:34])
     output_of = follow(shell, ["retrofit", "published"])
-    assert re.findall(r"\b6\+\d\b", output_of("depthplug retrofit"))[:3] == ["6+6", "6+3", "6+2"]
+    assert re.findall(r"\b6\+\d\b", output_of("--out t5-flex"))[:3] == ["6+6", "6+3", "6+2"]
     assert (shell.folder / "t5-tuned/checkpoint_last.pt").is_file()
     assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
     assert "CTranslate2 int8" in output_of("benchmarks/published.py")

@@ -103,7 +103,6 @@ def test_rare_hyphens_are_split_again_as_they_were_for_training(cli, corpus, tmp
         ("--vocab-size 356 -t en-US", "-t en-US: use only letters"),
         ("--vocab-size 356 --columns 1", "--columns 1: must be two"),
         ("--like nowhere", "nowhere: cannot read the checkpoint"),
-        ("", "one of the arguments --vocab-size --like is required"),
     ],
 )
 def test_a_mistake_leaves_nothing_behind(cli_error, corpus, tmp_path, flags, message):

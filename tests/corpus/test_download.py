@@ -21,7 +21,8 @@ def no_other_hosts(monkeypatch):
 
 
 @pytest.fixture
-def url(tmp_path):
+def url(tmp_path, monkeypatch):
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "log_message", lambda *_: None)
     (tmp_path / "good").write_bytes(b"corpus")
     (tmp_path / "page").write_bytes(b"<html>moved</html>")
     with HTTPServer(

@@ -49,7 +49,7 @@ def test_it_translates_as_its_checkpoint_at_that_precision(
     folder = export(checkpoint, "--precision", precision)
     ours, theirs = depthplug.load(folder), depthplug.load(checkpoint, precision=precision)
     assert ours.model.precision == theirs.model.precision
-    if precision == "fp16" or precision == "bf16":  # Without such instructions, only it is rounded.
+    if precision == "fp16" or precision == "bf16":
         assert ours.translate(sources[:4], beam=1) == theirs.translate(sources[:4], beam=1)
     else:
         assert_same(found(ours, sources), found(theirs, sources))

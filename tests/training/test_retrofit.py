@@ -58,8 +58,9 @@ def test_full_depth_stays_and_a_shallow_one_follows_it(
     assert [(x["encoder_depth"], x["decoder_depth"]) for x in cells] == [(3, 3), (3, 2), (3, 1)]
     original, flexible = depthplug.load(stock_checkpoint, data=data), depthplug.load(out)
     assert flexible.translate(sources, nbest=2) == original.translate(sources, nbest=2)
+    unseen = lines_of(corpus / "train.de")[600:900]
     for depth in 1, 2:
-        before, after = (agreement(x, sources, decoder_depth=depth) for x in (original, flexible))
+        before, after = (agreement(x, unseen, decoder_depth=depth) for x in (original, flexible))
         assert after > before
     assert agreement(flexible, sources, draft_depth=2) == 1
     assert agreement(flexible, sources, shortlist=out / retrofit.SHORTLIST) > 0.9
