@@ -33,14 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _write_own(translator: "Translator", args: argparse.Namespace, folder: Path) -> None:
-    from depthplug.formats.folder import RECORD, read_folder, write_folder
+    from depthplug.formats.folder import stored_precision, write_folder
     from depthplug.search.plan import Plan
 
     depths, given = (args.encoder_depth, args.decoder_depth), {x: vars(args)[x] for x in _DEFAULTS}
     options, model = translator.options(**given), translator.model
     policy, shortlist = options.policy(), str(options.shortlist) if options.shortlist else None
-    own = read_folder(args.checkpoint).precision if (args.checkpoint / RECORD).is_file() else "fp32"
-    precision = args.precision or policy.precision or own
+    precision = args.precision or policy.precision or stored_precision(args.checkpoint)
     policy = replace(policy, beam=options.beam, shortlist=shortlist, precision=None)
     if shortlist is not None:
         translator.for_pair().plan(shortlist=shortlist)

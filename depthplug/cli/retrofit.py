@@ -82,8 +82,7 @@ def _grid(job: "Retrofit", source: Path, target: Path) -> None:
 def run(args: argparse.Namespace) -> None:
     check_between("minutes", args.minutes, 0.01, 1e6)
     check_at_least("exit_block_layers", args.exit_block_layers, 1)
-    from depthplug.formats.folder import read_folder
-    from depthplug.formats.opening import is_exported
+    from depthplug.formats.folder import stored_precision
     from depthplug.training.examples import sample
     from depthplug.training.retrofit import Retrofit
     from depthplug.translator.loading import usable_device
@@ -96,9 +95,7 @@ def run(args: argparse.Namespace) -> None:
     rows = filter(None, reader.pairs(paths)) if args.reference else zip(reader.sources(args.text))
     job = Retrofit(
         original=original,
-        precision=read_folder(args.checkpoint).precision
-        if is_exported(args.checkpoint)
-        else "fp32",
+        precision=stored_precision(args.checkpoint),
         rows=sample(one[:2] for one in rows),
         depths=depths,
         block_layers=args.exit_block_layers,

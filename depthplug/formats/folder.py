@@ -92,6 +92,14 @@ def read_folder(folder: Path) -> Export:
     )
 
 
+def stored_precision(path: Path) -> str:
+    """That of an exported folder's weights. Any other model counts as fp32."""
+    if not (path / RECORD).is_file():
+        return "fp32"
+    with stored_record(path / RECORD, FORMAT_VERSION) as record:
+        return str(record["precision"])
+
+
 def write_folder(
     model: TranslationModel,
     vocabulary: Vocabulary,
