@@ -114,13 +114,7 @@ def family_model():
     """With all the options that published models need."""
     flags = dict.fromkeys(("rms_norm", "gated_ffn", "classifier_bias", "start_from_bos"), True)
     sizes = {"attention_head_dim": 16, "relative_buckets": 8, "relative_distance": 10}
-    torch.manual_seed(0)
-    config = stock_config(arch="depth_transformer", **flags, **sizes)
-    model = DepthTransformerModel.build_model(config, stub_task()).eval()
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.2 * torch.randn_like(parameter))
-    return model
+    return own_model(**flags, **sizes)
 
 
 def exit_model(halting=None, untied=False, **changes):
@@ -143,19 +137,18 @@ def exit_model(halting=None, untied=False, **changes):
 def block_model(own=2, depths="1,3", **changes):
     """With 4 decoder layers, and exit blocks whose weights are unlike theirs."""
     blocks = {"exit_blocks": depths, "exit_block_layers": own, "decoder_layers": 4}
-    torch.manual_seed(0)
-    config = stock_config(arch="depth_transformer", **blocks, **changes)
-    model = DepthTransformerModel.build_model(config, stub_task()).eval()
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.add_(0.2 * torch.randn_like(parameter))
-    return model
+    return own_model(**blocks, **changes)
 
 
 def design_model(residual, routed=True, **changes):
-    """Of any residual design. If `routed`, all its weights have moved from their start."""
+    """Of any residual design."""
+    return own_model(routed, residual=residual, **changes)
+
+
+def own_model(routed=True, **changes):
+    """With options that stock lacks. If `routed`, all its weights have moved from their start."""
     torch.manual_seed(0)
-    config = stock_config(arch="depth_transformer", residual=residual, **changes)
+    config = stock_config(arch="depth_transformer", **changes)
     model = DepthTransformerModel.build_model(config, stub_task()).eval()
     with torch.no_grad():
         for parameter in model.parameters() if routed else ():

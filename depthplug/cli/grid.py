@@ -62,10 +62,9 @@ def _setup(translator: "Translator", options: dict[str, Any], policy: Policy) ->
 
 
 def run_on(model: Path, values: dict[str, Any]) -> None:
-    """For another command. The `values` are by the names of the flags, and True is a flag alone."""
+    """For another command. The `values` are by the names of the flags."""
     add_arguments(parser := Parser())
-    flags = [f"--{name}" + f"={one}" * (one is not True) for name, one in values.items()]
-    run(parser.parse_args([*flags, "--", str(model)]))
+    run(parser.parse_values(values, "--", str(model)))
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,7 +2,10 @@
 
 import argparse
 import re
+from collections.abc import Mapping
 from typing import Any, NoReturn
+
+from depthplug.base.errors import flag
 
 _GIVEN = "_given"
 
@@ -26,6 +29,12 @@ class Parser(argparse.ArgumentParser):
         namespace, unknown = super().parse_known_args(own, namespace)
         namespace.passed_on = others
         return namespace, unknown
+
+    def parse_values(self, values: Mapping[str, object], *rest: str) -> argparse.Namespace:
+        """For another command. True is a flag alone, and None or False leaves a flag out."""
+        given = {name: one for name, one in values.items() if one is not None and one is not False}
+        flags = [flag(name) + f"={one}" * (one is not True) for name, one in given.items()]
+        return self.parse_args([*flags, *rest])
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {' '.join(message.splitlines())}\n")

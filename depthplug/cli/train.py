@@ -69,14 +69,11 @@ def _check(args: argparse.Namespace) -> None:
 def _preparing(args: argparse.Namespace, out: Path) -> argparse.Namespace:
     """The arguments of `prepare`."""
     names = *_PREPARING, "source_lang", "target_lang", "tokenized"
-    given = {name: one for name in names if (one := vars(args)[name]) is not None}
-    if "columns" in given:
-        given["columns"] = ",".join(map(str, given["columns"]))
-    flags = [
-        flag(x) + f"={one}" * (one is not True) for x, one in given.items() if one is not False
-    ]
+    given = {name: vars(args)[name] for name in names}
+    if args.columns is not None:
+        given["columns"] = ",".join(map(str, args.columns))
     prepare.add_arguments(parser := Parser(prog="depthplug train"))
-    return parser.parse_args([*flags, f"--out={out}"])
+    return parser.parse_values({**given, "out": out})
 
 
 def _digest(paths: Iterable[Path]) -> str:
@@ -120,7 +117,7 @@ def _grid(args: argparse.Namespace, data: Path, langs: tuple[str, str], device: 
             values = {"source": source, "reference": reference, "out": args.out / "grid"}
             values |= {"label": f"{'-'.join(langs)}, {label}", "device": device}
             limits = {"max-len-a": 2, "max-len-b": 10}
-            grid.run_on(args.out, values | limits | ({"tokenized": True} if args.tokenized else {}))
+            grid.run_on(args.out, values | limits | {"tokenized": args.tokenized})
             return
     logger.info("%s has no raw validation text, so run `depthplug grid` with some", data)
 

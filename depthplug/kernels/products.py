@@ -113,7 +113,7 @@ class Product:
 
         If most of them start as an earlier part's did, the two share those weights.
         """
-        outputs, biases = outputs.long().contiguous(), self._biases
+        outputs = outputs.long().contiguous()
         if not (outputs.is_cpu and 0 <= outputs.min() <= outputs.max() < self.outputs):
             raise IndexError("these are not outputs of this product")
         if (earlier := self._earlier) and 2 * (count := _same(earlier[0], outputs)) > len(outputs):
@@ -121,7 +121,7 @@ class Product:
         else:
             parts = [self._selected(outputs)]
             self._earlier = outputs.clone(), parts[0]
-        return Product(parts, [one[outputs] for one in biases], self._dtype)
+        return Product(parts, [one[outputs] for one in self._biases], self._dtype)
 
     def _selected(self, outputs: Tensor) -> Panels:
         (whole,) = self._parts
