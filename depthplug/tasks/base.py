@@ -24,6 +24,7 @@ from depthplug.formats.checkpoint import (
     stored_vocabulary,
 )
 from depthplug.formats.opening import is_hub_name, read_model
+from depthplug.kernels.training.products import has_fast_integers
 from depthplug.kernels.training.swapping import TrainingKernels
 from depthplug.models.base import DepthModel
 from depthplug.nn import combinations
@@ -156,13 +157,19 @@ class DepthTask(FairseqTask):
         self._seed_batch(update_num)
         sample, criterion = {**sample, "update": update_num}, self._autocast(criterion, sample)
         rest = optimizer, update_num, *args
-        with self._kernels_of(model).swapped_in():
+        with self._kernels_for(model, sample):
             return super().train_step(sample, model, criterion, *rest, **kwargs)
 
-    def _kernels_of(self, model: Any) -> TrainingKernels:
+    def _kernels_for(self, model: Any, sample: Any) -> Any:
         if self._kernels is None or self._kernels.model is not model:
             self._kernels = TrainingKernels(model)
-        return self._kernels
+        device = sample["target"].device
+        in_integers = self._is_automatic and not has_fast_bf16(device) and has_fast_integers(device)
+        return self._kernels.swapped_in(in_integers)
+
+    @property
+    def _is_automatic(self) -> bool:
+        return str(self.cfg.autocast) == "auto" and not (self.cfg.fp16 or self.cfg.amp)
 
     def _seed_batch(self, update: int) -> None:
         """Give each batch of an update its own dropout, gates and depths, on whichever rank it is.
@@ -178,14 +185,13 @@ class DepthTask(FairseqTask):
             utils.set_torch_seed(int(entropy.generate_state(1)[0]))
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
-        with_kernels = self._kernels_of(model).swapped_in()  # --eval-bleu has those of decoding.
+        with_kernels = self._kernels_for(model, sample)  # --eval-bleu has those of decoding.
         return super().valid_step(sample, model, with_kernels(self._autocast(criterion, sample)))
 
     def _autocast(self, criterion: Callable[..., Any], sample: Any) -> Callable[..., Any]:
         """The criterion under --autocast. The backward pass and --eval-bleu stay outside."""
-        device, mode = sample["target"].device, str(self.cfg.autocast)
-        automatic = mode == "auto" and not (self.cfg.fp16 or self.cfg.amp)
-        if mode == "bf16" or (automatic and has_fast_bf16(device)):
+        device = sample["target"].device
+        if str(self.cfg.autocast) == "bf16" or (self._is_automatic and has_fast_bf16(device)):
             return torch.autocast(device.type, torch.bfloat16)(criterion)
         return criterion
 

@@ -19,7 +19,7 @@ _SAMPLING = ChoiceEnum(["temperature", "uniform", "concat"])
 @dataclass
 class DepthTaskConfig(FairseqDataclass):
     autocast: _AUTOCAST = option(  # type: ignore[valid-type]
-        "train under bf16 autocast; auto does where the hardware has bf16", "off"
+        "multiply in 16 bits; auto does where that is faster than fp32", "off"
     )
 
     # fairseq gives a task only its own part of the config. These are no new flags.

@@ -76,11 +76,14 @@ def test_two_ranks_equal_update_freq_2_and_resume(data, tmp_path):
     torch.testing.assert_close(weights(tmp_path / "two/checkpoint_last.pt"), weights(one))
 
 
+HAS_INTEGERS = products.has_fast_integers(torch.device("cpu"))
+
+
 @pytest.mark.parametrize(
     ("flags", "hardware", "dtype"),
     [
         ("", True, torch.float32),
-        ("--autocast auto", False, torch.float32),
+        ("--autocast auto", False, torch.int16 if HAS_INTEGERS else torch.float32),
         ("--autocast auto", True, torch.bfloat16),
         ("--autocast bf16 --nxm-mode sampled", False, torch.bfloat16),
         ("--fp16 --fp16-init-scale 4 --autocast auto", True, torch.float16),

@@ -9,6 +9,8 @@
 //                 A weight is signed, and a state is ZERO plus a number within ±LEVELS.
 //                 If there is a MOST_OF_TWO, a state is any byte that is at most that with its neighbour.
 //   add_pairs     adds the products of each word's two bf16, if the processor `multiplies_pairs`.
+//                 If it HAS_INTEGER_PAIRS, they are two int16 instead, and `sums` are integers.
+//   furthest      gives the larger of `a`, which is not negative, and |b|. A NaN is largest of all.
 //   evens, odds   take every other lane of `a`, and then of `b`.
 // A matrix product's tile is VECTORS wide, which fills the registers.
 #include <stdint.h>
@@ -26,8 +28,12 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 
+#ifndef HAS_INTEGER_PAIRS
+#define HAS_INTEGER_PAIRS 0
+INLINE Floats furthest(Floats a, Floats b) { __builtin_trap(); }
 #ifndef __AVX512VNNI__
 INLINE Floats add_pairs(Floats sums, Floats a, Floats b) { __builtin_trap(); }
+#endif
 #endif
 
 // The first `count` lanes of `some`, and the rest of `other`.

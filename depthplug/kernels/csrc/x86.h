@@ -87,6 +87,14 @@ INLINE void store_bytes(void *to, Words some) {
   _mm_storel_epi64(to, _mm_packus_epi16(shorts, shorts));
 }
 
+#define HAS_INTEGER_PAIRS 1
+INLINE Floats furthest(Floats a, Floats b) { return (Floats)_mm256_max_epi32((Words)a, (Words)magnitude(b)); }
+INLINE Floats add_pairs(Floats sums, Floats a, Floats b) {
+  Words products;
+  __asm__("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
+  return sums;
+}
+
 #endif
 
 INLINE void relax(void) { _mm_pause(); }

@@ -1,6 +1,7 @@
-"""Linear layers with their gradients. Under autocast they multiply in bf16, but give fp32."""
+"""Linear layers with their gradients. Under autocast they multiply in 16 bits, but give fp32."""
 
 import struct
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -12,16 +13,29 @@ from depthplug.kernels import native
 
 _JOB = struct.Struct("16q")
 
+in_integers = ContextVar("in_integers", default=False)
+"""Whether products round their factors to int16, which PyTorch's autocast cannot express."""
+
+
+def has_fast_integers(device: torch.device) -> bool:
+    """Whether products in int16 exist here. They do on x86 processors that have only AVX2."""
+    library = native.library() if device.type == "cpu" else None
+    return library is not None and bool(library.multiplies_integers())
+
 
 def multiplies(dtype: torch.dtype, matrix: Tensor) -> bool:
     """Whether `product` takes this matrix, and can multiply in that type."""
     return native.serves(matrix) and (
-        dtype is torch.float32 or (dtype is torch.bfloat16 and native.required().multiplies_pairs())
+        dtype is torch.float32
+        or (dtype is torch.bfloat16 and native.required().multiplies_pairs())
+        or (dtype is torch.int16 and has_fast_integers(matrix.device))
     )
 
 
 def product_dtype(matrix: Tensor) -> torch.dtype:
     """That of its products, which autocast may narrow."""
+    if in_integers.get() and native.serves(matrix):
+        return torch.int16
     device = matrix.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else matrix.dtype
 
@@ -64,7 +78,7 @@ def product(
     assert sums is None or left.stride(0) == 1
     out = left.new_empty(rows, outputs) if out is None else out
     job = _JOB.pack(
-        *(rows, outputs, inputs, dtype is torch.bfloat16, adds, relu),
+        *(rows, outputs, inputs, dtype is not torch.float32, adds, relu),
         *(left.data_ptr(), *left.stride(), right.data_ptr(), *right.stride()),
         *(_address(out, rows, outputs), _address(bias, outputs)),
         *(_address(gate, rows, outputs), _address(sums, rows)),

@@ -50,12 +50,14 @@ class TrainingKernels:
         self._swaps += [(one, "linear", products.linear) for one in projections(model)]
 
     @contextmanager
-    def swapped_in(self) -> Iterator[None]:
+    def swapped_in(self, in_integers: bool = False) -> Iterator[None]:
         """With --checkpoint-activations, the backward pass must be inside too."""
+        earlier = products.in_integers.set(in_integers)
         for owner, name, kernel in self._swaps:
             vars(owner)[name] = kernel
         try:
             yield
         finally:
+            products.in_integers.reset(earlier)
             for owner, name, _ in self._swaps:
                 vars(owner).pop(name, None)

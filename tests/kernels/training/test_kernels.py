@@ -53,6 +53,31 @@ def test_a_product(count, outputs, inputs, choices, threads):
         torch.testing.assert_close(sums, left.sum(dim=1), atol=3e-4, rtol=1e-5)
 
 
+@settings(max_examples=30)
+@given(SIZES, SIZES, SIZES, st.lists(st.booleans(), min_size=2, max_size=2))
+def test_int16_rounds_each_line_by_its_own_largest_entry(count, outputs, inputs, turned):
+    if not products.has_fast_integers(torch.device("cpu")):
+        pytest.skip("needs the kernels of AVX2")
+    sizes = [10 ** (torch.randn(one, 1) * 3) for one in (count, outputs)]
+    left, right = (torch.randn(len(one), inputs) * one for one in sizes)
+    given = (
+        x.t().contiguous().t() if turn else x for x, turn in zip((left, right), turned, strict=True)
+    )
+    error = products.product(*given, torch.int16) - left.double() @ right.double().t()
+    assert (error / (sizes[0] * sizes[1].t())).abs().max() < 0.01 * inputs**0.5
+
+
+def test_int16_never_overflows_and_keeps_what_is_not_finite():
+    if not products.has_fast_integers(torch.device("cpu")):
+        pytest.skip("needs the kernels of AVX2")
+    left = torch.ones(5, 1100) * torch.tensor([1, 1, 1, -3, 0])[:, None]
+    left[:2, 700] = torch.tensor([torch.nan, -torch.inf])
+    for one in left, left.t().contiguous().t():
+        found = products.product(one, torch.ones(1, 1100), torch.int16)[:, 0]
+        assert not found[:2].isfinite().any()
+        torch.testing.assert_close(found[2:], torch.tensor([1100.0, -3300, 0]))
+
+
 def test_bf16_is_rounded_to_the_nearest_and_keeps_what_is_not_finite():
     if not products.multiplies(torch.bfloat16, values := torch.randn(500, 1)):
         pytest.skip("needs bf16 instructions")

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from depthplug.kernels import native
+from depthplug.kernels import build, native
 from depthplug.kernels.training.products import multiplies
 from depthplug.kernels.training.swapping import TrainingKernels
 from depthplug.losses.nxm import NxMLoss
@@ -61,6 +61,23 @@ def test_bf16_is_no_further_from_fp32_than_pytorchs_is(monkeypatch):
     ours = error()
     monkeypatch.setattr(native, "library", lambda: None)
     assert 0 < ours < error()
+
+
+def test_int16_is_closer_to_fp32_than_bf16_is(monkeypatch):
+    if (library := native.load("avx2") if "avx2" in build.OWN_SETS else None) is None:
+        pytest.skip("needs AVX2")
+    model = small_model(**WIDE).train()
+    _, exact = step(model)
+    with torch.autocast("cpu", torch.bfloat16):
+        _, by_bf16 = step(model)
+    monkeypatch.setattr(native, "library", lambda: library)
+    with TrainingKernels(model).swapped_in(in_integers=True):
+        _, found = step(model)
+    ours, theirs = (
+        sum((some[name] - one).square().sum() for name, one in exact.items())
+        for some in (found, by_bf16)
+    )
+    assert 1e-4 * theirs < ours < theirs
 
 
 def test_checkpointing_repeats_the_dropout():
