@@ -20,7 +20,7 @@ __version__ = "0.1.0"
 
 
 def register() -> None:
-    """Add the plugin's tasks, models and criterions to fairseq. A second call does nothing."""
+    """Add the plugin's tasks, models and other parts to fairseq. A second call does nothing."""
     for module in (
         *("compat.checkpoints", "compat.commands", "compat.training"),
         *("models.depth_transformer", "models.language_model", "models.masked_lm"),
@@ -28,7 +28,7 @@ def register() -> None:
         *("criterions.refinement", "criterions.exit_blocks"),
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
-        *("tasks.resuming", "tasks.stopping", "tasks.updating"),
+        *("tasks.resuming", "tasks.stopping", "tasks.updating", "optimizers.soap"),
     ):
         importlib.import_module(f"depthplug.{module}")
 

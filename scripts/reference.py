@@ -122,6 +122,7 @@ def flags_page() -> str:
     depthplug.register()
     from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
     from fairseq.models import MODEL_DATACLASS_REGISTRY
+    from fairseq.optim import OPTIMIZER_DATACLASS_REGISTRY
     from fairseq.tasks import TASK_DATACLASS_REGISTRY
 
     return "\n".join(
@@ -133,6 +134,7 @@ def flags_page() -> str:
             *registered("Task", TASK_DATACLASS_REGISTRY),
             *registered("Model", MODEL_DATACLASS_REGISTRY),
             *registered("Criterion", CRITERION_DATACLASS_REGISTRY),
+            *registered("Optimiser", OPTIMIZER_DATACLASS_REGISTRY),
             "## Our commands\n",
             *commands(),
         ]

@@ -41,6 +41,7 @@ class DepthTaskConfig(FairseqDataclass):
 
 @dataclass
 class DepthTranslationConfig(DepthTaskConfig, TranslationConfig):
+    mimetic_init: bool = option("a new model's cross-attention starts as a copy by position", False)
     encoder_depth: Optional[int] = option(
         "decode with N encoder layers; default all, or those selected"
     )

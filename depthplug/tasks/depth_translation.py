@@ -23,6 +23,7 @@ from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.nn import combinations
 from depthplug.nn.config import PRECISIONS
+from depthplug.nn.mimetic import start_mimetically
 from depthplug.search.flops import Tally
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
@@ -120,6 +121,8 @@ class DepthTranslationTask(DepthTask, TextHooks):
         model: DepthTransformerModel = super().build_model(cfg, from_checkpoint)
         if not from_checkpoint:
             self._freeze(model)
+            if self.cfg.mimetic_init and self._start_path()[0] is None:
+                start_mimetically(model.decoder)
         self._plan(self._for_checking(model))  # Refuse a bad depth or policy early.
         tuned = None if self.cfg.fp16 else self.policy.precision
         if from_checkpoint and (precision := self.cfg.precision or tuned):

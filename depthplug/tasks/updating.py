@@ -10,28 +10,30 @@ from functools import partial
 from typing import Any
 
 import torch
+from fairseq.optim import FairseqOptimizer
 from fairseq.optim.adam import Adam, FairseqAdam
 from fairseq.trainer import Trainer
 from torch import Tensor
 
 from depthplug.compat.wrapping import wrap
+from depthplug.optimizers.soap import FairseqSoap
 from depthplug.tasks.base import DepthTask
 
 
-def _gradients(optimizer: FairseqAdam) -> list[Tensor]:
+def _gradients(optimizer: FairseqOptimizer) -> list[Tensor]:
     return [one.grad for one in optimizer.params if one.grad is not None]
 
 
-def _multiply(optimizer: FairseqAdam, factor: Tensor | float) -> None:
+def _multiply(optimizer: FairseqOptimizer, factor: Tensor | float) -> None:
     if gradients := _gradients(optimizer):
         if isinstance(factor, Tensor):
             factor = factor.to(gradients[0]).reshape(())
         torch._foreach_mul_(gradients, factor)
 
 
-def _clip(optimizer: FairseqAdam, most: float, aggregate_norm_fn: Any = None) -> Tensor:
+def _clip(optimizer: FairseqOptimizer, most: float, aggregate_norm_fn: Any = None) -> Tensor:
     if aggregate_norm_fn is not None or not (gradients := _gradients(optimizer)):
-        return FairseqAdam.clip_grad_norm(optimizer, most, aggregate_norm_fn)
+        return FairseqOptimizer.clip_grad_norm(optimizer, most, aggregate_norm_fn)
     norm: Tensor = torch.stack(torch._foreach_norm(gradients)).norm()
     if most > 0 and not (norm.is_cpu and norm <= most):  # A GPU is not waited for.
         torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp_(max=1))
@@ -69,13 +71,14 @@ def _step(adam: Adam, closure: None = None) -> None:
 def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
     original(trainer)
     optimizer = getattr(trainer._optimizer, "fp32_optimizer", trainer._optimizer)
-    is_usual = type(optimizer) is FairseqAdam and type(optimizer.optimizer) is Adam
-    if isinstance(trainer.task, DepthTask) and is_usual:
+    is_adam = type(optimizer) is FairseqAdam and type(optimizer.optimizer) is Adam
+    if isinstance(trainer.task, DepthTask) and (is_adam or type(optimizer) is FairseqSoap):
         kinds = {(one.dtype, one.device, one.is_contiguous()) for one in optimizer.params}
         if len(kinds) == 1 and kinds.pop()[::2] == (torch.float32, True):
             optimizer.multiply_grads = partial(_multiply, optimizer)
             optimizer.clip_grad_norm = partial(_clip, optimizer)
-            optimizer.optimizer.step = partial(_step, optimizer.optimizer)
+            if is_adam:
+                optimizer.optimizer.step = partial(_step, optimizer.optimizer)
 
 
 wrap(Trainer, "_build_optimizer", _build_optimizer)
