@@ -109,6 +109,7 @@ def shell(tmp_path, warm):
         DEPTHPLUG_MULTI30K_URL=f"http://127.0.0.1:{free_port()}",
         no_proxy="127.0.0.1",
         VOCAB_SIZE="200",
+        UPDATES="2",
     )
     variables["PATH"] = f"{shim.parent}:{BIN}:{variables['PATH']}"
 

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--train", metavar="PREFIX", help="raw text, as for `prepare`")
     parser.add_argument("--valid", metavar="PREFIX", help="default: held out from --train")
     parser.add_argument("--test", metavar="PREFIX", help="for the grid (default: --valid)")
+    parser.add_argument("--label", help="the title of the grid")
     parser.add_argument("--vocab-size", type=int, metavar="N", help="default: by the text")
     parser.add_argument(
         "--like", type=Path, metavar="MODEL", help="use its vocabulary, so as to fine-tune it"
@@ -115,7 +116,7 @@ def _grid(args: argparse.Namespace, data: Path, langs: tuple[str, str], device: 
         source, reference = (data / "text" / f"{split}.{lang}" for lang in langs)
         if source.is_file() and reference.is_file():
             values = {"source": source, "reference": reference, "out": args.out / "grid"}
-            values |= {"label": f"{'-'.join(langs)}, {label}", "device": device}
+            values |= {"label": args.label or f"{'-'.join(langs)}, {label}", "device": device}
             limits = {"max-len-a": 2, "max-len-b": 10}
             grid.run_on(args.out, values | limits | {"tokenized": args.tokenized})
             return

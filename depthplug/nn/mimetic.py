@@ -15,10 +15,10 @@ _QUERY_GAIN, _VALUE_GAIN = 0.9, 0.8
 
 @torch.no_grad()
 def start_mimetically(decoder: Decoder) -> None:
-    """Cross-attention then looks at similar states, as those of near positions are, and copies them.
+    """Cross-attention then looks at similar states, as those of near places are, and copies them.
 
     A classifier that is the embedding table would at first predict the token that it has just read.
-    So every other gain of the last norm is made negative, which hides that token but not the copies.
+    So every other gain of the last norm is made negative, which hides that token but no copy.
     """
     signs = torch.ones(decoder.config.width, device=decoder.device, dtype=decoder.dtype)
     is_tied = decoder.output_projection.weight is decoder.embed_tokens.weight

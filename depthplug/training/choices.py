@@ -35,18 +35,29 @@ class Machine(NamedTuple):
     def flops(self) -> float:
         """Roughly, in a second of training. That of a GPU is a guess."""
         if self.device.type == "cpu":
-            return float((80e9 if self.has_bf16 else 45e9) * self.workers**0.8)
+            return float((80e9 if self.has_bf16 else 65e9) * self.workers**0.8)
         return 30e12 * self.workers
 
 
 class _Size(NamedTuple):
-    """Of a 6+6 model, for a corpus of at `least` so many tokens. The `batch` is in tokens too."""
+    """Of a 6+6 model, for a corpus of at `least` so many tokens. The `batch` is in tokens too.
+
+    The `rate` is Adam's. Only a size that has been tuned with SOAP has a `soap_rate`.
+    """
 
     least: float
     width: int
     heads: int
     rate: float
     batch: int
+    soap_rate: float = 0
+
+    def learning(self, optimizer: str | None = None) -> dict[str, Any]:
+        """The flags for the user's `optimizer`, or else for the best one."""
+        if self.soap_rate and optimizer in (None, "soap"):
+            return {"optimizer": "soap", "lr": self.soap_rate, "weight-decay": 0.08}
+        betas = {"adam-betas": "(0.9,0.98)"} if optimizer in (None, "adam") else {}
+        return {"optimizer": "adam", "lr": self.rate, **betas}
 
     def weights(self, corpus: Corpus) -> int:
         return (168 * self.width + corpus.types) * self.width
@@ -57,7 +68,7 @@ class _Size(NamedTuple):
 
 
 _SIZES = (
-    _Size(0, 128, 4, 2.5e-3, 1024),
+    _Size(0, 128, 4, 2.5e-3, 2048, soap_rate=5e-3),
     _Size(1.5e6, 256, 4, 1.5e-3, 4096),
     _Size(2e7, 512, 8, 1e-3, 16384),
     _Size(5e8, 1024, 16, 5e-4, 32768),
@@ -65,14 +76,13 @@ _SIZES = (
 _TOKENS_A_WEIGHT = 8  # A model that would see fewer is better made smaller.
 _DROPOUTS = (30, 0.3), (15, 0.2), (6, 0.1), (0, 0.0)  # from so many epochs on
 _MOST_WARMUP, _TOKENS_AT_ONCE = 4000, 4096
-_SIZE_FLAGS = "encoder-", "decoder-", "residual", "share-"
+_SIZE_FLAGS = "encoder-", "decoder-", "residual", "share-", "mimetic-"
 # A user's flag replaces ours of its name, and those that start in these ways.
 _REPLACED = {
     "arch": _SIZE_FLAGS,
     "finetune-from-model": _SIZE_FLAGS,
     "criterion": ("nxm-",),
     "nxm-mode": ("nxm-",),
-    "optimizer": ("adam-",),
     "amp": ("fp16",),
     "autocast": ("fp16",),
     "distributed-world-size": ("update-freq",),
@@ -100,18 +110,23 @@ def plan_for(corpus: Corpus, machine: Machine, seconds: float, updates: int) -> 
         or (corpus.tokens >= one.least and tokens(one) >= _TOKENS_A_WEIGHT * one.weights(corpus))
     )
     dropout = next(one for epochs, one in _DROPOUTS if tokens(size) >= epochs * corpus.tokens)
-    return Plan(size.width, dropout, min(int(tokens(size) / size.batch / 4), _MOST_WARMUP))
+    return Plan(size.width, dropout, min(int(tokens(size) / size.batch / 10), _MOST_WARMUP))
+
+
+def _size_for(width: int) -> _Size:
+    return next((one for one in _SIZES if one.width >= width), _SIZES[-1])
 
 
 def flags_for(plan: Plan, corpus: Corpus, machine: Machine) -> tuple[dict[str, Any], int]:
     """Those of fairseq-train by their names, and how many updates take a few minutes."""
-    (size,), is_cpu = (x for x in _SIZES if x.width == plan.width), machine.device.type == "cpu"
+    size, is_cpu = _size_for(plan.width), machine.device.type == "cpu"
     ranks = 1 if is_cpu else min(machine.workers, size.batch // 1024)
     at_once = min(size.batch // ranks, _TOKENS_AT_ONCE)
     flags = {
         "task": "depth_translation",
         "arch": "depth_transformer",
         "residual": "pre",
+        **({"mimetic-init": True} if size.soap_rate else {}),
         "encoder-embed-dim": size.width,
         "encoder-ffn-embed-dim": 4 * size.width,
         **{f"{stack}-attention-heads": size.heads for stack in ("encoder", "decoder")},
@@ -119,7 +134,8 @@ def flags_for(plan: Plan, corpus: Corpus, machine: Machine) -> tuple[dict[str, A
         "dropout": plan.dropout,
         **{"criterion": "nxm_loss", "nxm-mode": "sampled", "nxm-exits-per-token": 2},
         "label-smoothing": 0.1,
-        **{"optimizer": "adam", "adam-betas": "(0.9,0.98)", "clip-norm": 1, "lr": size.rate},
+        **size.learning(),
+        "clip-norm": 1,
         **{"max-tokens": at_once, "update-freq": round(size.batch / (ranks * at_once))},
         "required-batch-size-multiple": 1 if is_cpu else 8,
         **({"autocast": "auto"} if is_cpu or machine.has_bf16 else {"fp16": True}),
@@ -133,9 +149,13 @@ def left_by(words: Sequence[str], chosen: dict[str, Any]) -> dict[str, Any]:
     """The chosen flags that hold beside the user's own `words`, with a rate for the user's size."""
     parts = [part for one in words for part in (one.split("=", 1) if one[:2] == "--" else [one])]
     given = {one[2:]: value for one, value in pairwise([*parts, ""]) if one.startswith("--")}
-    if (width := given.get("encoder-embed-dim", "")).isdecimal():
-        chosen = {**chosen, "lr": next(x.rate for x in _SIZES if x.width >= min(int(width), 1024))}
+    width = chosen["encoder-embed-dim"]
+    if (own := given.get("encoder-embed-dim", "")).isdecimal():
+        width = int(own)
     elif given.keys() & {"arch", "finetune-from-model"}:
-        chosen = {**chosen, "lr": _SIZES[-1].rate}
+        width = _SIZES[-1].width
+    planned, size = (_size_for(one) for one in (chosen["encoder-embed-dim"], width))
+    chosen = {name: one for name, one in chosen.items() if name not in planned.learning()}
+    chosen |= size.learning(given.get("optimizer"))
     starts = tuple(start for name in given for start in _REPLACED.get(name, ()))
     return {x: one for x, one in chosen.items() if x not in given and not x.startswith(starts)}

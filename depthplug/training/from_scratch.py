@@ -12,6 +12,7 @@ from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_json
 from depthplug.base.records import stored_record
 from depthplug.corpus.cooccurrence import read_pairs
+from depthplug.formats.averaging import average
 from depthplug.formats.folder import write_folder
 from depthplug.text.vocabulary import Vocabulary
 from depthplug.training.budget import Budget, as_flags, checkpoint_in, train_for
@@ -28,6 +29,7 @@ from depthplug.translator.loading import Stock, load_translator
 
 logger = logging.getLogger(__name__)
 
+CHECKPOINT = "checkpoint.pt"
 _CHECKED_PAIRS = 200
 
 
@@ -60,7 +62,7 @@ class Training:
     out: Path
 
     def run(self) -> None:
-        """Write the model."""
+        """Write the model, as an export and as a checkpoint for fairseq's commands."""
         work, vocabulary = self.out / UNFINISHED, self.vocabulary
         chosen, budget = self._choices(work)
         plugin = {"user-dir": Path(__file__).parents[1]}
@@ -70,6 +72,7 @@ class Training:
         words = [str(self.data.absolute()), *as_flags(flags), *self.passed_on]
         checkpoint, updates = train_for(budget, words, work)
         logger.info("the model has had %d updates", updates)
+        average([checkpoint], self.out / CHECKPOINT)  # It leaves the optimiser out.
         trained = load_translator(checkpoint, Stock(), device="cpu", packed=False)
         write_folder(trained.model, trained.vocabulary, self.out)
 

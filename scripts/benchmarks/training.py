@@ -1,8 +1,8 @@
 """The cost of a training token beside stock fairseq, by default for the tiny model.
 
 Every system takes the same batches through fairseq's own trainer, optimiser included, in fp32 and
-then under autocast if the hardware has bf16. Runs are interleaved, and each ratio is the median
-over the rounds. Use an idle machine.
+then in bf16 or int16 if the hardware has it. Stock fairseq has no int16, and stays in fp32 there.
+Runs are interleaved, and each ratio is the median over the rounds. Use an idle machine.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from fairseq.trainer import Trainer
 from timing import add_common_arguments, median_ratio, report, synchronize
 
 import depthplug
+from depthplug.kernels.training.products import has_fast_integers
 from depthplug.nn.precision import has_fast_bf16
 
 STOCK = (
@@ -28,16 +29,14 @@ STOCK = (
 )
 OURS = "--task depth_translation --arch depth_transformer_tiny"
 ORDINARY = "--criterion label_smoothed_cross_entropy"
+SAMPLED = f"{OURS} --criterion nxm_loss --nxm-mode sampled"
 SYSTEMS = {
     "stock fairseq": f"{STOCK} {ORDINARY}",
     "fixed depth": f"{OURS} {ORDINARY}",
-    "sampled": f"{OURS} --criterion nxm_loss --nxm-mode sampled",
-    "sampled, 2 exits a token": (
-        f"{OURS} --criterion nxm_loss --nxm-mode sampled --nxm-exits-per-token 2"
-    ),
-    "sampled, 2 passes of 3 exits": (
-        f"{OURS} --criterion nxm_loss --nxm-mode sampled --nxm-passes 2 --nxm-exits-per-token 3"
-    ),
+    "sampled": SAMPLED,
+    "sampled, 2 exits a token": f"{SAMPLED} --nxm-exits-per-token 2",
+    "sampled, 1 exit a token": f"{SAMPLED} --nxm-exits-per-token 1",
+    "sampled, 2 passes of 3 exits": f"{SAMPLED} --nxm-passes 2 --nxm-exits-per-token 3",
     "exact": f"{OURS} --criterion nxm_loss --nxm-mode exact",
 }
 
@@ -59,6 +58,10 @@ def in_bf16(flags: str, args: argparse.Namespace) -> Trainer:
     trainer, narrow = build_trainer(flags, args), torch.autocast(args.device, torch.bfloat16)
     trainer.criterion.forward = narrow(trainer.criterion.forward)
     return trainer
+
+
+def in_int16(flags: str, args: argparse.Namespace) -> Trainer:
+    return build_trainer(f"{flags} --autocast auto" if flags.startswith(OURS) else flags, args)
 
 
 def add_training_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,11 +96,13 @@ def main() -> None:
     args = parser.parse_args()
     depthplug.register()
     logging.disable(logging.INFO)
-    builders = {"fp32": build_trainer, "bf16": in_bf16}
+    builders, device = {"fp32": build_trainer}, torch.device(args.device)
     if "--fp16" in args.flags:
         builders = {"fp16": build_trainer}
-    elif not has_fast_bf16(torch.device(args.device)):
-        del builders["bf16"]
+    elif has_fast_bf16(device):
+        builders["bf16"] = in_bf16
+    elif has_fast_integers(device):
+        builders["int16"] = in_int16
     rows = []
     for precision, build in builders.items():
         rates = training_rates({name: build(one, args) for name, one in SYSTEMS.items()}, args)

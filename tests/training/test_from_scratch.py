@@ -47,13 +47,16 @@ def test_the_model_is_that_of_the_line_that_it_prints(cli, text, sources, tmp_pa
     printed = cli("train", *text, SMALL, "--seed 7 --updates 3 --out", out)
     assert "de-en, validation set: 3 sentences" in printed
     assert len(json.loads((out / "grid/grid.json").read_text())["cells"]) == 2
-    assert not list(out.rglob("*.pt"))
+    assert list(out.rglob("*.pt")) == [out / "checkpoint.pt"]
+    assert "last_optimizer_state" not in read_checkpoint(out / "checkpoint.pt")
     line = (out / "train.log").read_text().partition("\n")[0]
     assert line in caplog.text
     train_in_process([*shlex.split(line)[1:], "--save-dir", str(tmp_path / "again")])
-    ours, again = map(depthplug.load, (out, tmp_path / "again/checkpoint_last.pt"))
-    scores = ([x.score for x in one.stream(sources[:3], max_len_b=4)] for one in (ours, again))
-    assert next(scores) == pytest.approx(next(scores), abs=1e-4)
+    models = map(
+        depthplug.load, (out, out / "checkpoint.pt", tmp_path / "again/checkpoint_last.pt")
+    )
+    first, *rest = ([x.score for x in one.stream(sources[:3], max_len_b=4)] for one in models)
+    assert rest == [pytest.approx(first, abs=1e-4)] * 2
 
 
 def test_it_resumes_the_same_run_with_its_first_plan(
@@ -123,7 +126,8 @@ def test_the_plan_follows_the_data_the_machine_and_the_time(counts, machine, hou
 @pytest.mark.parametrize(
     ("words", "rate", "keeps_size"),
     [
-        ("--seed 2", 2.5e-3, True),
+        ("--seed 2", 5e-3, True),
+        ("--optimizer adam", 2.5e-3, True),
         ("--encoder-embed-dim=512", 1e-3, True),
         ("--arch depth_transformer_big", 5e-4, False),
         ("--finetune-from-model old.pt --lr 1", None, False),
@@ -133,3 +137,4 @@ def test_the_rate_follows_a_size_of_the_users(words, rate, keeps_size):
     chosen, _ = choices.flags_for(choices.plan_for(CAPTIONS, CPU, 60, 0), CAPTIONS, CPU)
     left = choices.left_by(words.split(), chosen)
     assert (left.get("lr"), "encoder-ffn-embed-dim" in left) == (rate, keeps_size)
+    assert ("adam-betas" in left) != (left.get("optimizer") == "soap")

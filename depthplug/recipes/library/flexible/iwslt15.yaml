@@ -14,8 +14,13 @@ settings:
   warmup: 2000
   average: 1
   lenpen: 1
+  more_updates: 100
+  more_warmup: 10
+  tuning: --encoder-depth 6 --latency-lines 0 --precision fp32 --max-average-exit
+  low: 1.5
+  high: 2.5
 scales:
-  # Two cores train the N×M model in about 75 minutes.
+  # Two cores train the N×M model in an hour. The length penalty is from the validation set.
   small:
     model: --arch depth_transformer_tiny --mimetic-init
     optimizer: --optimizer soap --weight-decay 0.08
@@ -27,19 +32,36 @@ scales:
     rate: 0.004
     updates: 6000
     warmup: 150
+    more_updates: 100
+    more_warmup: 10
+    lenpen: 2
     lines: 0
     search: --max-len-a 2 --max-len-b 10
+  # A model that has learned nothing may miss any other goal.
+  smoke: {low: 6, high: 6}
 train: >-
   {model} {precision} --dropout {dropout} {smoothing} {optimizer} --clip-norm 1 --lr {rate}
   --lr-scheduler polynomial_decay --warmup-updates {warmup} --total-num-update {updates}
   --max-update {updates} --save-interval-updates {save_every} --validate-interval {updates}
   --save-interval {updates} --log-format simple --skip-invalid-size-inputs-valid-test
-decode: --tokenized --lenpen {lenpen} {search}
+decode: --tokenized --beam 5 --lenpen {lenpen} {search}
 
 runs:
   nxm:
     train: --criterion nxm_loss {loss}
+    grid: --encoder-depth 6 --decoder-depth 2,6
+  # The same model, with a halting classifier.
+  exits:
+    start: nxm
+    train: >-
+      --criterion exit_oracle_loss --exit-freeze-model --halting geometric --exit-oracle likelihood
+      --exit-lambda 0.2 --optimizer adam --lr 0.01 --warmup-updates {more_warmup}
+      --max-update {more_updates} --total-num-update {more_updates}
     grid: --encoder-depth 3,6
+    policies:
+      learned-low: --exit-policy learned {tuning} {low}
+      learned-high: --exit-policy learned {tuning} {high}
+      confidence: --exit-policy confidence {tuning} {low}
   # All weight on the top cell is the ordinary loss, computed in chunks.
   fixed-6+{m}:
     each: {m: [6, 2]}
@@ -52,3 +74,10 @@ tables:
     rows:
       - {label: Fixed depth, system: &baseline "fixed-{cell}/{cell}", paper: [28.54, ~]}
       - {label: N×M, system: "nxm/{cell}", against: *baseline}
+  - title: Exits; the baseline is two decoder layers
+    show: [bleu, exit, seconds]
+    rows:
+      - label: "{system}"
+        each: {system: "6+1,6+3,6+6,learned-low,learned-high,confidence"}
+        system: exits/{system}
+        against: exits/6+2
