@@ -191,6 +191,8 @@ def test_the_manual(shell, real_data, corpus):
     assert "policy 1" in output_of("best-on-test")
     assert "replayed at base" in output_of("benchmarks/exits.py")
     assert "exact" in output_of("benchmarks/training.py")
+    assert "learned (2)" in output_of("bleu-by-seconds.pdf")
+    assert "| learned " in output_of("benchmarks/exit_bounds.py")
     assert "export, int8" in output_of("benchmarks/start.py")
     assert re.search(r"\| mhc +\| +\d+", output_of("benchmarks/residuals.py"))
     assert re.search(r"k = 2 +\| +18 \| +2304 \|", output_of("benchmarks/recurrence.py"))
@@ -380,6 +382,22 @@ def test_the_manual_has_the_published_scores_of_each_loss():
         (ROOT / "docs/results/nxm-vs-fixed/results.json").read_text()
     ).values():
         assert all(f"| {score:.2f} |" in manual for score in result["bleu"].values())
+
+
+def test_the_manual_has_the_published_figures_of_iwslt15():
+    manual, folder = PAGES["quality"].read_text("utf-8"), ROOT / "docs/results/iwslt15"
+    report = json.loads((folder / "grid.json").read_text())
+    shown = re.findall(
+        r"\| (\S+) \|[^|]*\| (\d\.\d\d) \| (\S+) \| \S+ \|\n",
+        manual.split("## IWSLT15")[1].split("\n## ")[0],
+    )
+    found = {
+        (f"{one['bleu']:.2f}", f"{one['average_exit']:.2f}", f"{one['seconds']:.1f}")
+        for one in report["cells"] + report["policies"]
+    }
+    assert len(found & set(shown)) == len(shown) == 9
+    for one in json.loads((folder / "exit-bounds.json").read_text())["results"]:
+        assert "| {:.3f} | {:.3f} | {:.3f} |".format(*list(one.values())[1:4]) in manual
 
 
 def test_links_lead_somewhere():
