@@ -60,7 +60,7 @@ def main() -> None:
     statistics = exit_statistics(translator, batches, translator.encoder_layers)
     losses, top = statistics.losses, translator.decoder_layers
     fixed = [np.full(len(losses), one) for one in range(top)]
-    ways = {"fixed depths": fixed}
+    ways: dict[str, list[np.ndarray]] = {"fixed depths": fixed}
     for name, probabilities in statistics.probabilities.items():
         fit = ThresholdFit(losses, probabilities)
         ways[name] = [exits_under(probabilities, fit.thresholds(one, top)) for one in PRICES]
