@@ -12,7 +12,8 @@ def test_attention_starts_near_the_diagonal_and_no_token_predicts_itself():
         sizes = {"encoder_embed_dim": 128, "decoder_embed_dim": 128, "share_all_embeddings": True}
         model = own_model(False, **sizes, residual="pre", encoder_layers=1, decoder_layers=1)
         start(decoder := model.decoder)
-        sources, targets = torch.randint(4, len(decoder.dictionary), (2, 32, 12))
+        # They share no token, as one that the source has is rightly copied.
+        sources, targets = torch.randint(4, 22, (32, 12)), torch.randint(22, 40, (32, 12))
         attention, seen = decoder.layers[0].encoder_attn, []
         attention.register_forward_hook(lambda _, inputs, __: seen.extend(inputs[:2]))
         logits = decoder.logits(targets, model.encoder(sources))
