@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -32,6 +32,15 @@ class Size(NamedTuple):
     width: int
     parameters: int
     inner_parameters: int
+
+
+def tables_of(model: nn.Module) -> set[Tensor]:
+    """The weights of its embeddings and classifiers."""
+    return {
+        cast(Tensor, one.weight)
+        for name, one in model.named_modules()
+        if isinstance(one, nn.Embedding | ExitClassifier) or name.endswith("output_projection")
+    }
 
 
 class Model(nn.Module):
@@ -93,13 +102,8 @@ class Model(nn.Module):
 
     def size(self) -> Size:
         *_, top = self.stacks.values()
-        tables = {
-            one.weight
-            for name, one in self.named_modules()
-            if isinstance(one, nn.Embedding | ExitClassifier) or name.endswith("output_projection")
-        }
         total = sum(one.numel() for one in self.parameters())
-        inner = total - sum(one.numel() for one in tables)
+        inner = total - sum(one.numel() for one in tables_of(self))
         return Size(top.config.layers, top.config.width, total, inner)
 
     def check_whole(self, purpose: str) -> None:

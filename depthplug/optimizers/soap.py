@@ -13,11 +13,12 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
 from fairseq.trainer import Trainer
 from omegaconf import II
-from torch import Tensor, nn
+from torch import Tensor
 
 from depthplug.base.errors import check_at_least, check_between
 from depthplug.compat.wrapping import wrap
 from depthplug.models.config import option
+from depthplug.nn.model import tables_of
 
 State = dict[str, Any]
 
@@ -41,26 +42,24 @@ def _turned(stack: Tensor, axes: dict[str, Tensor]) -> Tensor:
     return stack @ axes["columns"] if "columns" in axes else stack
 
 
-def _follow(gradients: Tensor, state: State) -> None:
-    """Note the gradients' covariances, and now and then move to their eigenvectors.
-
-    Both cost time, and are done less often as the gradients settle.
-    """
-    step, changes = state["step"], {}
-    is_due = step >= state["next_turn"]
-    for side, covariance in state["covariances"].items() if is_due or step % 2 else ():
+def _note(gradients: Tensor, state: State) -> None:
+    for side, covariance in state["covariances"].items():
         lines = gradients if side == "rows" else gradients.mT
         covariance.baddbmm_(lines, lines.mT, beta=_COVARIANCE_DECAY)
-        if is_due:
-            scaled = covariance / (covariance.amax(dim=(1, 2), keepdim=True) + 1e-30)
-            scaled.diagonal(dim1=1, dim2=2).add_(1e-6)  # Else it may fail on a low rank.
-            axes = torch.linalg.eigh(scaled).eigenvectors
-            changes[side], state["axes"][side] = state["axes"][side].mT @ axes, axes
-    if is_due:
-        state["next_turn"] = step + min(step // 5 + 2, _MOST_BETWEEN_TURNS)
-        state["exp_avg"] = _turned(state["exp_avg"], changes)
-        squares = {side: one.square() for side, one in changes.items()}
-        state["exp_avg_sq"] = _turned(state["exp_avg_sq"], squares)
+
+
+def _turn(state: State) -> None:
+    """Move to the covariances' eigenvectors. It is slow, so it gets rarer as they settle."""
+    step, changes = state["step"], {}
+    for side, covariance in state["covariances"].items():
+        scaled = covariance / (covariance.amax(dim=(1, 2), keepdim=True) + 1e-30)
+        scaled.diagonal(dim1=1, dim2=2).add_(1e-6)  # Else it may fail on a low rank.
+        axes = torch.linalg.eigh(scaled).eigenvectors
+        changes[side], state["axes"][side] = state["axes"][side].mT @ axes, axes
+    state["next_turn"] = step + min(step // 5 + 2, _MOST_BETWEEN_TURNS)
+    state["exp_avg"] = _turned(state["exp_avg"], changes)
+    squares = {side: one.square() for side, one in changes.items()}
+    state["exp_avg_sq"] = _turned(state["exp_avg_sq"], squares)
 
 
 class Soap(torch.optim.Optimizer):
@@ -115,7 +114,11 @@ class Soap(torch.optim.Optimizer):
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
             moves = _turned(moves, {side: one.mT for side, one in state["axes"].items()})
             torch._foreach_add_(weights, moves.unbind(0))
-            _follow(gradients, state)
+            is_due = state["step"] >= state["next_turn"]
+            if is_due or state["step"] % 2:  # Every other step is enough, and saves time.
+                _note(gradients, state)
+            if is_due:
+                _turn(state)
 
 
 @register_optimizer("soap", dataclass=SoapConfig)
@@ -136,10 +139,8 @@ def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
     """It must see each weight's shape, and which are tables. --fp16 copies a `param_group`."""
     if trainer.cfg.optimizer._name == "soap":
         trainer.cfg.common.fp16_no_flatten_grads = True
-        for name, module in trainer.model.named_modules():
-            is_classifier = "output_projection" in name or "exit_projections." in name
-            if is_classifier or isinstance(module, nn.Embedding):
-                vars(module.weight)["param_group"] = TABLES
+        for table in tables_of(trainer.model):
+            vars(table)["param_group"] = TABLES
     original(trainer)
 
 
