@@ -1,4 +1,4 @@
-"""What a stack's code gets for its `Context` while it is run on symbols."""
+"""What a stack's code gets for its `Context` while it is run on symbols, and its walk to exits."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 
 from depthplug.kernels.symbols import Heads, Kept, Mask, Symbol
+from depthplug.nn.decoder import Decoder
 from depthplug.nn.feedback import Memory
 from depthplug.nn.layers import Context, Source
 
@@ -22,6 +23,29 @@ def symbolic(context: Context, remembered: Symbol | None) -> Context:
     if context.memory is not None:
         parts["memory"] = _Memory(context.memory, remembered)
     return replace(context, **parts)
+
+
+def to_exits(
+    decoder: Decoder,
+    stream: Any,
+    exits: Symbol,
+    context: Context,
+    top: int,
+    thresholds: tuple[float, ...],
+) -> Symbol:
+    """`ExitWalk.finish` on symbols. Every layer up to `top` stores the keys of all rows at once."""
+    narrowed = replace(context, rows=cast(Any, _Rows()))
+    states: Any = decoder.read_exit(stream, 1)
+    for depth in range(1, top):
+        if thresholds and thresholds[depth - 1] < 1:
+            states.halt(exits, depth, cast(Any, decoder.halting).linear, thresholds[depth - 1])
+        decoder.remember(stream, context, depth + 1)
+        staying = decoder.run(stream.gathered(exits, depth), narrowed, depth + 1, depth)
+        seen = decoder.read_exit(staying, depth + 1)
+        if depth + 1 < top:
+            stream = stream.merged(staying)
+        states = states.merged(seen)
+    return cast(Symbol, states)
 
 
 class _LayerCache:

@@ -7,7 +7,7 @@ recorded, such as a residual design with several streams, runs in PyTorch on the
 import copy
 import ctypes
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -18,7 +18,7 @@ from depthplug.kernels.attention import MOST_KEYS, MOST_QUERIES, mask_view
 from depthplug.kernels.graphs import Graphs
 from depthplug.kernels.products import Product
 from depthplug.kernels.program import Program
-from depthplug.kernels.recording import symbolic
+from depthplug.kernels.recording import symbolic, to_exits
 from depthplug.kernels.symbols import Symbol, UnrecordableError
 from depthplug.nn.cache import DecoderCache
 from depthplug.nn.layers import Context, Layer
@@ -53,7 +53,7 @@ class Replay:
         method: Callable[..., Any],
         inputs: tuple[Any, ...],
         context: Context,
-        *rest: int,
+        *rest: Hashable,
     ) -> Tensor | None:
         """As `method(stack, *inputs, context, *rest)`, or None with nothing done."""
         route, memory, source = stack.route, context.memory, context.source
@@ -77,6 +77,12 @@ class Replay:
             bindings[program] = _Binding(program, stack, context.cache)
         return cast(_Binding, bindings[program]).run(given[0], words, context)
 
+    def to_exits(
+        self, stack: Stack, stream: Any, exits: Tensor, context: Context, *rest: Hashable
+    ) -> Tensor | None:
+        """As `recording.to_exits`, which writes to the contiguous `exits`."""
+        return self(stack, to_exits, (stream, exits), stack.biased(context, exits), *rest)
+
     def _record(
         self,
         stack: Stack,
@@ -84,7 +90,7 @@ class Replay:
         given: tuple[Tensor, ...],
         count: int,
         context: Context,
-        rest: tuple[int, ...],
+        rest: tuple[Hashable, ...],
     ) -> Program | None:
         plain, config = copy.copy(stack), stack.config
         plain.replay = None

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 # These follow the enums of csrc/.
 LOOK_UP, LOOK_UP_PLAIN, NORM, PRODUCT, STORE, ATTEND, SCALE, ACTIVATE, TIMES = range(9)
+HALT, GATHER, MERGE = range(9, 12)
 _RELU, _GELU, _GELU_TANH, _SWISH, _TANH = range(5)
 HEAD_WIDTHS = 16, 32, 64, 128
 
@@ -93,6 +94,19 @@ class Symbol:
         _, heads, width = sizes
         _require(dim == 2 and width in HEAD_WIDTHS, f"heads that are {width} wide")
         return Heads(self, 0, self.width // (heads * width), heads * width)
+
+    def halt(self, exits: "Symbol", depth: int, linear: nn.Linear, threshold: float) -> None:
+        """Lower `exits` to `depth` where the sigmoid of `linear` is above the threshold."""
+        operands = _plain(linear.weight, 1, self.width), _plain(linear.bias, 1)
+        self.steps.append(Step(HALT, self, None, exits, depth, operands, threshold))
+
+    def gathered(self, exits: "Symbol", depth: int) -> "Symbol":
+        """The rows that leave above `depth`. All steps up to the next merge run on these alone."""
+        return self.then(GATHER, self.width, other=exits, option=depth)
+
+    def merged(self, gathered: "Symbol") -> "Symbol":
+        """With new states for the rows that were last gathered."""
+        return self.then(MERGE, self.width, other=gathered)
 
     def square(self) -> "Symbol":
         return self * self

@@ -195,14 +195,14 @@ class Decoder(Stack):
     def start_step(
         self, tokens: Tensor, source: Source | None, cache: DecoderCache
     ) -> tuple[Stream, Context]:
-        """The start of a walk that extends each hypothesis by one token.
+        """The first layer of a walk that extends each hypothesis by one token.
 
         Args:
             tokens: (sentences, hypotheses), the newest token of each.
             source: one row per sentence.
         """
         positions, context = self._advance(tokens, source, cache)
-        return self.embed(tokens, positions), context
+        return self.stream_of(tokens, positions, context, 1), context
 
     def _advance(
         self, tokens: Tensor, source: Source | None, cache: DecoderCache

@@ -42,9 +42,30 @@ class ExitWalk:
         self._shape = tokens.size(0), tokens.size(1)
         self._staying: Stream = None
         self._streams = [*self._streams[len(self._streams) - max(self._behind) :], stream]
-        self._behind = [steps + 1 for steps in self._behind]
-        self.depth, self.rows = 0, None
-        self.climb()
+        self._behind = [0, *(steps + 1 for steps in self._behind[1:])]
+        self.depth, self.rows = 1, None
+
+    def finish(
+        self, exits: Tensor | None, thresholds: tuple[float, ...]
+    ) -> tuple[Tensor, Tensor] | None:
+        """The rest of the step as one call of the kernels, or None with nothing done.
+
+        Args:
+            exits: (rows,), the latest at which each may leave. The default is the top.
+            thresholds: none, or those of the geometric classifier, by which it may leave sooner.
+
+        Returns:
+            The (rows, width) exit states, and the (rows,) exits.
+        """
+        decoder, top, shape = self._decoder, len(self._behind), self._shape
+        if decoder.replay is None or decoder.device.type != "cpu" or max(self._behind) != 1:
+            return None
+        exits = torch.full(shape, top, device="cpu") if exits is None else exits.clamp(1, top)
+        rest = exits.view(shape), self._context, top, thresholds
+        if (states := decoder.replay.to_exits(decoder, self._streams[-1], *rest)) is None:
+            return None
+        self._streams, self._behind = [], [0] * top
+        return states.flatten(0, 1), exits.flatten()
 
     def read(self) -> Tensor:
         """The (rows, width) exit states of the staying hypotheses."""
@@ -71,7 +92,7 @@ class ExitWalk:
         if missed:
             stream = missed[0] if len(missed) == 1 else residual.combine(_join_steps, *missed)
             decoder.remember(stream, Context(None, cache=self._cache), below + 1)
-        self._behind[self.depth] = 0
+        self._behind[below] = 0
         self.depth += 1
         if rows is None:
             self._streams[-1] = decoder.run(self._streams[-1], self._context, self.depth, below)

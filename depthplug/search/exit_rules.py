@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:  # The commands' help names the policies, and must not wait for PyTorch.
     from torch import Tensor
@@ -11,6 +11,13 @@ if TYPE_CHECKING:  # The commands' help names the policies, and must not wait fo
     from depthplug.nn.layers import Source
 
 _Plan: TypeAlias = Any
+
+
+class Course(NamedTuple):
+    """All that a rule will say in one step, as `ExitWalk.finish` takes it."""
+
+    exits: Tensor | None = None
+    thresholds: tuple[float, ...] = ()
 
 
 class ExitRule:
@@ -24,6 +31,14 @@ class ExitRule:
 
     def __init__(self, top: int) -> None:
         self.top = top
+
+    def course(self, read: Callable[[], Tensor]) -> Course | None:
+        """Asked first in each step. With one, the kernels may do without `asks` and `stays`.
+
+        Args:
+            read: gives the (rows, width) states after the first layer.
+        """
+        return None
 
     def asks(self, depth: int) -> bool:
         """Whether anything can leave at `depth`."""
@@ -68,6 +83,13 @@ class Thresholded(ExitRule):
         return self._probability(seen) <= self._thresholds[depth - 1]
 
 
+class Geometric(Thresholded):
+    """By the probabilities of the decoder's own halting classifier."""
+
+    def course(self, read: Callable[[], Tensor]) -> Course:
+        return Course(thresholds=tuple(self._thresholds))
+
+
 def confidence(scores: Tensor) -> Tensor:
     """(..., types) log-probabilities to (...), the likeliest token's probability."""
     return scores.amax(dim=-1).exp()
@@ -81,9 +103,13 @@ class PerToken(ExitRule):
         super().__init__(top)
         self._choose = choose
 
+    def course(self, read: Callable[[], Tensor]) -> Course | None:
+        if self.top == 1:
+            return None
+        self._exits = self._choose(read())
+        return Course(self._exits)
+
     def stays(self, seen: Tensor, depth: int, rows: Tensor | None) -> Tensor:
-        if depth == 1:
-            self._exits = self._choose(seen)
         return (self._exits if rows is None else self._exits[rows]) > depth
 
 
@@ -109,7 +135,7 @@ def _confident(plan: _Plan, source: Source) -> ExitRule:
 def _learned(plan: _Plan, source: Source) -> ExitRule:
     decoder, halting = plan.model.decoder, plan.model.decoder.halting
     if decoder.config.halting == "geometric":
-        return Thresholded(decoder.depth, plan.thresholds, halting.probability, reads_scores=False)
+        return Geometric(decoder.depth, plan.thresholds, halting.probability, reads_scores=False)
     if decoder.config.halting == "sequence":
         return PerSentence(decoder.depth, halting.choose(halting(source.mean())))
     return PerToken(decoder.depth, lambda states: halting.choose(halting(states)))

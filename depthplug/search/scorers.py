@@ -105,6 +105,9 @@ class AdaptiveDepth:
         """
         walk, rule = self._walk, self._rule
         walk.start(tokens)
+        course = rule.course(walk.read)
+        if course is not None and (found := walk.finish(*course)) is not None:
+            return found
         while True:
             depth, rows = walk.depth, walk.rows
             if depth == rule.top or rule.asks(depth):

@@ -5,10 +5,11 @@ import copy
 import pytest
 import torch
 
-from depthplug.kernels import native
+from depthplug.kernels import native, replay
 from depthplug.kernels.packing import for_guesses
 from depthplug.nn.attention import Attention
 from depthplug.nn.cache import DecoderCache
+from depthplug.nn.exit_walk import ExitWalk
 from depthplug.nn.residuals.pre import PreNorm
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
@@ -97,6 +98,45 @@ def test_searches(changes, beam, plan, in_pytorch):
     assert_same(found, outputs(model, tokens, beam, **plan))
 
 
+@pytest.fixture
+def climbs(monkeypatch):
+    """Has an entry for each layer after which a walk to exits was back in Python."""
+    calls, climb = [], ExitWalk.climb
+    monkeypatch.setattr(ExitWalk, "climb", lambda walk: (calls.append(walk.depth), climb(walk)))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("halting", "thresholds", "changes"),
+    [
+        ("geometric", (0.5, 0.5), {}),
+        ("geometric", (0.4, 0.6), {**POST, "untied": True}),
+        ("geometric", (1, 0.5), {}),
+        ("geometric", (0.5, 1), {}),
+        ("geometric", (0.5, 0), {}),
+        ("multinomial", None, {}),
+        ("sequence", None, {}),
+    ],
+)
+@pytest.mark.parametrize("beam", [1, 3])
+def test_learned_exits_are_taken_in_c(halting, thresholds, changes, beam, climbs):
+    model, tokens = exit_model(halting, **WIDE, **changes), random_batch(9).src_tokens
+    policy = Policy(exit_policy="learned", exit_thresholds=thresholds)
+    found = outputs(packed(model), tokens, beam, limit=8, policy=policy)
+    assert not climbs
+    assert len({depth for one in found for depth in one.exits}) > 1
+    assert_same(found, outputs(model, tokens, beam, limit=8, policy=policy))
+
+
+def test_a_walk_that_outgrows_c_goes_on_in_pytorch(monkeypatch, climbs):
+    model, tokens = exit_model("geometric", **WIDE), random_batch(4).src_tokens
+    policy = Policy(exit_policy="learned")
+    expected = outputs(packed(model), tokens, 3, policy=policy)
+    monkeypatch.setattr(replay, "MOST_KEYS", 20)
+    assert_same(outputs(packed(model), tokens, 3, policy=policy), expected)
+    assert climbs
+
+
 @pytest.mark.parametrize(("own", "depth"), [(2, 3), (1, 1)])
 def test_a_rounded_block_drafts_for_the_exact_model(own, depth, in_pytorch):
     plain, tokens = block_model(own, **WIDE), random_batch(3).src_tokens
@@ -178,8 +218,8 @@ def test_a_change_to_attention_reaches_c(monkeypatch, in_pytorch):
 @pytest.mark.usefixtures("each_set")
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_threads_that_take_whole_sentences_give_what_one_thread_does(precision):
-    model, tokens = packed(small_model(**WIDE), precision), random_batch(75).src_tokens
-    plans = {}, {"policy": Policy(exit_policy="random")}
+    model, tokens = packed(exit_model("geometric", **WIDE), precision), random_batch(75).src_tokens
+    plans = {}, *({"policy": Policy(exit_policy=name)} for name in ("random", "learned"))
     found = [outputs(model, tokens, 3, limit=4, **plan) for plan in plans]
     torch.set_num_threads(1)
     assert found == [outputs(model, tokens, 3, limit=4, **plan) for plan in plans]

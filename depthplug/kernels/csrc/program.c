@@ -1,7 +1,7 @@
 // A recorded list of steps on rows of fp32 states. program.py writes these structures.
 #include "kernels.h"
 
-enum { LOOK_UP, LOOK_UP_PLAIN, NORM, PRODUCT, STORE, ATTEND, SCALE, ACTIVATE, TIMES };
+enum { LOOK_UP, LOOK_UP_PLAIN, NORM, PRODUCT, STORE, ATTEND, SCALE, ACTIVATE, TIMES, HALT, GATHER, MERGE };
 // A register is an offset into the scratch, in floats for each row. Or it is none, the result, or
 // from FIRST_INPUT downwards one of the call's inputs.
 enum { NONE = -1, RESULT = -2, FIRST_INPUT = -3 };
@@ -11,13 +11,13 @@ enum { CACHED_WORDS = 3 << 18, MANY_ROWS = 128, MOST_ROWS = 256, FEW_ROWS = 8 };
 typedef struct {
   int64_t kind, in, width, out, other;  // `width` is that of `in`, or of a table's rows.
   int64_t gating, gate_inputs;  // of a store with `other` pairs: where its gates look, and at how much
-  // A table's rows, whether a norm centres or a product has ReLU, an activation, or the first
-  // column of the keys that are stored or attended to.
+  // A table's rows, whether a norm centres or a product has ReLU, an activation, the first column
+  // of the keys that are stored or attended to, or the depth at which rows halt or are gathered.
   int64_t option;
   int64_t memory, mask;  // of a store or an attention. Without a memory, the keys are columns of `in`.
   const void *weights;
   const float *bias;
-  double number;  // a norm's epsilon, or the factor of a scaling
+  double number;  // a norm's epsilon, the factor of a scaling, or the threshold of halting
 } Step;
 
 typedef struct {
@@ -46,17 +46,19 @@ typedef struct {
   Memory memories[];
 } Call;
 
-// The rows that one team takes through the whole program.
+// The rows that one team takes through the whole program, or those of them that it has gathered.
 typedef struct {
   Team team;
   const Program *program;
   const Call *call;
-  int64_t first, rows;
+  int64_t first, rows, room;  // A register has `room` for all of the team's rows.
+  const int64_t *places;  // as in `Problem`
   float *scratch;
+  int64_t *lists;  // this thread's own, for the places and the ranks of the gathered rows
 } Work;
 
 static float *at(int64_t place, const Work *work) {
-  if (place >= 0) return work->scratch + place * work->rows;
+  if (place >= 0) return work->scratch + place * work->room;
   if (place == NONE) return NULL;
   if (place == RESULT) return work->call->result + work->first * work->program->result_width;
   const Input *input = work->call->inputs + (FIRST_INPUT - place);
@@ -68,11 +70,49 @@ static int64_t index_at(const Call *call, const Step *step, int64_t row) {
   return ((const int64_t *)input->data)[row * input->stride];
 }
 
-static float gate(const float *weights, const float *inputs, int64_t count) {
+static float sigmoid_of(const float *weights, const float *inputs, int64_t count, float bias) {
   Floats sums = all(0);
   for (int64_t at = 0; at < count; at += LANES)
     sums += load_first(count - at, weights + at) * load_first(count - at, inputs + at);
-  return 2 / (1 + expf(-sum_of(sums)));
+  return 1 / (1 + expf(-sum_of(sums) - bias));
+}
+
+// The depths at which the team's rows leave the decoder, which are the step's `other` input.
+static int64_t *exits_of(const Work *work, const Step *step) {
+  return (int64_t *)work->call->inputs[FIRST_INPUT - step->other].data + work->first;
+}
+
+static void halt(const Work *work, const Step *step) {
+  int64_t *exits = exits_of(work, step);
+  const float *in = at(step->in, work);
+  SHARED(work->team, row, work->rows)
+    if (exits[row] > step->option &&
+        !(sigmoid_of(step->weights, in + row * step->width, step->width, *step->bias) <= (float)step->number))
+      exits[row] = step->option;
+}
+
+// The rows that go on above a depth. The steps up to the next merge run on them alone.
+static Work gathered(const Work *work, const Step *step) {
+  const int64_t *exits = exits_of(work, step), width = step->width;
+  int64_t *places = work->lists, *ranks = places + work->rows;
+  Work some = *work;
+  some.rows = 0, some.places = places;
+  for (int64_t row = 0; row < work->rows; row++) {
+    ranks[row] = exits[row] > step->option ? some.rows++ : NONE;
+    if (ranks[row] != NONE) places[ranks[row]] = work->first + row;
+  }
+  SHARED(work->team, rank, some.rows)
+    memcpy(at(step->out, work) + rank * width, at(step->in, work) + (places[rank] - work->first) * width, 4 * width);
+  return some;
+}
+
+// All rows of `in`, with the `other` states in place of those that were last gathered.
+static void merge(const Work *work, const Step *step) {
+  const int64_t *ranks = work->lists + work->rows, width = step->width;
+  SHARED(work->team, row, work->rows) {
+    const float *from = ranks[row] == NONE ? at(step->in, work) + row * width : at(step->other, work) + ranks[row] * width;
+    memcpy(at(step->out, work) + row * width, from, 4 * width);
+  }
 }
 
 // Each sentence's `time` rows of keys and values become the last filled slots of its memory.
@@ -86,7 +126,7 @@ static void store_pairs(const Work *work, const Step *step) {
     const int64_t sentence = (work->first + row) / time, slot = own->slots - time + row % time;
     float gates[2] = {1, 0};
     for (int side = 0; fed && side < 2; side++)
-      gates[side] = gate((const float *)step->weights + (side * heads + head) * inputs, gating + row * heads * width, inputs);
+      gates[side] = 2 * sigmoid_of((const float *)step->weights + (side * heads + head) * inputs, gating + row * heads * width, inputs, 0);
     for (int64_t part = head; part < 2 * heads; part += heads) {
       const float *from = in + row * step->width + step->option + part * width;
       float *to = own->pairs + ((sentence * 2 * heads + part) * own->capacity + slot) * width;
@@ -102,9 +142,9 @@ static void store_pairs(const Work *work, const Step *step) {
 static void attend_step(const Work *work, const Step *step) {
   const Call *call = work->call;
   const int64_t heads = work->program->heads, width = work->program->head_width;
-  const int64_t skipped = call->places ? 0 : work->first / call->time;  // sentences
+  const int64_t skipped = work->places ? 0 : work->first / call->time;  // sentences
   const View queries = {at(step->in, work), call->time * step->width, width, step->width};
-  Problem problem = {work->rows, heads, call->time, width, call->time, call->places ? call->places + work->first : NULL,
+  Problem problem = {work->rows, heads, call->time, width, call->time, work->places,
                      queries, queries, queries, call->masks[step->mask], at(step->out, work)};
   if (problem.mask.data) problem.mask.data += skipped * problem.mask.sentence;
   if (step->memory == NONE) {
@@ -120,7 +160,9 @@ static void attend_step(const Work *work, const Step *step) {
   attend_rows(work->team, &problem);
 }
 
-static int is_by_row(const Step *step) { return step->kind != PRODUCT && step->kind != STORE && step->kind != ATTEND; }
+static int is_by_row(const Step *step) {
+  return step->kind < HALT && step->kind != PRODUCT && step->kind != STORE && step->kind != ATTEND;
+}
 
 static void run_row(const Work *work, const Step *step, int64_t row) {
   const int64_t width = step->width;
@@ -141,9 +183,13 @@ static void run_row(const Work *work, const Step *step, int64_t row) {
   }
 }
 
-static void run_steps(const Work *work) {
-  const Step *const first = work->program->steps, *const end = first + work->program->count;
+static void run_steps(const Work *whole) {
+  const Step *const first = whole->program->steps, *const end = first + whole->program->count;
+  Work some;
+  const Work *work = whole;
   for (const Step *step = first; step < end; step++) {
+    if (step->kind == MERGE) work = whole;
+    if (!work->rows) continue;
     // Steps by row give each thread the same rows.
     if (step > first && !(is_by_row(step) && is_by_row(step - 1))) meet(work->team);
     if (step->kind == PRODUCT) {
@@ -151,19 +197,27 @@ static void run_steps(const Work *work) {
       while (next < end && next->kind != PRODUCT) next++;
       const Output output = {at(step->out, work), at(step->other, work), step->option};
       multiply(work->team, step->weights, at(step->in, work), work->rows, output,
-               work->scratch + padded(work->rows * work->program->floats, 16), (next < end ? next : step)->weights);
+               work->scratch + padded(work->room * work->program->floats, 16), (next < end ? next : step)->weights);
     } else if (step->kind == STORE) {
       store_pairs(work, step);
     } else if (step->kind == ATTEND) {
       attend_step(work, step);
+    } else if (step->kind == HALT) {
+      halt(work, step);
+    } else if (step->kind == GATHER) {
+      some = gathered(whole, step), work = &some;
+    } else if (step->kind == MERGE) {
+      merge(work, step);
     } else {
       SHARED(work->team, row, work->rows) run_row(work, step, row);
     }
   }
 }
 
+// A product of a few gathered rows may need more than one of all.
 static int64_t scratch_bytes(const Program *program, int64_t rows, int64_t threads) {
-  return 4 * padded(rows * program->floats + 1, 16) + product_scratch(program->most_words, rows, threads);
+  const int64_t words = program->most_words;
+  return 4 * padded(rows * program->floats + 1, 16) + product_scratch(words, rows, threads) + product_scratch(words, 1, threads);
 }
 
 // Returns 1 if memory ran out, and 2 if an index is outside its table.
@@ -179,18 +233,22 @@ int run(const Program *program, const Call *call) {
   const int small = program->all_words <= CACHED_WORDS, even = units % threads == 0 || units >= 4 * threads;
   const int apart = even && call->rows >= threads * (small ? FEW_ROWS / 2 : MANY_ROWS);
   const int64_t parts = apart ? least(padded(call->rows / MOST_ROWS + 1, threads), units) : 1;
-  const int64_t bytes = apart ? scratch_bytes(program, (units / parts + 1) * size, 1) : scratch_bytes(program, call->rows, threads);
-  void *scratch = malloc(64 + bytes * (apart ? threads : 1));
+  const int64_t most = apart ? (units / parts + 1) * size : call->rows, teams = apart ? threads : 1;
+  const int64_t bytes = scratch_bytes(program, most, threads / teams), listed = padded(2 * most, 8);
+  void *scratch = malloc(64 + bytes * teams + 8 * listed * threads);
   if (!scratch) return 1;
+  int64_t *const lists = aligned(scratch) + bytes * teams;
   _Alignas(64) atomic_long arrivals[8] = {0};  // on a cache line of its own
 #pragma omp parallel if (!small || call->rows >= FEW_ROWS)
   if (apart) {
     SHARED(ALL_THREADS(NULL), part, parts) {
       const int64_t first = units * part / parts * size, rows = units * (part + 1) / parts * size - first;
-      run_steps(&(Work){ALONE, program, call, first, rows, aligned(scratch) + bytes * omp_get_thread_num()});
+      const int64_t *places = call->places ? call->places + first : NULL, thread = omp_get_thread_num();
+      run_steps(&(Work){ALONE, program, call, first, rows, rows, places, aligned(scratch) + bytes * thread, lists + listed * thread});
     }
   } else {
-    run_steps(&(Work){ALL_THREADS(arrivals), program, call, 0, call->rows, aligned(scratch)});
+    run_steps(&(Work){ALL_THREADS(arrivals), program, call, 0, call->rows, call->rows, call->places,
+                      aligned(scratch), lists + listed * omp_get_thread_num()});
   }
   free(scratch);
   return 0;
