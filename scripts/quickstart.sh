@@ -37,6 +37,12 @@ if [ ! -f "$run/checkpoint.pt" ]; then
   ln -sf model/checkpoint.pt "$run/checkpoint.pt"
 fi
 
+if [ ! -f "$run/grid/grid.txt" ]; then
+  depthplug grid "$run/checkpoint.pt" --source "$run/bin/text/test.de" \
+    --reference "$run/bin/text/test.en" --max-len-a 2 --max-len-b 10 \
+    --label "$label" --out "$run/grid" >/dev/null
+fi
+
 echo "== The depth grid: $run/grid/grid.png"
 cat "$run/grid/grid.txt"
 

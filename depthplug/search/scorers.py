@@ -12,6 +12,10 @@ from depthplug.nn.layers import Source
 from depthplug.search.classifier import Classifier
 from depthplug.search.exit_rules import ExitRule
 
+# The kernels' walk stores keys in every layer at every step. For the few rows of a greedy search,
+# reading those weights takes longer than Python does from this width on.
+_WIDE = 512
+
 
 class Scorer(Protocol):
     """A model in the middle of decoding one batch.
@@ -86,6 +90,7 @@ class AdaptiveDepth:
         self._classifier = classifier
         self._rule = rule
         self._walk = ExitWalk(classifier.decoder, source, cache_for(source, beam, limit), rule.top)
+        self._by_kernels = beam > 1 or classifier.decoder.config.width < _WIDE
         self.exits: Tensor | int = 1
 
     def step(self, tokens: Tensor, temperature: float) -> Tensor:
@@ -106,7 +111,7 @@ class AdaptiveDepth:
         walk, rule = self._walk, self._rule
         walk.start(tokens)
         course = rule.course(walk.read)
-        if course is not None and (found := walk.finish(*course)) is not None:
+        if self._by_kernels and course is not None and (found := walk.finish(*course)):
             return found
         while True:
             depth, rows = walk.depth, walk.rows
