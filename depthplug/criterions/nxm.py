@@ -32,7 +32,7 @@ class NxMCriterionConfig(FairseqDataclass):
         "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5'; default all 1"
     )
     nxm_exits_per_token: Optional[int] = option(
-        "in sampled mode, classify a token at only K random exits; default all"
+        "in sampled mode, a sentence draws only K exits, and runs no higher layer; default all"
     )
     nxm_passes: int = option("in sampled mode, the encoder depths that each sentence draws", 1)
     nxm_distill: float = option(

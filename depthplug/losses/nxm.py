@@ -50,19 +50,21 @@ def stratified_depths(
     return choices[(permutation + offset + shifts[:, None]).flatten() % len(choices)]
 
 
-def spaced_exits(exits: int, count: int, tokens: Tensor, passes: int = 1) -> Tensor:
-    """For each of the (tokens,), `count` different exits from 0..exits-1 in each pass.
+def spaced_exits(exits: int, count: int, sentences: int, passes: int = 1) -> Tensor:
+    """For each sentence, `count` different exits from 0..exits-1 in each pass, ascending.
 
-    They are evenly spaced from a random start, so each of them is uniform. Later passes take the
-    exits between those of the first.
+    They are evenly spaced from a start that is uniform for each sentence, and even within the
+    batch. Later passes take the exits between those of the first.
 
     Returns:
-        (count, passes × tokens), a pass at a time.
+        (count, passes × sentences) on the CPU, a pass at a time.
     """
     count = min(count, exits)
-    start = torch.randint_like(tokens, exits) if count < exits else torch.zeros_like(tokens)
-    steps = torch.arange(count * passes, device=tokens.device) * exits // (count * passes)
-    return (steps.view(count, passes, 1) + start).flatten(1) % exits
+    start = torch.zeros(sentences, dtype=torch.long, device="cpu")
+    if count < exits:
+        start = torch.randperm(sentences, device="cpu") + torch.randint_like(start[:1], exits)
+    steps = torch.arange(count * passes, device="cpu") * exits // (count * passes)
+    return ((steps.view(count, passes, 1) + start).flatten(1) % exits).sort(dim=0).values
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class NxMLoss:
 
         Args:
             depths: (passes × batch,) on the CPU, in place of the random draw.
-            exits_per_token: in a pass, classify each token at only so many exits, drawn at random.
+            exits_per_token: in a pass, each sentence draws only so many exits, and runs no higher.
             passes: at most one for each encoder depth is made. They run as one larger batch.
         """
         weights = loss_constant(self.weights, decoder, batch)
@@ -148,17 +150,15 @@ class NxMLoss:
         if encoder is not None:
             source = encoder.encode_each(batch.src_tokens, depths.view(passes, -1))
         batch = Batch(*(tokens.repeat(passes, 1) for tokens in batch))
-        states = torch.stack(decoder.decode(batch.prev_output_tokens, source, exits))
+        count = exits_per_token or len(exits)
+        drawn = spaced_exits(len(exits), count, len(batch.target) // passes, passes)
+        drawn = choices.new_tensor(exits)[drawn]
+        states = decoder.decode_each(batch.prev_output_tokens, source, drawn)
 
         real = real_tokens(decoder, batch)
-        count = exits_per_token or len(exits)
-        drawn = spaced_exits(len(exits), count, real[: len(real) // passes], passes)
-        rows = (drawn * batch.target.numel() + real).flatten()
-        states = states.flatten(0, 2).index_select(0, rows).unflatten(0, drawn.shape)
-        n, m = (
-            one.to(real.device, non_blocking=True) for one in (depths, choices.new_tensor(exits))
-        )
-        cells = n[real // batch.target.size(1)] - 1, m[drawn] - 1
+        states, owners = states.flatten(1, 2).index_select(1, real), real // batch.target.size(1)
+        n, m = (one.to(real.device, non_blocking=True) for one in (depths, drawn))
+        cells = n[owners] - 1, m[:, owners] - 1
         token_weights = weights[cells] * (len(choices) * len(exits) / (passes * len(drawn)))
         at = cells[0] + 1, cells[1] + 1
         terms = self._classify(decoder, batch, states.unbind(0), at, real, token_weights, teacher)
@@ -167,7 +167,7 @@ class NxMLoss:
             return torch.zeros_like(weights).index_put_(cells, values, accumulate=True)
 
         return NxMResult(
-            terms.total + _idle_layers(encoder, decoder, int(depths.max()), exits[-1]),
+            terms.total + _idle_layers(encoder, decoder, int(depths.max()), int(drawn.max())),
             (terms.nll * token_weights).sum(),
             by_cell(terms.smoothed),
             by_cell(torch.ones_like(terms.smoothed)),

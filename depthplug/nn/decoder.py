@@ -159,6 +159,12 @@ class Decoder(Stack):
         """(batch, time) tokens to the (batch, time, width) exits at some ascending depths."""
         return self.read_exits(*self.start(tokens, source), depths)
 
+    def decode_each(self, tokens: Tensor, source: Source | None, depths: Tensor) -> Tensor:
+        """Each sentence's exits at its own ascending (exits, batch) depths, as of `read_each`."""
+        if depths.eq(depths[:, :1]).all():  # No row has to be picked out.
+            return torch.stack(self.decode(tokens, source, depths[:, 0].tolist()))
+        return self.read_each(*self.start(tokens, source), depths)
+
     def decode_top(
         self, tokens: Tensor, source: Source | None, gates: Tensor | None = None
     ) -> Tensor:

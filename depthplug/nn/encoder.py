@@ -74,19 +74,6 @@ class Encoder(Stack):
     def finish(self, begun: Begun, depths: Tensor) -> Source:
         """The rest of `encode_each`, for depths that were chosen after the first layer."""
         stream, mask = begun
-        depths = torch.atleast_2d(depths).cpu()  # The rows are worked out without the device.
-        deepest, rows = depths.amax(dim=0), torch.arange(len(mask), device="cpu")
-
-        def moved(places: Tensor) -> Tensor:
-            return places.to(mask.device, non_blocking=True)
-
-        exits, exit_rows, start = [], [], 1
-        for depth in depths.unique().tolist():
-            stream = self.run(stream, Context(mask[moved(rows)]), depth, start)
-            copies, leaving = (depths[:, rows] == depth).nonzero().unbind(dim=1)
-            staying = (deepest[rows] > depth).nonzero()[:, 0]
-            exits.append(self.read_exit(self.residual.select(stream, moved(leaving)), depth))
-            exit_rows.append(copies * len(mask) + rows[leaving])
-            stream, rows, start = self.residual.select(stream, moved(staying)), rows[staying], depth
-        states = torch.cat(exits).index_select(0, moved(torch.cat(exit_rows).argsort()))
-        return Source(states, torch.cat([mask] * len(depths)))
+        depths = torch.atleast_2d(depths)
+        states = self.read_each(stream, Context(mask), depths, 1)
+        return Source(states.flatten(0, 1), torch.cat([mask] * len(depths)))

@@ -97,6 +97,12 @@ class Context:
     offset: int = 0
     biased: bool = False
 
+    def select(self, sentences: Tensor) -> "Context":
+        """Of a walk over whole texts, for some rows of its batch."""
+        assert self.mask is not None
+        source = self.source and self.source.select(sentences)
+        return Context(self.mask.index_select(0, sentences), source)
+
     def caches(self, index: int) -> tuple[LayerCache, LayerCache] | tuple[None, None]:
         """Where a layer keeps its own keys and values, and where the source's."""
         if self.cache is None:

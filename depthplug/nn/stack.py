@@ -281,6 +281,30 @@ class Stack(nn.Module):
             if depth in depths
         ]
 
+    def read_each(self, stream: Stream, context: Context, depths: Tensor, start: int = 0) -> Tensor:
+        """Each sentence's exits at its own `depths`, (exits, batch). It runs no higher layer.
+
+        Returns:
+            (exits, batch, time, width).
+        """
+        depths = depths.cpu()  # The rows are worked out without the device.
+        deepest, rows = depths.amax(dim=0), torch.arange(depths.size(1), device="cpu")
+
+        def moved(places: Tensor) -> Tensor:
+            return places.to(self.device, non_blocking=True)
+
+        exits, places = [], []
+        for depth in depths.unique().tolist():
+            if len(staying := (deepest[rows] >= depth).nonzero()[:, 0]) < len(rows):
+                rows, staying = rows[staying], moved(staying)
+                stream, context = self.residual.select(stream, staying), context.select(staying)
+            stream, start = self.run(stream, context, depth, start), depth
+            which, leaving = (depths[:, rows] == depth).nonzero().unbind(dim=1)
+            exits.append(self.read_exit(self.residual.select(stream, moved(leaving)), depth))
+            places.append(which * depths.size(1) + rows[leaving])
+        order = moved(torch.cat(places).argsort())
+        return torch.cat(exits).index_select(0, order).unflatten(0, depths.shape)
+
     @property
     def dtype(self) -> torch.dtype:
         return cast(Tensor, self._buffers["version"]).dtype

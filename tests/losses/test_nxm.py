@@ -12,9 +12,11 @@ from depthplug.losses import nxm
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.nxm import Batch, NxMLoss, spaced_exits, stratified_depths
+from depthplug.nn.residuals import RESIDUALS
 from tests.helpers import (
     PAD,
     assert_same_loss,
+    design_model,
     exit_model,
     family_model,
     fixed_depth_loss,
@@ -106,14 +108,31 @@ def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, passes, 
     stacks = model.encoder, model.decoder
     sampled = partial(loss_for(UNEVEN).sampled, *stacks, batch, depths.flatten(), passes=passes)
     expected = sampled().loss
-    drawn = spaced_exits(3, count, batch.target[batch.target.ne(PAD)], passes)
+    drawn = spaced_exits(3, count, len(batch.target), passes)
     total = 0
     for shift in range(3):
-        monkeypatch.setattr(nxm, "spaced_exits", lambda *_, shift=shift: (drawn + shift) % 3)
+        shifted = ((drawn + shift) % 3).sort(dim=0).values
+        monkeypatch.setattr(nxm, "spaced_exits", lambda *_, shifted=shifted: shifted)
         result = sampled(exits_per_token=count)
-        assert result.cell_tokens.sum() == drawn.numel()
+        assert result.cell_tokens.sum() == count * passes * batch.target.ne(PAD).sum()
         total = total + result.loss / 3
     assert_same_loss(model, total, expected)
+
+
+def test_a_sentence_runs_no_layer_above_its_exit(model):
+    encoder, decoder = record_rows(model.encoder.layers), record_rows(model.decoder.layers)
+    loss_for().sampled(model.encoder, model.decoder, random_batch(6), exits_per_token=1)
+    assert encoder == decoder == [[6], [4], [2]]
+
+
+@pytest.mark.parametrize("design", [*RESIDUALS, "relative positions"])
+def test_each_sentence_has_the_exits_of_the_whole_batch(design):
+    model = (design_model(design) if design in RESIDUALS else family_model()).double()
+    batch, depths = random_batch(4), torch.tensor([[1, 2, 1, 1], [3, 3, 2, 1]])
+    given = batch.prev_output_tokens, model.encoder(batch.src_tokens)
+    every = torch.stack(model.decoder.decode(*given, [1, 2, 3]))
+    found = model.decoder.decode_each(*given, depths)
+    torch.testing.assert_close(found, every[depths - 1, torch.arange(4)])
 
 
 @pytest.mark.parametrize("kind", ["tied", "untied", "biased"])
@@ -153,9 +172,11 @@ def test_draws_are_stratified_and_uniform(model):
         depths = stratified_depths(torch.arange(1, 7), torch.randperm(8), offset)
         assert set(depths.bincount()[1:].tolist()) == {1, 2}
     torch.manual_seed(0)
-    exits = spaced_exits(6, 2, torch.zeros(6000, dtype=torch.long))
-    assert (exits[0] != exits[1]).all()
-    assert all(900 < count < 1100 for row in exits for count in row.bincount(minlength=6))
+    exits = spaced_exits(6, 2, 60)
+    assert (exits[1] - exits[0]).eq(3).all()
+    assert exits.flatten().bincount().tolist() == [20] * 6
+    alone = torch.cat([spaced_exits(6, 1, 1)[0] for _ in range(600)])
+    assert all(70 < count < 130 for count in alone.bincount(minlength=6))
     draws = [loss_for().sampled(model.encoder, model.decoder, random_batch(1)) for _ in range(20)]
     assert sum(draw.cell_tokens for draw in draws).all()
 
@@ -178,9 +199,9 @@ def test_the_sampled_loss_reads_no_depth_from_the_device(monkeypatch):
 def test_passes_share_out_the_depths_and_exits():
     first, second = stratified_depths(torch.arange(1, 7), torch.randperm(8), 1, 2).view(2, -1)
     assert (first - second).abs().eq(3).all()
-    exits = spaced_exits(6, 3, torch.zeros(20, dtype=torch.long), 2).view(6, 20)
+    exits = spaced_exits(6, 3, 20, 2).view(6, 20)
     assert exits.sort(dim=0).values.eq(torch.arange(6)[:, None]).all()
-    every = spaced_exits(6, 6, torch.zeros(20, dtype=torch.long), 4)
+    every = spaced_exits(6, 6, 20, 4)
     assert every.eq(torch.arange(6)[:, None]).all()
 
 
@@ -201,6 +222,7 @@ def test_the_worked_example(rules, expected):
     )
     decoder = Namespace(
         decode=lambda _, n, depths: [exit_state(n, m) for m in depths],
+        decode_each=lambda _, n, depths: torch.stack([exit_state(n, int(m)) for m in depths]),
         classifier=lambda _: torch.eye(2),
         config=Namespace(untied_exits=False, layers=2),
         layers=layers,
