@@ -65,18 +65,20 @@ def main() -> None:
     add_size_arguments(parser)
     add_text_arguments(parser)
     parser.add_argument("--policy-file", type=Path, required=True)
+    parser.add_argument("--tokenized", action="store_true")
     parser.add_argument("--lines", type=int, default=1000, help="at most; a fifth at batch size 1")
     args = parser.parse_args()
     torch.manual_seed(1)
-    translator = depthplug.load(args.checkpoint, device=args.device)
+    translator = depthplug.load(args.checkpoint, device=args.device, tokenized=args.tokenized)
     lines = list(islice(read_lines(args.source), args.lines))
-    policies, (base, _) = [Policy(), Policy.read(args.policy_file)], random_model(args)
+    policy, (base, _) = Policy.read(args.policy_file), random_model(args)
+    policies = [Policy(), Policy(decoder_depth=policy.decoder_depth), policy]
     pack(base.to(args.device).eval())
 
     rows: list[dict[str, Any]] = []
     for batch, beam in SETTINGS:
         options = {"batch_size": batch, "beam": beam, "max_len_b": args.max_len_b}
-        full, ours = decode_in_turns(
+        full, ceiling, ours = decode_in_turns(
             translator, policies, lines[:: 5 if batch == 1 else 1], options
         )
         exits = [depth for one in ours.translations for depth in one.exits]
@@ -86,6 +88,7 @@ def main() -> None:
                 "beam": beam,
                 "average exit": round(tally_of(ours.translations).average_exit, 2),
                 "speed": round(full.seconds / ours.seconds, 2),
+                "speed of its ceiling": round(full.seconds / ceiling.seconds, 2),
                 "replayed at base": replay(base, exits, batch, beam, args),
             }
         )
