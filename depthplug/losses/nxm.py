@@ -10,6 +10,7 @@ from torch import Tensor
 from depthplug.losses.cell_weights import CellWeights
 from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.distillation import deepest_states, distillation_term
+from depthplug.losses.draws import chances_of, depths_at, even_points
 from depthplug.losses.exits import Batch, exit_cross_entropy, loss_constant, real_tokens
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
@@ -32,41 +33,6 @@ class NxMResult(NamedTuple):
     cell_tokens: Tensor
 
 
-def stratified_depths(
-    choices: Tensor, permutation: Tensor, offset: Tensor | int, passes: int = 1
-) -> Tensor:
-    """n_b = R[(π(b) + r) mod K]: uniform for each sentence, and even within the batch.
-
-    Args:
-        choices: (K,), the depths R.
-        permutation: (batch,), π.
-        offset: r, in 0..K-1.
-        passes: each further pass shifts r, so that a sentence's depths are evenly spaced.
-
-    Returns:
-        (passes × batch,), a pass at a time.
-    """
-    shifts = torch.arange(passes, device=choices.device) * len(choices) // passes
-    return choices[(permutation + offset + shifts[:, None]).flatten() % len(choices)]
-
-
-def spaced_exits(exits: int, count: int, sentences: int, passes: int = 1) -> Tensor:
-    """For each sentence, `count` different exits from 0..exits-1 in each pass, ascending.
-
-    They are evenly spaced from a start that is uniform for each sentence, and even within the
-    batch. Later passes take the exits between those of the first.
-
-    Returns:
-        (count, passes × sentences) on the CPU, a pass at a time.
-    """
-    count = min(count, exits)
-    start = torch.zeros(sentences, dtype=torch.long, device="cpu")
-    if count < exits:
-        start = torch.randperm(sentences, device="cpu") + torch.randint_like(start[:1], exits)
-    steps = torch.arange(count * passes, device="cpu") * exits // (count * passes)
-    return ((steps.view(count, passes, 1) + start).flatten(1) % exits).sort(dim=0).values
-
-
 @dataclass(frozen=True)
 class NxMLoss:
     """L = Σ w(n, m) · loss(n, m), where cell (n, m) has n encoder and m decoder layers.
@@ -81,11 +47,6 @@ class NxMLoss:
     smoothing: float = 0.0
     chunk_rows: int | None = None
     distillation: float = 0.0
-
-    @property
-    def encoder_depths(self) -> list[int]:
-        """The encoder depths that have any weight."""
-        return [n for n, row in enumerate(self.weights, 1) if any(row)]
 
     def exact(
         self, encoder: Encoder | None, decoder: Decoder, batch: Batch, *, every_cell: bool = False
@@ -123,43 +84,41 @@ class NxMLoss:
         encoder: Encoder | None,
         decoder: Decoder,
         batch: Batch,
-        depths: Tensor | None = None,
         *,
         exits_per_token: int | None = None,
         passes: int = 1,
     ) -> NxMResult:
         """An unbiased estimate: in each decoder pass, each sentence draws one encoder depth.
 
+        Depths are drawn in proportion to their weights.
+
         Args:
-            depths: (passes × batch,) on the CPU, in place of the random draw.
             exits_per_token: in a pass, each sentence draws only so many exits, and runs no higher.
+                Later passes take the exits between those of the first.
             passes: at most one for each encoder depth is made. They run as one larger batch.
         """
-        weights = loss_constant(self.weights, decoder, batch)
-        choices = torch.tensor(self.encoder_depths, device="cpu")  # So no depth is waited for.
-        passes = min(passes, len(choices))
-        if depths is None:
-            permutation = torch.randperm(len(batch.target), device=choices.device)
-            offset = torch.randint(len(choices), (), device=choices.device)
-            depths = stratified_depths(choices, permutation, offset, passes)
-        exits = [m for m, column in enumerate(zip(*self.weights, strict=True), 1) if any(column)]
+        columns = list(map(sum, zip(*self.weights, strict=True)))
+        of_rows = chances_of(list(map(sum, self.weights)), passes)
+        of_columns = chances_of(columns, exits_per_token or len(columns))
+        depths = depths_at(of_rows, even_points(len(batch.target)))
+        passes, points = len(depths), even_points(len(batch.target))
+        exits = depths_at(of_columns, torch.cat([points + x / passes for x in range(passes)]) % 1)
+
         teacher = None
         if self.distillation:
             teacher = deepest_states(encoder, decoder, batch).repeat(passes, 1)
-        source = None
-        if encoder is not None:
-            source = encoder.encode_each(batch.src_tokens, depths.view(passes, -1))
+        source = None if encoder is None else encoder.encode_each(batch.src_tokens, depths)
         batch = Batch(*(tokens.repeat(passes, 1) for tokens in batch))
-        count = exits_per_token or len(exits)
-        drawn = spaced_exits(len(exits), count, len(batch.target) // passes, passes)
-        drawn = choices.new_tensor(exits)[drawn]
-        states = decoder.decode_each(batch.prev_output_tokens, source, drawn)
+        states = decoder.decode_each(batch.prev_output_tokens, source, exits)
 
         real = real_tokens(decoder, batch)
         states, owners = states.flatten(1, 2).index_select(1, real), real // batch.target.size(1)
-        n, m = (one.to(real.device, non_blocking=True) for one in (depths, drawn))
+        n, m = (one.to(real.device, non_blocking=True) for one in (depths.flatten(), exits))
         cells = n[owners] - 1, m[:, owners] - 1
-        token_weights = weights[cells] * (len(choices) * len(exits) / (passes * len(drawn)))
+        weights, by_row, by_column = (
+            loss_constant(one, decoder, batch) for one in (self.weights, of_rows, of_columns)
+        )
+        token_weights = weights[cells] / (by_row[cells[0]] * by_column[cells[1]])
         at = cells[0] + 1, cells[1] + 1
         terms = self._classify(decoder, batch, states.unbind(0), at, real, token_weights, teacher)
 
@@ -167,7 +126,7 @@ class NxMLoss:
             return torch.zeros_like(weights).index_put_(cells, values, accumulate=True)
 
         return NxMResult(
-            terms.total + _idle_layers(encoder, decoder, int(depths.max()), int(drawn.max())),
+            terms.total + _idle_layers(encoder, decoder, int(depths.max()), int(exits.max())),
             (terms.nll * token_weights).sum(),
             by_cell(terms.smoothed),
             by_cell(torch.ones_like(terms.smoothed)),

@@ -1,8 +1,7 @@
 import math
 from argparse import Namespace
 from dataclasses import replace
-from functools import partial
-from itertools import product
+from itertools import accumulate, pairwise, product
 
 import pytest
 import torch
@@ -11,7 +10,8 @@ from depthplug import DepthplugError
 from depthplug.losses import nxm
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.cross_entropy import CrossEntropy
-from depthplug.losses.nxm import Batch, NxMLoss, spaced_exits, stratified_depths
+from depthplug.losses.draws import chances_of
+from depthplug.losses.nxm import Batch, NxMLoss
 from depthplug.nn.residuals import RESIDUALS
 from tests.helpers import (
     PAD,
@@ -78,18 +78,30 @@ def test_all_weight_on_one_cell_is_the_ordinary_loss(model, mode, cell):
     assert not any(one.grad.any() for layer in higher for one in layer.parameters())
 
 
+def every_point(weights, count, shifts=1):
+    """One point for each different draw, with that draw's probability."""
+    ends = accumulate(chances_of(weights, count))
+    cuts = {round((end - shift / shifts) % 1, 12) for end in ends for shift in range(shifts)}
+    return [((low + high) / 2, high - low) for low, high in pairwise(sorted({0, *cuts, 1}))]
+
+
 @pytest.mark.parametrize("rules", [None, UNEVEN])
-@pytest.mark.parametrize(("sentences", "passes"), [(1, 1), (5, 1), (4, 2)])
-def test_sampled_averaged_over_offsets_is_exact(model, rules, sentences, passes):
-    batch, loss = random_batch(sentences), loss_for(rules)
-    choices, permutation = torch.tensor(loss.encoder_depths), torch.randperm(sentences)
-    depths = [stratified_depths(choices, permutation, r, passes) for r in range(len(choices))]
-    draws = [loss.sampled(model.encoder, model.decoder, batch, d, passes=passes) for d in depths]
-    exact = loss.exact(model.encoder, model.decoder, batch)
-    assert_same_loss(model, sum(draw.loss for draw in draws) / len(draws), exact.loss)
-    torch.testing.assert_close(sum(draw.nll for draw in draws) / len(draws), exact.nll)
-    full = sum(draw.cell_losses[-1, -1] for draw in draws)
-    torch.testing.assert_close(full / passes, exact.cell_losses[-1, -1])
+@pytest.mark.parametrize(("count", "passes"), [(3, 1), (3, 2), (1, 1), (2, 1), (1, 2)])
+def test_sampled_averaged_over_all_draws_is_exact(model, rules, count, passes, monkeypatch):
+    given, loss = (model.encoder, model.decoder, random_batch()), loss_for(rules)
+    weights, total, nll = torch.tensor(loss.weights, dtype=torch.float64), 0, 0
+    rows = every_point(weights.sum(dim=1).tolist(), passes)
+    columns = every_point(weights.sum(dim=0).tolist(), count, passes)
+    for (row, row_share), (column, column_share) in product(rows, columns):
+        points = [torch.full((5,), one, dtype=torch.float64) for one in (column, row)]
+        monkeypatch.setattr(nxm, "even_points", lambda _, points=points: points.pop())
+        result = loss.sampled(*given, exits_per_token=count, passes=passes)
+        assert result.cell_tokens.sum() == count * passes * given[2].target.ne(PAD).sum()
+        total = total + row_share * column_share * result.loss
+        nll = nll + row_share * column_share * result.nll
+    exact = loss.exact(*given)
+    assert_same_loss(model, total, exact.loss)
+    torch.testing.assert_close(nll, exact.nll)
 
 
 @pytest.mark.parametrize(("rules", "passes"), [(None, 3), (UNEVEN, 2), (None, 7)])
@@ -100,23 +112,6 @@ def test_a_pass_for_each_depth_is_exact_and_encodes_once(model, rules, passes):
     sampled = loss.sampled(model.encoder, model.decoder, batch, passes=passes)
     assert_same_loss(model, sampled.loss, exact.loss)
     assert calls == [[len(batch.target)]] * 3
-
-
-@pytest.mark.parametrize(("count", "passes"), [(1, 1), (2, 1), (1, 2)])
-def test_sampled_exits_averaged_over_starts_are_all_exits(model, count, passes, monkeypatch):
-    batch, depths = random_batch(), torch.tensor([[1, 3, 3, 1, 3], [3, 1, 1, 3, 1]])[:passes]
-    stacks = model.encoder, model.decoder
-    sampled = partial(loss_for(UNEVEN).sampled, *stacks, batch, depths.flatten(), passes=passes)
-    expected = sampled().loss
-    drawn = spaced_exits(3, count, len(batch.target), passes)
-    total = 0
-    for shift in range(3):
-        shifted = ((drawn + shift) % 3).sort(dim=0).values
-        monkeypatch.setattr(nxm, "spaced_exits", lambda *_, shifted=shifted: shifted)
-        result = sampled(exits_per_token=count)
-        assert result.cell_tokens.sum() == count * passes * batch.target.ne(PAD).sum()
-        total = total + result.loss / 3
-    assert_same_loss(model, total, expected)
 
 
 def test_a_sentence_runs_no_layer_above_its_exit(model):
@@ -167,18 +162,12 @@ def test_distillation_in_narrow_formats_trains_every_parameter(narrow):
         assert (found - expected[name]).norm() < 0.3 * expected[name].norm() + 0.05, name
 
 
-def test_draws_are_stratified_and_uniform(model):
-    for offset in range(6):
-        depths = stratified_depths(torch.arange(1, 7), torch.randperm(8), offset)
-        assert set(depths.bincount()[1:].tolist()) == {1, 2}
+def test_every_cell_is_drawn_and_heavy_ones_more_often(model):
     torch.manual_seed(0)
-    exits = spaced_exits(6, 2, 60)
-    assert (exits[1] - exits[0]).eq(3).all()
-    assert exits.flatten().bincount().tolist() == [20] * 6
-    alone = torch.cat([spaced_exits(6, 1, 1)[0] for _ in range(600)])
-    assert all(70 < count < 130 for count in alone.bincount(minlength=6))
-    draws = [loss_for().sampled(model.encoder, model.decoder, random_batch(1)) for _ in range(20)]
-    assert sum(draw.cell_tokens for draw in draws).all()
+    given = model.encoder, model.decoder, random_batch(300)
+    tokens = loss_for("3+*=8").sampled(*given, exits_per_token=1).cell_tokens
+    assert tokens.all()
+    assert (tokens[2].sum() / tokens.sum()).item() == pytest.approx(0.8, abs=0.05)
 
 
 def test_the_sampled_loss_reads_no_depth_from_the_device(monkeypatch):
@@ -196,20 +185,17 @@ def test_the_sampled_loss_reads_no_depth_from_the_device(monkeypatch):
     assert result.loss.is_meta
 
 
-def test_passes_share_out_the_depths_and_exits():
-    first, second = stratified_depths(torch.arange(1, 7), torch.randperm(8), 1, 2).view(2, -1)
-    assert (first - second).abs().eq(3).all()
-    exits = spaced_exits(6, 3, 20, 2).view(6, 20)
-    assert exits.sort(dim=0).values.eq(torch.arange(6)[:, None]).all()
-    every = spaced_exits(6, 6, 20, 4)
-    assert every.eq(torch.arange(6)[:, None]).all()
+def test_passes_share_out_the_depths_and_exits(model):
+    given = model.encoder, model.decoder, random_batch(1)
+    drawn = loss_for().sampled(*given, exits_per_token=1, passes=3).cell_tokens > 0
+    assert drawn.sum(dim=0).tolist() == drawn.sum(dim=1).tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
     ("rules", "expected"),
-    [(None, [1.386294, 1.732868, 1.039721]), ("2+2=5", [1.039721, 0.866434, 1.213008])],
+    [(None, [1.386294, 1.732868, 1.039721]), ("2+2=5", [1.039721, 1.732868, 0.808672])],
 )
-def test_the_worked_example(rules, expected):
+def test_the_worked_example(rules, expected, monkeypatch):
     """Stand-in stacks give the gold token the probability 2^(n + m - 5)."""
 
     def exit_state(n, m):
@@ -230,7 +216,10 @@ def test_the_worked_example(rules, expected):
         dtype=torch.float32,
     )
     batch, loss = Batch(*[torch.tensor([[0]])] * 3), NxMLoss(parse_cell_weights(rules, 2, 2))
-    sampled = [loss.sampled(encoder, decoder, batch, torch.tensor([n])) for n in (1, 2)]
+    sampled = []
+    for point in torch.tensor([[0.1], [0.9]], dtype=torch.float64):  # one for each encoder depth
+        monkeypatch.setattr(nxm, "even_points", lambda _, point=point: point)
+        sampled.append(loss.sampled(encoder, decoder, batch))
     found = [result.loss.item() for result in (loss.exact(encoder, decoder, batch), *sampled)]
     assert found == pytest.approx(expected, abs=1e-6)
 

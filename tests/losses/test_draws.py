@@ -1,0 +1,30 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from depthplug.losses.draws import chances_of, depths_at, even_points
+
+WEIGHTS = st.lists(st.sampled_from([0, 0.1, 1, 3, 50]), min_size=1, max_size=8).filter(any)
+
+
+def test_a_heavy_depth_is_always_drawn_and_the_others_share_the_rest():
+    assert chances_of([1, 0, 3, 20], 2) == [0.25, 0, 0.75, 1]
+    assert chances_of([1, 0, 3, 20], 9) == [1, 0, 1, 1]
+
+
+@given(WEIGHTS, st.integers(1, 9))
+def test_a_batch_has_each_depth_as_often_as_its_chance_says(weights, count):
+    chances = chances_of(weights, count)
+    depths = depths_at(chances, even_points(100))
+    assert len(depths) == min(count, sum(map(bool, weights)))
+    assert (depths[1:] > depths[:-1]).all()
+    found = depths.flatten().bincount(minlength=len(weights) + 1)[1:].tolist()
+    assert found == pytest.approx([100 * one for one in chances], abs=1)
+    assert not any(times for times, weight in zip(found, weights, strict=True) if not weight)
+
+
+def test_a_sentence_has_the_same_chances_at_any_place_in_the_batch():
+    torch.manual_seed(0)
+    first = torch.cat([depths_at([0.1, 0.3, 0.6], even_points(2))[:, 0] for _ in range(2000)])
+    assert first.bincount()[1:].tolist() == pytest.approx([200, 600, 1200], abs=60)
