@@ -396,6 +396,8 @@ def test_the_manual_has_the_published_figures_of_iwslt15():
         for one in report["cells"] + report["policies"]
     }
     assert len(found & set(shown)) == len(shown) == 9
+    (dedicated,) = json.loads((folder / "fixed-6+6.json").read_text())["cells"]
+    assert f"scores {dedicated['bleu']:.2f} " in manual
     for one in json.loads((folder / "exit-bounds.json").read_text())["results"]:
         assert "| {:.3f} | {:.3f} | {:.3f} |".format(*list(one.values())[1:4]) in manual
 
