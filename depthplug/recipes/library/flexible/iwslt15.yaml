@@ -21,7 +21,7 @@ settings:
   high: 2.5
 scales:
   # Two cores train the N×M model in an hour. The length penalty is from the validation set.
-  small:
+  small: &small
     model: --arch depth_transformer_tiny --mimetic-init
     optimizer: --optimizer soap --weight-decay 0.08
     precision: --autocast auto --num-workers 0 --max-valid-steps 8
@@ -37,6 +37,17 @@ scales:
     lenpen: 2
     lines: 0
     search: --max-len-a 2 --max-len-b 10
+  # A wider model for a few hours, with most weight on the two cells that are compared.
+  medium:
+    <<: *small
+    model: >-
+      --arch depth_transformer_tiny --mimetic-init --encoder-embed-dim 192
+      --encoder-ffn-embed-dim 640 --decoder-ffn-embed-dim 384
+    loss: --nxm-mode sampled --nxm-exits-per-token 2 --nxm-weights *+*=0.03,6+*=0.3,6+2=3,6+6=4
+    dropout: 0.12
+    rate: 0.003
+    updates: 14000
+    save_every: 1000
   # A model that has learned nothing may miss any other goal.
   smoke: {low: 6, high: 6}
 train: >-
