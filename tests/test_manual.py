@@ -37,6 +37,7 @@ SMALLER = {
     "iwslt15.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
+    "--scale medium": "--scale smoke",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3",
     "grid lrt/": "--decoder-depth 6",
     "fairseq-eval-lm": "2>&1",
@@ -319,6 +320,13 @@ def test_the_manual_has_the_published_ratios_to_ctranslate2(name):
     ours = [one for one in rows if (one["cell"], one["system"]) == ("6+6", "depthplug int8")]
     cells = (f"{one['tokens/s']:,} (**{one['over CTranslate2']:.2f}**)" for one in ours)
     assert f"| depthplug | {' | '.join(cells)} |" in PAGES["speed"].read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["training", "training-avx2"])
+def test_the_manual_has_the_published_speeds_of_training(name):
+    manual = PAGES["speed"].read_text("utf-8")
+    for one in json.loads((ROOT / f"docs/results/{name}.json").read_text())["results"]:
+        assert f"| {one['target tokens/s']:,} ({one['over stock']:.2f}) |" in manual
 
 
 @pytest.mark.parametrize("name", ["t5-small", "t5-base"])

@@ -32,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runs", nargs="+", default=[], metavar="RUN", help="names or patterns (default: all)"
     )
-    parser.add_argument("--scale", default="full", help="full (the default), small or smoke")
+    parser.add_argument(
+        "--scale", default="full", help="full (the default), small, smoke or a recipe's own"
+    )
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting"
     )
