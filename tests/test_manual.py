@@ -405,11 +405,11 @@ def test_the_manual_has_the_published_figures_of_iwslt15():
         (f"{one['bleu']:.2f}", f"{one['average_exit']:.2f}", f"{one['seconds']:.1f}")
         for one in report["cells"] + report["policies"]
     }
-    assert len(found & set(shown)) == len(shown) == len(report["policies"]) + 5
+    assert len(found & set(shown)) == len(shown) == 6
     folder = folder.with_name("iwslt15-small")
-    for name in "grid", "fixed-6+6":
-        deepest = json.loads((folder / f"{name}.json").read_text())["cells"][0]
-        assert f"scores {deepest['bleu']:.2f} " in " ".join(manual.split())
+    (dedicated,) = json.loads((folder / "fixed-6+6.json").read_text())["cells"]
+    for one in dedicated, json.loads((folder / "grid.json").read_text())["cells"][0]:
+        assert f"scores {one['bleu']:.2f} " in manual
     for one in json.loads((folder / "exit-bounds.json").read_text())["results"]:
         assert "| {:.3f} | {:.3f} | {:.3f} |".format(*list(one.values())[1:4]) in manual
 
