@@ -75,7 +75,7 @@ SMALLER = {
     "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood",
     "depthplug train": f"{NARROW} --encoder-layers 1 --decoder-layers 1",
     "--out flexible": "--minutes 0.01",
-    "--out runs/two-pass": "--updates 2 --nxm-passes 1 --nxm-exits-per-token 1",
+    "--out runs/two-pass": "--updates 2",
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
