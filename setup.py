@@ -66,7 +66,7 @@ setup(
         "sentencex>=1.0",
         "subword-nmt>=0.3.8",
         "tabulate",
-        "tokenizers>=0.20",
+        "tokenizers>=0.20,<1",  # 1.0 has another interface.
         "torch>=2.10",
         "tqdm",
         "webencodings>=0.5.1",
