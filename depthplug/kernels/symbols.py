@@ -14,7 +14,7 @@ from torch import Tensor, nn
 LOOK_UP, LOOK_UP_PLAIN, NORM, PRODUCT, STORE, ATTEND, SCALE, ACTIVATE, TIMES = range(9)
 HALT, GATHER, MERGE = range(9, 12)
 _RELU, _GELU, _GELU_TANH, _SWISH, _TANH = range(5)
-HEAD_WIDTHS = 16, 32, 64, 128
+HEAD_WIDTHS = range(16, 129, 16)
 
 
 class UnrecordableError(TypeError):

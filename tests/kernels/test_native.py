@@ -132,7 +132,7 @@ def test_what_does_not_fit_never_reaches_c():
     sentences=st.integers(1, 4),
     time=st.integers(1, 5),
     slots=st.integers(1, 70),
-    width=st.sampled_from([16, 32, 64, 128]),
+    width=st.sampled_from([16, 32, 48, 64, 80, 96, 112, 128]),
     shared=st.tuples(st.booleans(), st.booleans()),
 )
 def test_attention(sentences, time, slots, width, shared):

@@ -70,6 +70,7 @@ def assert_same(found, expected):
         {**WIDE, **POST, "activation_fn": "gelu", "layernorm_embedding": True},
         {**WIDE, "activation_fn": "tanh", "encoder_learned_pos": True, "no_scale_embedding": True},
         {"encoder_embed_dim": 128, "encoder_ffn_embed_dim": 75, "decoder_embed_dim": 64},
+        {"encoder_embed_dim": 96, "decoder_embed_dim": 160},
     ],
 )
 @torch.no_grad()

@@ -38,7 +38,7 @@ INLINE void attend_one(const int vectors, const Problem *problem, const float *q
   UNROLLED for (int v = 0; v < vectors; v++) store(out + LANES * v, own[v] * share);
 }
 
-// The width is 16, 32, 64 or 128, and there are at most MOST_KEYS slots.
+// The width is a multiple of 16 up to 128, and there are at most MOST_KEYS slots.
 void attend_rows(Team team, const Problem *p) {
   int32_t slots[MOST_KEYS];
   float offsets[MOST_KEYS];
@@ -68,7 +68,8 @@ attend_one(features / LANES, p, query, head_of(&p->keys, sentence, head), \
       case 16: ATTEND(16); break;
       case 32: ATTEND(32); break;
       case 64: ATTEND(64); break;
-      default: ATTEND(128);
+      case 128: ATTEND(128); break;
+      default: ATTEND(p->width);
     }
   }
 }
