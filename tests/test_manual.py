@@ -297,6 +297,10 @@ def test_the_manual_has_every_published_run_of_the_designs():
     for line, found in zip(shown, published["runs"].values(), strict=True):
         assert line.startswith(row.format_map(found))
         assert all(f"{x['share']:.0%} ({x['mean']:.2f})" in line for x in found["probes"].values())
+    rates = json.loads((ROOT / "docs/results/residual-designs/rates.json").read_text())
+    for design, runs in rates["runs"].items():
+        cells = " | ".join("{nll:.3f}, {bleu:.2f}".format_map(one) for one in runs.values())
+        assert f"| `{design}` | {cells} |" in manual
 
 
 def test_the_manual_has_the_published_scores_of_recurrent_depth():
