@@ -1,6 +1,7 @@
 """A GPU against the CPU and against stock fairseq. The manual's commands also take a GPU."""
 
 import logging
+from itertools import product
 from statistics import mean
 
 import pytest
@@ -55,7 +56,9 @@ CRITERIA = {
     "halting": "--criterion exit_oracle_loss --halting geometric",
     "latent": LATENT,
     "thoughts": "--criterion refinement_loss --recurrence lrt --thought-tokens 1",
+    "soap": "--nxm-mode sampled --nxm-exits-per-token 2 --optimizer soap --mimetic-init",
 }
+FORMS = "--fp16", "--memory-efficient-fp16", "--amp", "--autocast bf16"
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -98,8 +101,10 @@ def test_fairseq_generate_is_stock_fairseqs(data, stock_checkpoint, flags):
     assert mean(same) >= (0.8 if "--fp16" in flags else 1)
 
 
-@pytest.mark.parametrize("criterion", CRITERIA)
-@pytest.mark.parametrize("form", ["--fp16", "--memory-efficient-fp16", "--amp", "--autocast bf16"])
+@pytest.mark.parametrize(
+    ("form", "criterion"),
+    [one for one in product(FORMS, CRITERIA) if one != ("--memory-efficient-fp16", "soap")],
+)
 def test_narrow_formats_learn_and_decode_on_a_cpu(data, sources, tmp_path, caplog, form, criterion):
     flags = f"{OURS} {CRITERIA[criterion]} {form} --dropout 0.1 --max-update 12 --log-interval 4"
     with caplog.at_level(logging.INFO):
