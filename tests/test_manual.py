@@ -410,6 +410,8 @@ def test_the_manual_has_the_published_figures_of_iwslt15():
         for one in report["cells"] + report["policies"]
     }
     assert len(found & set(shown)) == len(shown) == 6
+    (dedicated,) = json.loads((folder / "fixed-6+2.json").read_text())["cells"]
+    assert f"scores {dedicated['bleu']:.2f}." in manual
     folder = folder.with_name("iwslt15-small")
     (dedicated,) = json.loads((folder / "fixed-6+6.json").read_text())["cells"]
     for one in dedicated, json.loads((folder / "grid.json").read_text())["cells"][0]:
