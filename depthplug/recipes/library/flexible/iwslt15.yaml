@@ -19,6 +19,8 @@ settings:
   tuning: --encoder-depth 6 --latency-lines 0 --precision fp32 --max-average-exit
   low: 1.5
   high: 2.5
+  leaning_updates: 1600
+  exits_of: nxm
 scales:
   # Two cores train the N×M model in an hour. The length penalty is from the validation set.
   small: &small
@@ -48,8 +50,12 @@ scales:
     rate: 0.003
     updates: 14000
     save_every: 1000
+    exits_of: leaning
+    # These weights leave the first exit weak.
+    low: 2.5
+    high: 3.5
   # A model that has learned nothing may miss any other goal.
-  smoke: {low: 6, high: 6}
+  smoke: {low: 6, high: 6, leaning_updates: 2}
 train: >-
   {model} {precision} --dropout {dropout} {smoothing} {optimizer} --clip-norm 1 --lr {rate}
   --lr-scheduler polynomial_decay --warmup-updates {warmup} --total-num-update {updates}
@@ -61,9 +67,16 @@ runs:
   nxm:
     train: --criterion nxm_loss {loss}
     grid: --encoder-depth 6 --decoder-depth 2,6
-  # The same model, with a halting classifier.
-  exits:
+  # The same model, trained on with most weight on two decoder layers.
+  leaning:
     start: nxm
+    train: >-
+      --criterion nxm_loss {loss} --nxm-weights *+*=0.03,6+*=0.3,6+2=20,6+6=1 --lr 0.0006
+      --max-update {leaning_updates} --total-num-update {leaning_updates}
+    grid: --encoder-depth 6 --decoder-depth 2,6
+  # One of those two, with a halting classifier.
+  exits:
+    start: "{exits_of}"
     train: >-
       --criterion exit_oracle_loss --exit-freeze-model --halting geometric --exit-oracle likelihood
       --exit-lambda 0.2 --optimizer adam --lr 0.01 --warmup-updates {more_warmup}
@@ -85,6 +98,7 @@ tables:
     rows:
       - {label: Fixed depth, system: &baseline "fixed-{cell}/{cell}", paper: [28.54, ~]}
       - {label: N×M, system: "nxm/{cell}", against: *baseline}
+      - {label: "N×M, trained on for 6+2", system: "leaning/{cell}", against: *baseline}
   - title: Exits; the baseline is two decoder layers
     show: [bleu, exit, seconds]
     rows:
