@@ -409,9 +409,13 @@ def test_the_manual_has_the_published_figures_of_iwslt15():
         (f"{one['bleu']:.2f}", f"{one['average_exit']:.2f}", f"{one['seconds']:.1f}")
         for one in report["cells"] + report["policies"]
     }
-    assert len(found & set(shown)) == len(shown) == 6
+    assert len(found & set(shown)) == len(shown) == 9
     (dedicated,) = json.loads((folder / "fixed-6+2.json").read_text())["cells"]
     assert f"scores {dedicated['bleu']:.2f}." in manual
+    for name in "nxm", "grid":
+        cells = json.loads((folder / f"{name}.json").read_text())["cells"]
+        bleu = {(one["encoder_depth"], one["decoder_depth"]): one["bleu"] for one in cells}
+        assert f"| {bleu[6, 6]:.2f} | {bleu[6, 2]:.2f} |" in manual
     folder = folder.with_name("iwslt15-small")
     (dedicated,) = json.loads((folder / "fixed-6+6.json").read_text())["cells"]
     for one in dedicated, json.loads((folder / "grid.json").read_text())["cells"][0]:

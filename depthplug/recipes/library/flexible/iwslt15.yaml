@@ -55,7 +55,7 @@ scales:
     low: 2.5
     high: 3.5
   # A model that has learned nothing may miss any other goal.
-  smoke: {low: 6, high: 6, leaning_updates: 2}
+  smoke: {low: 6, high: 6, leaning_updates: 2, exits_of: leaning}
 train: >-
   {model} {precision} --dropout {dropout} {smoothing} {optimizer} --clip-norm 1 --lr {rate}
   --lr-scheduler polynomial_decay --warmup-updates {warmup} --total-num-update {updates}
