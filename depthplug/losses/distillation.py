@@ -13,14 +13,14 @@ from torch import Tensor, nn
 
 from depthplug.kernels.training.products import product_dtype
 from depthplug.losses.cross_entropy import default_chunk_rows, for_classifier
-from depthplug.losses.exits import Batch, full_source, real_tokens
+from depthplug.losses.exits import Batch, full_source
 from depthplug.losses.products import products_of
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 
 
 def deepest_states(encoder: Encoder | None, decoder: Decoder, batch: Batch) -> Tensor:
-    """(tokens, width) at full depth, without dropout and without a gradient."""
+    """(batch, time, width) at full depth, without dropout and without a gradient."""
     training, stacks = decoder.training, nn.ModuleList(filter(None, [encoder, decoder]))
     try:
         stacks.eval()
@@ -30,7 +30,7 @@ def deepest_states(encoder: Encoder | None, decoder: Decoder, batch: Batch) -> T
     finally:
         stacks.train(training)
     torch.clear_autocast_cache()  # Its copies of the weights have no gradient either.
-    return states.flatten(0, 1)[real_tokens(decoder, batch)]
+    return states
 
 
 def distillation_term(

@@ -1,15 +1,17 @@
 """What the losses share: a batch, and the cross-entropy of tokens at their exits."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from depthplug.kernels import graphs
 from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
 from depthplug.nn.layers import Source
+from depthplug.nn.rows import constant
 
 
 class Batch(NamedTuple):
@@ -30,12 +32,38 @@ def real_tokens(decoder: Decoder, batch: Batch) -> Tensor:
     return batch.target.flatten().ne(decoder.pad).nonzero()[:, 0]
 
 
-def loss_constant(values: Sequence[object], decoder: Decoder, batch: Batch) -> Tensor:
-    """Numbers as a tensor on the batch's device, in the dtype in which losses are summed."""
-    dtype = torch.promote_types(decoder.dtype, torch.float32)
-    return torch.tensor(values, dtype=dtype, device="cpu").to(
-        batch.target.device, non_blocking=True
-    )
+class Targets(NamedTuple):
+    """The target tokens that a loss classifies.
+
+    A CPU leaves the padding out. A GPU keeps it, to be given the weight zero, since the number of
+    the other tokens would have to be waited for and would change the shapes.
+
+    Attributes:
+        tokens: (tokens,).
+        real: (tokens,), whether each is no padding.
+        places: in the flattened target, or None for all.
+    """
+
+    tokens: Tensor
+    real: Tensor
+    places: Tensor | None
+
+    @classmethod
+    def of(cls, decoder: Decoder, batch: Batch) -> "Targets":
+        places = None if graphs.is_gpu(batch.target) else real_tokens(decoder, batch)
+        tokens = batch.target.flatten() if places is None else batch.target.flatten()[places]
+        return cls(tokens, tokens.ne(decoder.pad), places)
+
+    def pick(self, values: Tensor, axis: int = 0) -> Tensor:
+        """(..., batch, time, ...) to (..., tokens, ...). The batch is the given `axis`."""
+        flat = values.flatten(axis, axis + 1)
+        return flat if self.places is None else flat.index_select(axis, self.places)
+
+
+def loss_constant(values: Sequence[Any], decoder: Decoder, batch: Batch) -> Tensor:
+    """Numbers or rows of them, on the batch's device and in the dtype of the losses' sums."""
+    frozen = tuple(tuple(one) if isinstance(one, Sequence) else one for one in values)
+    return constant(frozen, batch.target.device, torch.promote_types(decoder.dtype, torch.float32))
 
 
 def exit_cross_entropy(

@@ -10,10 +10,11 @@ from torch import Tensor
 from depthplug.losses.cell_weights import CellWeights
 from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.distillation import deepest_states, distillation_term
-from depthplug.losses.draws import chances_of, depths_at, even_points
-from depthplug.losses.exits import Batch, exit_cross_entropy, loss_constant, real_tokens
+from depthplug.losses.draws import draw_for, shuffled
+from depthplug.losses.exits import Batch, Targets, exit_cross_entropy, loss_constant
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
+from depthplug.nn.rows import constant
 from depthplug.nn.stack import zero_of
 
 
@@ -63,19 +64,19 @@ class NxMLoss:
         }
         loss, nll = weights.new_zeros(()), weights.new_zeros(())
         losses, tokens = torch.zeros_like(weights), torch.zeros_like(weights)
-        real = real_tokens(decoder, batch)
+        targets, device = Targets.of(decoder, batch), batch.target.device
         teacher = deepest_states(encoder, decoder, batch) if self.distillation else None
         sources = [None] if encoder is None else encoder.encode(batch.src_tokens, list(exits))
         for (n, depths), source in zip(exits.items(), sources, strict=True):
-            columns = [m - 1 for m in depths]
-            row_weights = weights[n - 1, columns][:, None]
-            padded = decoder.decode(batch.prev_output_tokens, source, depths)
-            states = [one.flatten(0, 1).index_select(0, real) for one in padded]
-            cells = n, real.new_tensor(depths)[:, None]
-            terms = self._classify(decoder, batch, states, cells, real, row_weights, teacher)
-            loss, nll = loss + terms.total, nll + (terms.nll * row_weights).sum()
-            losses[n - 1, columns] = terms.smoothed.sum(dim=1)
-            tokens[n - 1, columns] = len(real)
+            m = constant(tuple(depths), device)
+            own = weights[n - 1].index_select(0, m - 1)[:, None] * targets.real
+            states = list(
+                map(targets.pick, decoder.decode(batch.prev_output_tokens, source, depths))
+            )
+            terms = self._classify(decoder, targets, states, (n, m[:, None]), own, teacher)
+            loss, nll = loss + terms.total, nll + (terms.nll * own).sum()
+            losses[n - 1].index_copy_(0, m - 1, (terms.smoothed * targets.real).sum(dim=1))
+            tokens[n - 1].index_copy_(0, m - 1, targets.real.sum().to(tokens).expand(len(depths)))
         ran = max(exits), max(depths[-1] for depths in exits.values())
         return NxMResult(loss + _idle_layers(encoder, decoder, *ran), nll, losses, tokens)
 
@@ -97,37 +98,37 @@ class NxMLoss:
                 Later passes take the exits between those of the first.
             passes: at most one for each encoder depth is made. They run as one larger batch.
         """
-        columns = list(map(sum, zip(*self.weights, strict=True)))
-        of_rows = chances_of(list(map(sum, self.weights)), passes)
-        of_columns = chances_of(columns, exits_per_token or len(columns))
-        depths = depths_at(of_rows, even_points(len(batch.target)))
-        passes, points = len(depths), even_points(len(batch.target))
-        exits = depths_at(of_columns, torch.cat([points + x / passes for x in range(passes)]) % 1)
+        (sentences, time), device = batch.target.shape, batch.target.device
+        draw = draw_for(self.weights, sentences, passes, exits_per_token or len(self.weights[0]))
+        # The second shuffle makes a sentence's exits independent of its encoder depths.
+        first, second = shuffled(sentences, device), shuffled(sentences, device)
+        order = first[second].repeat(len(draw.depths))
+        rows = torch.cat([second + number * sentences for number in range(len(draw.depths))])
 
-        teacher = None
-        if self.distillation:
-            teacher = deepest_states(encoder, decoder, batch).repeat(passes, 1)
-        source = None if encoder is None else encoder.encode_each(batch.src_tokens, depths)
-        batch = Batch(*(tokens.repeat(passes, 1) for tokens in batch))
-        states = decoder.decode_each(batch.prev_output_tokens, source, exits)
+        teacher = deepest_states(encoder, decoder, batch)[order] if self.distillation else None
+        source = None
+        if encoder is not None:
+            source = encoder.encode_each(batch.src_tokens[first], draw.depths).select(rows)
+        batch = Batch(*(tokens[order] for tokens in batch))
+        targets = Targets.of(decoder, batch)
+        states = targets.pick(decoder.decode_each(batch.prev_output_tokens, source, draw.exits), 1)
 
-        real = real_tokens(decoder, batch)
-        states, owners = states.flatten(1, 2).index_select(1, real), real // batch.target.size(1)
-        n, m = (one.to(real.device, non_blocking=True) for one in (depths.flatten(), exits))
-        cells = n[owners] - 1, m[:, owners] - 1
-        weights, by_row, by_column = (
-            loss_constant(one, decoder, batch) for one in (self.weights, of_rows, of_columns)
-        )
-        token_weights = weights[cells] / (by_row[cells[0]] * by_column[cells[1]])
-        at = cells[0] + 1, cells[1] + 1
-        terms = self._classify(decoder, batch, states.unbind(0), at, real, token_weights, teacher)
+        n = targets.pick(constant(draw.depths, device).flatten()[rows, None].expand(-1, time))
+        m = targets.pick(constant(draw.exits, device)[:, :, None].expand(-1, -1, time), 1)
+        weights = loss_constant(draw.weights, decoder, batch)
+        cells = (n - 1) * weights.size(1) + (m - 1)
+        own = weights.take(cells) * targets.real
+        terms = self._classify(decoder, targets, states.unbind(0), (n, m), own, teacher)
 
         def by_cell(values: Tensor) -> Tensor:
-            return torch.zeros_like(weights).index_put_(cells, values, accumulate=True)
+            counted = (values * targets.real).flatten()
+            sums = weights.new_zeros(weights.numel()).index_add_(0, cells.flatten(), counted)
+            return sums.view_as(weights)
 
+        ran = max(draw.depths[-1]), max(draw.exits[-1])
         return NxMResult(
-            terms.total + _idle_layers(encoder, decoder, int(depths.max()), int(exits.max())),
-            (terms.nll * token_weights).sum(),
+            terms.total + _idle_layers(encoder, decoder, *ran),
+            (terms.nll * own).sum(),
             by_cell(terms.smoothed),
             by_cell(torch.ones_like(terms.smoothed)),
         )
@@ -135,25 +136,24 @@ class NxMLoss:
     def _classify(
         self,
         decoder: Decoder,
-        batch: Batch,
+        targets: Targets,
         states: Sequence[Tensor],
         cells: tuple[Tensor | int, Tensor],
-        real: Tensor,
         weights: Tensor,
         teacher: Tensor | None,
     ) -> CrossEntropy:
-        """The loss of the `real` tokens' (tokens, width) states, which are of `cells` (n, m).
+        """The loss of the `targets`' (tokens, width) states, which are of `cells` (n, m).
 
         Distillation changes the total alone, so that the logs compare with those of other runs.
         """
         n, m = cells
-        common = decoder, states, m, batch.target.flatten()[real]
+        common = decoder, states, m, targets.tokens
         smoothing, rows = self.smoothing, self.chunk_rows
         terms = exit_cross_entropy(*common, weights, smoothing=smoothing, chunk_rows=rows)
         if teacher is None:
             return terms
         students = m.lt(decoder.config.layers) | (n < len(self.weights))
-        shares = weights * students * self.distillation
+        shares, teacher = weights * students * self.distillation, targets.pick(teacher)
         added = distillation_term(*common, shares, teacher, smoothing=smoothing, chunk_rows=rows)
         return terms._replace(total=terms.total + added)
 

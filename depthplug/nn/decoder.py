@@ -22,7 +22,7 @@ from depthplug.nn.masks import causal_mask
 from depthplug.nn.projection import Projection
 from depthplug.nn.recurrence import Recurrence
 from depthplug.nn.residuals import Stream
-from depthplug.nn.stack import Stack
+from depthplug.nn.stack import Depths, Stack
 from depthplug.text.dictionary import Dictionary
 from depthplug.text.vocabulary import language_token
 
@@ -159,10 +159,10 @@ class Decoder(Stack):
         """(batch, time) tokens to the (batch, time, width) exits at some ascending depths."""
         return self.read_exits(*self.start(tokens, source), depths)
 
-    def decode_each(self, tokens: Tensor, source: Source | None, depths: Tensor) -> Tensor:
-        """Each sentence's exits at its own ascending (exits, batch) depths, as of `read_each`."""
-        if depths.eq(depths[:, :1]).all():  # No row has to be picked out.
-            return torch.stack(self.decode(tokens, source, depths[:, 0].tolist()))
+    def decode_each(self, tokens: Tensor, source: Source | None, depths: Depths) -> Tensor:
+        """Each sentence's exits at its own ascending `depths`, as of `read_each`."""
+        if all(len(set(row)) == 1 for row in depths):  # No row has to be picked out.
+            return torch.stack(self.decode(tokens, source, [row[0] for row in depths]))
         return self.read_each(*self.start(tokens, source), depths)
 
     def decode_top(

@@ -10,7 +10,7 @@ from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import padding_mask
 from depthplug.nn.residuals import Stream
 from depthplug.nn.rows import sent
-from depthplug.nn.stack import Stack
+from depthplug.nn.stack import Depths, Stack
 
 
 class Begun(NamedTuple):
@@ -56,10 +56,10 @@ class Encoder(Stack):
         states = self.exit_of(tokens, positions, Context(mask if padded else None), self.depth)
         return Source(states, mask, padded)
 
-    def encode_each(self, tokens: Tensor, depths: Tensor) -> Source:
-        """Each sentence's exit at its own depth, (batch,). A sentence runs no higher layer.
+    def encode_each(self, tokens: Tensor, depths: Depths) -> Source:
+        """Each sentence's exit at its own depth. A sentence runs no higher layer.
 
-        Depths of shape (copies, batch) give so many copies of the batch, one after the other.
+        Each row of `depths` gives a copy of the batch, and they come one after the other.
         """
         return self.finish(self.begin(tokens), depths)
 
@@ -71,9 +71,8 @@ class Encoder(Stack):
     def first_exit(self, begun: Begun) -> Source:
         return Source(self.read_exit(begun.stream, 1), begun.mask)
 
-    def finish(self, begun: Begun, depths: Tensor) -> Source:
+    def finish(self, begun: Begun, depths: Depths) -> Source:
         """The rest of `encode_each`, for depths that were chosen after the first layer."""
         stream, mask = begun
-        depths = torch.atleast_2d(depths)
         states = self.read_each(stream, Context(mask), depths, 1)
         return Source(states.flatten(0, 1), torch.cat([mask] * len(depths)))

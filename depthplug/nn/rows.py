@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -10,6 +11,15 @@ from torch import Tensor
 def sent(numbers: Sequence[int], device: torch.device) -> Tensor:
     """On the device, without a wait for its queue."""
     return torch.tensor(numbers, dtype=torch.long, device="cpu").to(device, non_blocking=True)
+
+
+@lru_cache(maxsize=8192)
+@torch.inference_mode(False)
+def constant(
+    values: tuple[object, ...], device: torch.device, dtype: torch.dtype = torch.long
+) -> Tensor:
+    """Nested tuples as a tensor that nobody may change. Only its first use copies from the host."""
+    return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,11 @@ from depthplug.nn.layers import Context, Layer, new_norm
 from depthplug.nn.projection import Kernel, needs_gradient
 from depthplug.nn.relative import RelativeBias
 from depthplug.nn.residuals import RESIDUALS, Residual, Stream
+from depthplug.nn.rows import constant
 from depthplug.text.dictionary import Dictionary
+
+Depths = tuple[tuple[int, ...], ...]
+"""(exits, batch). They stay on the host, so that no shape has to be waited for."""
 
 _POSITION_TABLES = {"sinusoidal": SinusoidalPositions, "learned": embedding_table}
 
@@ -281,29 +286,22 @@ class Stack(nn.Module):
             if depth in depths
         ]
 
-    def read_each(self, stream: Stream, context: Context, depths: Tensor, start: int = 0) -> Tensor:
-        """Each sentence's exits at its own `depths`, (exits, batch). It runs no higher layer.
+    def read_each(self, stream: Stream, context: Context, depths: Depths, start: int = 0) -> Tensor:
+        """Each sentence's exits at its own `depths`. It runs no higher layer.
 
         Returns:
             (exits, batch, time, width).
         """
-        depths = depths.cpu()  # The rows are worked out without the device.
-        deepest, rows = depths.amax(dim=0), torch.arange(depths.size(1), device="cpu")
-
-        def moved(places: Tensor) -> Tensor:
-            return places.to(self.device, non_blocking=True)
-
-        exits, places = [], []
-        for depth in depths.unique().tolist():
-            if len(staying := (deepest[rows] >= depth).nonzero()[:, 0]) < len(rows):
-                rows, staying = rows[staying], moved(staying)
-                stream, context = self.residual.select(stream, staying), context.select(staying)
+        (stages, order), device, exits = _stages(depths), self.device, []
+        for depth, staying, leaving in stages:
+            if staying is not None:
+                rows = constant(staying, device)
+                stream, context = self.residual.select(stream, rows), context.select(rows)
             stream, start = self.run(stream, context, depth, start), depth
-            which, leaving = (depths[:, rows] == depth).nonzero().unbind(dim=1)
-            exits.append(self.read_exit(self.residual.select(stream, moved(leaving)), depth))
-            places.append(which * depths.size(1) + rows[leaving])
-        order = moved(torch.cat(places).argsort())
-        return torch.cat(exits).index_select(0, order).unflatten(0, depths.shape)
+            left = self.residual.select(stream, constant(leaving, device))
+            exits.append(self.read_exit(left, depth))
+        ordered = torch.cat(exits).index_select(0, constant(order, device))
+        return ordered.unflatten(0, (len(depths), -1))
 
     @property
     def dtype(self) -> torch.dtype:
@@ -312,6 +310,30 @@ class Stack(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.version.device
+
+
+class _Stage(NamedTuple):
+    """The rows that go on to a `depth`, or None for all, and those of them with an exit there."""
+
+    depth: int
+    staying: tuple[int, ...] | None
+    leaving: tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def _stages(depths: Depths) -> tuple[list[_Stage], tuple[int, ...]]:
+    """Also the order that makes (exits × batch) of all stages' exits."""
+    own, stages, cells = list(zip(*depths, strict=True)), [], []
+    rows = list(range(len(own)))
+    for depth in sorted({one for row in depths for one in row}):
+        staying = tuple(place for place, row in enumerate(rows) if max(own[row]) >= depth)
+        rows, are_all = [rows[place] for place in staying], len(staying) == len(rows)
+        found = [
+            (x, y) for x, row in enumerate(rows) for y, one in enumerate(own[row]) if one == depth
+        ]
+        stages.append(_Stage(depth, None if are_all else staying, tuple(x for x, _ in found)))
+        cells += [(which, rows[place]) for place, which in found]
+    return stages, tuple(sorted(range(len(cells)), key=cells.__getitem__))
 
 
 def zero_of(tensors: Sequence[Tensor]) -> Tensor | float:

@@ -145,8 +145,12 @@ class Plan:
             first = encoder.begin(src_tokens)
             chances = cell_probabilities(encoder.first_exit(first).mean(), self._selector)
             depths, exits = cheapest_cells(chances, self.thresholds[0])
-            source, rule = encoder.finish(first, depths), PerSentence(decoder.depth, exits)
-            return AdaptiveDepth(classifier, source, rule, beam, limit), depths.tolist()
+            chosen = depths.tolist()
+            source, rule = (
+                encoder.finish(first, (tuple(chosen),)),
+                PerSentence(decoder.depth, exits),
+            )
+            return AdaptiveDepth(classifier, source, rule, beam, limit), chosen
         source, same = encoder.encode_batch(src_tokens), [encoder.depth] * len(src_tokens)
         if self.draft is not None:
             self.draft.check_beam(beam)

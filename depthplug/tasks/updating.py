@@ -3,8 +3,6 @@
 The arithmetic and the stored state are fairseq's. Only the runs of our tasks are changed.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,6 +14,8 @@ from fairseq.trainer import Trainer
 from torch import Tensor
 
 from depthplug.compat.wrapping import wrap
+from depthplug.kernels import graphs
+from depthplug.optimizers.adam import FusedAdam
 from depthplug.optimizers.soap import FairseqSoap
 from depthplug.tasks.base import DepthTask
 
@@ -35,37 +35,9 @@ def _clip(optimizer: FairseqOptimizer, most: float, aggregate_norm_fn: Any = Non
     if aggregate_norm_fn is not None or not (gradients := _gradients(optimizer)):
         return FairseqOptimizer.clip_grad_norm(optimizer, most, aggregate_norm_fn)
     norm: Tensor = torch.stack(torch._foreach_norm(gradients)).norm()
-    if most > 0 and not (norm.is_cpu and norm <= most):  # A GPU is not waited for.
+    if most > 0 and (graphs.is_gpu(norm) or not norm <= most):  # A GPU is not waited for.
         torch._foreach_mul_(gradients, (most / (norm + 1e-6)).clamp_(max=1))
     return norm
-
-
-@torch.no_grad()
-def _step(adam: Adam, closure: None = None) -> None:
-    for group in adam.param_groups:
-        by_step = defaultdict(list)
-        for weight in (one for one in group["params"] if one.grad is not None):
-            if not (state := adam.state[weight]):
-                state["step"] = 0
-                state.update({name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")})
-            state["step"] += 1
-            tensors = weight, weight.grad.contiguous(), state["exp_avg"], state["exp_avg_sq"]
-            by_step[state["step"]].append(tensors)
-        first, second = group["betas"]
-        for step, rows in by_step.items():
-            steps = [rows[0][0].new_full((), step)] * len(rows)
-            torch._fused_adamw_(  # type: ignore[call-overload]
-                *map(list, zip(*rows, strict=True)),
-                [],
-                steps,
-                lr=group["lr"],
-                beta1=first,
-                beta2=second,
-                weight_decay=group["weight_decay"],
-                eps=group["eps"] / math.sqrt(1 - second**step),  # fairseq adds it earlier.
-                amsgrad=False,
-                maximize=False,
-            )
 
 
 def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
@@ -78,7 +50,7 @@ def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
             optimizer.multiply_grads = partial(_multiply, optimizer)
             optimizer.clip_grad_norm = partial(_clip, optimizer)
             if is_adam:
-                optimizer.optimizer.step = partial(_step, optimizer.optimizer)
+                FusedAdam.replace_step_of(optimizer)
 
 
 wrap(Trainer, "_build_optimizer", _build_optimizer)

@@ -1,5 +1,6 @@
 import math
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import accumulate, pairwise, product
 
@@ -7,9 +8,9 @@ import pytest
 import torch
 
 from depthplug import DepthplugError
-from depthplug.losses import nxm
+from depthplug.kernels import graphs
+from depthplug.losses import draws, nxm
 from depthplug.losses.cell_weights import parse_cell_weights
-from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.draws import chances_of
 from depthplug.losses.nxm import Batch, NxMLoss
 from depthplug.nn.residuals import RESIDUALS
@@ -85,23 +86,66 @@ def every_point(weights, count, shifts=1):
     return [((low + high) / 2, high - low) for low, high in pairwise(sorted({0, *cuts, 1}))]
 
 
-@pytest.mark.parametrize("rules", [None, UNEVEN])
-@pytest.mark.parametrize(("count", "passes"), [(3, 1), (3, 2), (1, 1), (2, 1), (1, 2)])
-def test_sampled_averaged_over_all_draws_is_exact(model, rules, count, passes, monkeypatch):
-    given, loss = (model.encoder, model.decoder, random_batch()), loss_for(rules)
-    weights, total, nll = torch.tensor(loss.weights, dtype=torch.float64), 0, 0
-    rows = every_point(weights.sum(dim=1).tolist(), passes)
-    columns = every_point(weights.sum(dim=0).tolist(), count, passes)
-    for (row, row_share), (column, column_share) in product(rows, columns):
-        points = [torch.full((5,), one, dtype=torch.float64) for one in (column, row)]
-        monkeypatch.setattr(nxm, "even_points", lambda _, points=points: points.pop())
-        result = loss.sampled(*given, exits_per_token=count, passes=passes)
-        assert result.cell_tokens.sum() == count * passes * given[2].target.ne(PAD).sum()
-        total = total + row_share * column_share * result.loss
-        nll = nll + row_share * column_share * result.nll
-    exact = loss.exact(*given)
+def assert_unbiased(model, loss, batch, draws, count, passes):
+    """`draws` prepares each different draw, and gives its probability."""
+    total = nll = 0
+    for share in draws:
+        result = loss.sampled(*model.parts, batch, exits_per_token=count, passes=passes)
+        assert result.cell_tokens.sum() == count * passes * batch.target.ne(PAD).sum()
+        total, nll = total + share * result.loss, nll + share * result.nll
+    exact = loss.exact(*model.parts, batch)
     assert_same_loss(model, total, exact.loss)
     torch.testing.assert_close(nll, exact.nll)
+
+
+SAMPLES = [(3, 1), (3, 2), (1, 1), (2, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("rules", [None, UNEVEN])
+@pytest.mark.parametrize(("count", "passes"), SAMPLES)
+def test_sampled_averaged_over_all_shuffles_is_exact(model, rules, count, passes, monkeypatch):
+    loss = loss_for(rules)
+    assert draws._with_fixed_counts(tuple(map(tuple, loss.weights)), 5, passes, count)
+
+    def shifts():
+        for pair in product(range(5), repeat=2):
+            orders = [torch.arange(5).roll(one) for one in pair]
+            monkeypatch.setattr(nxm, "shuffled", lambda *_, orders=orders: orders.pop())
+            yield 1 / 25
+
+    assert_unbiased(model, loss, random_batch(5), shifts(), count, passes)
+
+
+@pytest.mark.parametrize("rules", [None, UNEVEN])
+@pytest.mark.parametrize(("count", "passes"), SAMPLES)
+def test_one_sentence_averaged_over_all_points_is_exact(model, rules, count, passes, monkeypatch):
+    loss = loss_for(rules)
+    weights = torch.tensor(loss.weights, dtype=torch.float64)
+    rows = every_point(weights.sum(dim=1).tolist(), passes)
+    columns = every_point(weights.sum(dim=0).tolist(), count, passes)
+
+    def points():
+        for (row, row_share), (column, column_share) in product(rows, columns):
+            at_points(monkeypatch, row, column)
+            yield row_share * column_share
+
+    assert_unbiased(model, loss, random_batch(1), points(), count, passes)
+
+
+def at_points(monkeypatch, *points):
+    monkeypatch.setattr(nxm, "shuffled", lambda count, _: torch.arange(count))
+    monkeypatch.setattr(torch, "rand", lambda *_, **__: torch.tensor(points, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("mode", ["exact", "sampled"])
+def test_padding_with_the_weight_zero_changes_nothing(model, mode, monkeypatch):
+    batch, loss, found = random_batch(), replace(loss_for(UNEVEN), distillation=0.3), []
+    for is_gpu in False, True:
+        monkeypatch.setattr(graphs, "is_gpu", lambda _, is_gpu=is_gpu: is_gpu)
+        torch.manual_seed(0)
+        result = getattr(loss, mode)(*model.parts, batch)
+        found.append((*result, gradients(model, result.loss)))
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize(("rules", "passes"), [(None, 3), (UNEVEN, 2), (None, 7)])
@@ -126,7 +170,7 @@ def test_each_sentence_has_the_exits_of_the_whole_batch(design):
     batch, depths = random_batch(4), torch.tensor([[1, 2, 1, 1], [3, 3, 2, 1]])
     given = batch.prev_output_tokens, model.encoder(batch.src_tokens)
     every = torch.stack(model.decoder.decode(*given, [1, 2, 3]))
-    found = model.decoder.decode_each(*given, depths)
+    found = model.decoder.decode_each(*given, tuple(map(tuple, depths.tolist())))
     torch.testing.assert_close(found, every[depths - 1, torch.arange(4)])
 
 
@@ -176,11 +220,9 @@ def test_the_sampled_loss_reads_no_depth_from_the_device(monkeypatch):
         small_model().train().to("meta"),
         Batch(*(one.to("meta") for one in random_batch())),
     )
-    monkeypatch.setattr(
-        "depthplug.losses.nxm.real_tokens", lambda *_: torch.arange(8, device="meta")
-    )
-    terms = CrossEntropy(torch.zeros((), device="meta"), *torch.zeros(3, 2, 8, device="meta"))
-    monkeypatch.setattr("depthplug.losses.nxm.exit_cross_entropy", lambda *_, **__: terms)
+    monkeypatch.setattr(graphs, "is_gpu", lambda _: True)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta.
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     result = loss_for().sampled(model.encoder, model.decoder, batch, exits_per_token=2, passes=2)
     assert result.loss.is_meta
 
@@ -204,11 +246,13 @@ def test_the_worked_example(rules, expected, monkeypatch):
 
     layers = torch.nn.ModuleList()
     encoder = Namespace(
-        encode=lambda _, depths: depths, encode_each=lambda _, d: int(d), layers=layers
+        encode=lambda _, depths: depths,
+        encode_each=lambda _, d: Namespace(select=lambda _: d[0][0]),
+        layers=layers,
     )
     decoder = Namespace(
         decode=lambda _, n, depths: [exit_state(n, m) for m in depths],
-        decode_each=lambda _, n, depths: torch.stack([exit_state(n, int(m)) for m in depths]),
+        decode_each=lambda _, n, depths: torch.stack([exit_state(n, m) for (m,) in depths]),
         classifier=lambda _: torch.eye(2),
         config=Namespace(untied_exits=False, layers=2),
         layers=layers,
@@ -217,8 +261,8 @@ def test_the_worked_example(rules, expected, monkeypatch):
     )
     batch, loss = Batch(*[torch.tensor([[0]])] * 3), NxMLoss(parse_cell_weights(rules, 2, 2))
     sampled = []
-    for point in torch.tensor([[0.1], [0.9]], dtype=torch.float64):  # one for each encoder depth
-        monkeypatch.setattr(nxm, "even_points", lambda _, point=point: point)
+    for point in 0.1, 0.9:  # one for each encoder depth
+        at_points(monkeypatch, point, point)
         sampled.append(loss.sampled(encoder, decoder, batch))
     found = [result.loss.item() for result in (loss.exact(encoder, decoder, batch), *sampled)]
     assert found == pytest.approx(expected, abs=1e-6)

@@ -208,8 +208,8 @@ def test_the_nxm_loss_is_that_of_passes_that_stop_at_each_cell(design):
     expected = sum(fixed_depth_loss(model, batch, *cell) for cell in CELLS) / 3
     assert_same_loss(model, loss.exact(model.encoder, model.decoder, batch).loss, expected)
 
-    depths = torch.tensor([3, 1, 2])
-    each = model.encoder.encode_each(batch.src_tokens, depths).states
+    depths = 3, 1, 2
+    each = model.encoder.encode_each(batch.src_tokens, (depths,)).states
     exits = model.encoder.encode(batch.src_tokens, [1, 2, 3])
     torch.testing.assert_close(list(each), [exits[n - 1].states[i] for i, n in enumerate(depths)])
 

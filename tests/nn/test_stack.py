@@ -10,7 +10,7 @@ def test_a_depth_per_sentence_equals_separate_passes_and_runs_no_more():
     exits = encoder.encode(tokens, [1, 2, 3])
     calls = record_rows(encoder.layers)
     depths = [3, 1, 1, 3, 2]
-    each = encoder.encode_each(tokens, torch.tensor(depths))
+    each = encoder.encode_each(tokens, (tuple(depths),))
     expected = torch.stack([exits[depth - 1].states[row] for row, depth in enumerate(depths)])
     torch.testing.assert_close(each.states, expected)
     assert calls == [[5], [3], [2]]
