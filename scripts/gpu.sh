@@ -1,17 +1,11 @@
 #!/usr/bin/env bash
-# Runs the engine's GPU tests and its benchmark. It installs nothing, and needs only a Python with
-# PyTorch: that of $PYTHON, or python3. Arguments go to the benchmark.
+# Tests and times depthplug on a GPU, in stages, or with --bundle DIR packs all that this needs for
+# a machine without a network. It runs on the Python of $PYTHON, or python3. Try --help.
 set -euo pipefail
-cd "$(dirname "$0")/.."
-python=${PYTHON:-python3}
-export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
-export DEPTHPLUG_TEST_DEVICE=${DEPTHPLUG_TEST_DEVICE:-cuda}
-
-if ! "$python" -c "import torch; torch.zeros(1, device='$DEPTHPLUG_TEST_DEVICE')" 2> /dev/null; then
-  echo "gpu.sh: error: $python has no PyTorch that finds the device $DEPTHPLUG_TEST_DEVICE" >&2
-  exit 1
+here=$(cd "$(dirname "$0")" && pwd)
+if [ "${1:-}" = --bundle ]; then
+  # shellcheck source=scripts/environment.sh
+  source "$here/environment.sh"
+  exec python "$here/gpu/packing.py" "${@:2}"
 fi
-status=0
-"$python" -m unittest tests.gpu.test_engine || status=$?
-"$python" scripts/benchmarks/steps.py --device "$DEPTHPLUG_TEST_DEVICE" "$@"
-exit "$status"
+exec "${PYTHON:-python3}" "$here/gpu/running.py" "$@"

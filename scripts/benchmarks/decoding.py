@@ -129,6 +129,16 @@ class Benchmark:
             self.workers.pop(system).close()
             del self.gpu_bytes[system]
 
+    def starts(self, precision: str) -> bool:
+        """Whether CTranslate2 does. On a GPU it needs the cuBLAS of CUDA 12."""
+        if "cuda" in self.args.device:
+            try:
+                Worker(self.system("CTranslate2", precision, 1)).close()
+            except SystemExit as error:
+                print(f"{error}, and is left out")
+                return False
+        return True
+
     def best_ctranslate2(self, precision: str, depth: int) -> dict[Setting, dict[str, Any]]:
         """For each setting, its fastest back end and use of the threads."""
         plain, best = self.system("CTranslate2", precision, depth), {}
@@ -149,10 +159,11 @@ class Benchmark:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         args, top = self.args, self.translator.decoder_layers
-        of_ctranslate2 = [] if args.no_ctranslate2 else args.precisions
-        of_fairseq = [] if args.no_fairseq else ["fp32", *{"fp16"}.intersection(args.precisions)]
+        of_ctranslate2 = [] if args.no_ctranslate2 else list(filter(self.starts, args.precisions))
+        of_fairseq = [one for one in ("fp32", "fp16") if one in args.precisions] or ["fp32"]
+        of_fairseq = [] if args.no_fairseq else of_fairseq
         tuned = {one: self.best_ctranslate2(one, top) for one in of_ctranslate2}
-        stock = None if args.no_fairseq else self.system("fairseq", "fp32", top)
+        stock = None if args.no_fairseq else self.system("fairseq", of_fairseq[0], top)
         depths = args.decoder_depths or sorted({top, min(2, top), 1})[::-1]
         for depth in progress(depths, "timing", "cells"):
             for setting in self.settings():
@@ -179,7 +190,8 @@ class Benchmark:
                         "over CTranslate2": peer and median_ratio(timings[peer].totals, own.totals),
                         "as fairseq": round(mean(same), 3) if stock and comparable else None,
                     }
-                self.close(keep=stock)  # So each setting has a peak of its own.
+                if not args.keep_workers:
+                    self.close(keep=stock)  # So each setting has a peak of its own.
 
     def describe(self, system: System, setting: Setting, timing: Timings) -> dict[str, Any]:
         batches, seconds = self.batches(setting[0]), median(timing.totals)
@@ -251,7 +263,8 @@ def main() -> None:
     parser.add_argument("--beams", type=int, nargs="+", default=[1, 4])
     parser.add_argument("--batches", type=int, help="in a round; default: 1, or 4 sentences' worth")
     parser.add_argument("--no-tuning", action="store_true", help="keep CTranslate2's own settings")
-    parser.add_argument("--no-ctranslate2", action="store_true", help="on a GPU it needs CUDA 12")
+    parser.add_argument("--no-ctranslate2", action="store_true", help="it need not be installed")
+    parser.add_argument("--keep-workers", action="store_true", help="quicker, but peaks add up")
     parser.add_argument("--no-fairseq", action="store_true", help="it need not be installed then")
     parser.add_argument(
         "--avx2", action="store_true", help="keep all systems to those instructions"
@@ -269,10 +282,9 @@ def main() -> None:
             write_random_inputs(args, Path(scratch))
         benchmark = Benchmark(args, Path(scratch))
         try:
-            rows = list(benchmark.rows())
+            report(benchmark.rows(), args)
         finally:
             benchmark.close()
-    report(rows, args)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ _CT2_BACK_ENDS = (
     ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=0"),
     ("CT2_USE_MKL=0",),
 )
-_CT2_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+CT2_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,7 +123,7 @@ def _fairseq(system: System) -> Callable[[], Translate]:
     def load() -> Translate:
         paths = [str(Path(system.model, "checkpoint.pt"))]
         (model,), config, task = load_model_ensemble_and_task(paths, {"data": system.model})
-        model.to(system.device, getattr(torch, _CT2_TYPES[system.precision]))
+        model.to(system.device, getattr(torch, CT2_TYPES[system.precision]))
         model.prepare_for_inference_(config)
         source, target = task.source_dictionary, task.target_dictionary
 
@@ -175,7 +175,7 @@ def _ctranslate2(system: System) -> Callable[[], Translate]:
                 system.model,
                 device,
                 device_index=int(index or 0),
-                compute_type=_CT2_TYPES[system.precision],
+                compute_type=CT2_TYPES[system.precision],
                 inter_threads=system.replicas,
                 intra_threads=system.threads // system.replicas,
             ).result()
@@ -221,6 +221,15 @@ def _depthplug(system: System) -> Callable[[], Translate]:
     return load
 
 
+LIBRARIES = {
+    "fairseq": _fairseq,
+    "transformers": _transformers,
+    "CTranslate2": _ctranslate2,
+    "depthplug": _depthplug,
+}
+"""Each imports its library, and gives what loads the model."""
+
+
 def peak_bytes(field: str = "VmHWM") -> int:
     """`getrusage` would count the memory of the process that started this one."""
     found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
@@ -231,10 +240,8 @@ def peak_bytes(field: str = "VmHWM") -> int:
 def serve(system: System) -> None:
     """Answer each JSON line of stdin. Outputs reach the host as lists, so a GPU has finished."""
     answers, sys.stdout = sys.stdout, sys.stderr
-    libraries = {"fairseq": _fairseq, "CTranslate2": _ctranslate2, "depthplug": _depthplug}
-    libraries["transformers"] = _transformers
     started = time.perf_counter()
-    load = libraries[system.library](system)
+    load = LIBRARIES[system.library](system)
     imported, resident = time.perf_counter(), peak_bytes("VmRSS")
     translate = load()
     translate([["<unk>"]], 1, 2)

@@ -1,7 +1,7 @@
 """What the benchmarks share: their flags, ratios and report."""
 
 import argparse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -50,10 +50,12 @@ def ratios_in_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> d
     return {name: median_ratio(one, columns[0]) for name, one in zip(timers, columns, strict=True)}
 
 
-def report(rows: list[dict[str, Any]], args: argparse.Namespace) -> None:
-    machine = describe_machine(torch.device(args.device))
-    print(machine, tabulate(rows, "keys", tablefmt="github"), sep="\n\n")
-    if args.json:
-        settings = {key: value for key, value in vars(args).items() if not isinstance(value, Path)}
-        record = {"machine": machine, "settings": settings, "results": rows}
-        write_json(args.json, record)
+def report(rows: Iterable[dict[str, Any]], args: argparse.Namespace) -> None:
+    """The file is written after each row, so a run that is stopped keeps what it has."""
+    machine, done = describe_machine(torch.device(args.device)), []
+    for row in rows:
+        done.append(row)
+        if args.json:
+            settings = {key: x for key, x in vars(args).items() if not isinstance(x, Path)}
+            write_json(args.json, {"machine": machine, "settings": settings, "results": done})
+    print(machine, tabulate(done, "keys", tablefmt="github"), sep="\n\n")

@@ -20,11 +20,11 @@ from timing import add_common_arguments, median_ratio, report, synchronize
 
 import depthplug
 from depthplug.kernels.training.products import has_fast_integers
+from depthplug.nn.model_config import STACKS
 from depthplug.nn.precision import has_fast_bf16
 
 STOCK = (
-    "--task translation --arch transformer --encoder-embed-dim 128 --encoder-ffn-embed-dim 512 "
-    "--encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
+    "--task translation --arch transformer --share-all-embeddings "
     "--encoder-normalize-before --decoder-normalize-before"
 )
 OURS = "--task depth_translation --arch depth_transformer_tiny"
@@ -41,9 +41,15 @@ SYSTEMS = {
 }
 
 
+def sized(width: int) -> str:
+    """The flags of the tiny model at 128, and of Transformer base at 512."""
+    sizes = {"embed-dim": width, "ffn-embed-dim": 4 * width, "attention-heads": max(width // 64, 4)}
+    return " ".join(f"--{x}-{name} {one}" for x in STACKS for name, one in sizes.items())
+
+
 def build_trainer(flags: str, args: argparse.Namespace) -> Trainer:
     shared = "--label-smoothing 0.1 --optimizer adam --lr 1e-4 --distributed-world-size 1"
-    argv = [str(args.data), *f"{flags} {shared} {args.flags}".split(), "--num-workers", "0"]
+    argv = [str(args.data), *f"{shared} {flags} {args.flags}".split(), "--num-workers", "0"]
     argv += ["--max-tokens", str(args.max_tokens), *["--cpu"] * (args.device == "cpu")]
     parsed = options.parse_args_and_arch(options.get_training_parser(), argv)
     cfg = convert_namespace_to_omegaconf(parsed)
@@ -78,7 +84,10 @@ def training_rates(
     """Each one's target tokens a second, in each round."""
     batches = next(iter(trainers.values())).get_train_iterator(epoch=1).next_epoch_itr()
     rates: dict[str, list[float]] = {name: [] for name in trainers}
-    for steps in [1, *[args.steps] * args.rounds]:  # The first round warms up.
+    for steps in [
+        1 if args.device == "cpu" else args.steps,
+        *[args.steps] * args.rounds,
+    ]:  # The first round warms up.
         samples = list(islice(batches, steps))
         for name, trainer in trainers.items():
             started = time.perf_counter()
@@ -93,10 +102,13 @@ def training_rates(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_training_arguments(parser)
+    parser.add_argument("--fp16", action="store_true", help="in place of fp32 and bf16")
+    parser.add_argument("--width", type=int, default=128)
     args = parser.parse_args()
     depthplug.register()
     logging.disable(logging.INFO)
     builders, device = {"fp32": build_trainer}, torch.device(args.device)
+    args.flags += " --fp16 --fp16-init-scale 4" * args.fp16  # An overflow would skip an update.
     if "--fp16" in args.flags:
         builders = {"fp16": build_trainer}
     elif has_fast_bf16(device):
@@ -105,7 +117,8 @@ def main() -> None:
         builders["int16"] = in_int16
     rows = []
     for precision, build in builders.items():
-        rates = training_rates({name: build(one, args) for name, one in SYSTEMS.items()}, args)
+        trainers = {name: build(f"{x} {sized(args.width)}", args) for name, x in SYSTEMS.items()}
+        rates = training_rates(trainers, args)
         rows += [
             {
                 "precision": precision,

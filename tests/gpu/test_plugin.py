@@ -14,6 +14,7 @@ from depthplug.losses.nxm import Batch
 from depthplug.nn.residuals import RESIDUALS
 from tests.helpers import (
     BIN,
+    GPU,
     GPU_TRAINING,
     LATENT,
     OURS,
@@ -35,7 +36,6 @@ from tests.helpers import (
 
 pytestmark = pytest.mark.gpu
 
-GPU = "cuda"
 SGD = "--optimizer sgd --lr 0.1 --momentum 0.9 --disable-validation"
 MODELS = {
     **{name: {"residual": name} for name in RESIDUALS},
@@ -127,13 +127,13 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path):
 def test_two_ranks_equal_update_freq_2(data, tmp_path):
     """With fairseq's default wrapper. Ranks that share a GPU cannot use NCCL."""
     backend = "nccl" if torch.cuda.device_count() > 1 else "gloo"
-    flags = f"{OURS} {SGD} --max-update 3"
+    flags = f"{OURS} {SGD} --max-update 3" + " --ddp-backend legacy_ddp" * (GPU == "cpu")
     launch = f"env MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} WORLD_SIZE=2"
     command = BIN / "fairseq-train", data, GPU_TRAINING, flags, "--distributed-backend", backend
     paths = "--user-dir", ROOT / "depthplug", "--save-dir", tmp_path / "two"
 
     def of_rank(rank):
-        place = f"RANK={rank} LOCAL_RANK={rank % torch.cuda.device_count()}"
+        place = f"RANK={rank} LOCAL_RANK={rank % max(torch.cuda.device_count(), 1)}"
         return arguments(launch, place, *command, *paths, "--distributed-world-size 2")
 
     run_ranks(of_rank, tmp_path / "log")
