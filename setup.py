@@ -78,7 +78,7 @@ setup(
         "indic": ["indic-nlp-library>=0.92"],
         # Python 3.10 brings its own: pip 24.1 and later cannot resolve fairseq's pins, even if it
         # is installed.
-        "train": ['fairseq-fixed>=0.12.3.1; python_version >= "3.11"'],
+        "train": ['fairseq-fixed>=0.12.3.1; python_version >= "3.11"', "tensorboard"],
     },
     entry_points={"console_scripts": ["depthplug = depthplug.cli.main:main"]},
 )

@@ -28,7 +28,8 @@ def register() -> None:
         *("criterions.refinement", "criterions.exit_blocks"),
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
-        *("tasks.resuming", "tasks.stopping", "tasks.updating", "optimizers.soap"),
+        *("tasks.resuming", "tasks.stopping", "tasks.updating", "tasks.monitoring"),
+        "optimizers.soap",
     ):
         importlib.import_module(f"depthplug.{module}")
 
@@ -45,6 +46,8 @@ def load(
     device: "str | torch.device | None" = None,
     precision: str | None = None,
     threads: int | None = None,
+    revision: str | None = None,
+    prompt: str | None = None,
 ) -> "Translator":
     """Load a model for translation. This needs no fairseq.
 
@@ -62,10 +65,12 @@ def load(
         precision: "fp32", "fp16", "bf16" or "int8". The default is that of a call's policy file,
             or else that of an export, or else "fp32".
         threads: the number of CPU threads. This is a setting of the whole process.
+        revision: the branch, tag or commit of a model on the hub.
+        prompt: for a model such as T5, the words to put before each sentence.
     """
     from depthplug.translator.loading import Stock, load_translator
 
-    stock = Stock(data, source_lang, target_lang, tokenizer, lowercase)
+    stock = Stock(data, source_lang, target_lang, tokenizer, lowercase, revision, prompt)
     return load_translator(checkpoint, stock, tokenized, device, precision, threads)
 
 

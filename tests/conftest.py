@@ -17,6 +17,7 @@ from depthplug.cli.main import main
 from depthplug.formats.huggingface.files import Files
 from tests.helpers import (
     EXITS,
+    GPU,
     LATENT,
     MULTILINGUAL,
     OURS,
@@ -53,7 +54,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and GPU != "cpu" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
 
 
@@ -65,14 +66,23 @@ def real_data():
     return Path(folder)
 
 
-@pytest.fixture(scope="session")
-def t5_small():
-    """Its name. The files are in Hugging Face's cache."""
+def from_the_hub(name):
+    """The name. The files are in Hugging Face's cache."""
     try:
-        Files.open(name := "google-t5/t5-small").path("model.safetensors")
+        Files.open(name).path("model.safetensors")
     except depthplug.DepthplugError as error:
         pytest.skip(f"needs {name}: {error}")
     return name
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    return from_the_hub("google-t5/t5-small")
+
+
+@pytest.fixture(scope="session")
+def flan_t5_small():
+    return from_the_hub("google/flan-t5-small")
 
 
 @pytest.fixture(scope="session")

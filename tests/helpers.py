@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -28,7 +29,9 @@ from depthplug.search.shortlist import Shortlist
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests/cases"
-BIN = Path(sys.executable).parent
+_PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+BIN = Path(shutil.which("fairseq-train", path=_PATH)).parent
+GPU = os.environ.get("DEPTHPLUG_TEST_DEVICE", "cuda")
 PAD, EOS, UNK = 1, 2, 3
 
 SMALL = (
@@ -61,7 +64,7 @@ GPU_TRAINING = (
     "--distributed-world-size 1"
 )
 TRAINING = f"--cpu {GPU_TRAINING}"
-DEVICES = "cpu", pytest.param("cuda", marks=pytest.mark.gpu)
+DEVICES = "cpu", pytest.param(GPU, marks=pytest.mark.gpu)
 
 
 def dictionary(types):
@@ -344,7 +347,7 @@ def logged(caplog, name):
 
 
 def environment(**changes):
-    paths = f"{ROOT}:{ROOT / 'tests/startup'}"
+    paths = ":".join(filter(None, [f"{ROOT}:{ROOT / 'tests/startup'}", os.getenv("PYTHONPATH")]))
     return {**os.environ, "PYTHONPATH": paths, "OMP_NUM_THREADS": "1", **changes}
 
 

@@ -59,10 +59,11 @@ def test_paragraphs(cli, checkpoint, data, translator):
     ]
     command = "translate", checkpoint, "--max-len-b 40 --input", path
     assert cli(*command).splitlines() == expected
-    whole = cli(*command, "--no-split-sentences").splitlines()
-    assert whole[0] != expected[0]
+    assert cli(*command, "--no-split-sentences").splitlines()[0] != expected[0]
+    whole = cli(*command, "--bare").splitlines()
+    split = translator.translate(lines_of(path), bare=True, split_sentences=True, max_len_b=40)
     flags = TASK, "--post-process sentencepiece"
-    for more, lines in ("", expected), ("--no-split-sentences", whole):
+    for more, lines in ("", split), ("--no-split-sentences", whole):
         assert [
             one[1] for one in fairseq_interactive(data, checkpoint, path, *flags, more)
         ] == lines
@@ -118,7 +119,7 @@ def test_rare_characters_in_references(prepare, tmp_path, version):
     folder = prepare(CASES / "rare", "--max-ratio 99 --like", model := tmp_path / "nxm.pt")
     assert ("<unk>" in binarised(folder, "test", "en")[0]) == (version == 1)
     references = lines_of(CASES / "rare.en")
-    outputs = depthplug.load(model).translate(lines_of(CASES / "rare.de"), max_len_b=40)
+    outputs = depthplug.load(model).translate(lines_of(CASES / "rare.de"), max_len_b=40, bare=True)
     for name, metric in ("sacrebleu", sacrebleu.corpus_bleu), ("chrf", sacrebleu.corpus_chrf):
         output = generate_output(
             folder, model, TASK, "--post-process sentencepiece --scoring", name

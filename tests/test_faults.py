@@ -73,7 +73,7 @@ def contents(folder, *, hidden):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("command", ["prepare", "grid", "export", "average"])
+@pytest.mark.parametrize("command", ["prepare", "grid", "export", "folder", "average"])
 def test_nothing_is_lost_or_half_written(command, fault, checkpoint, corpus, cli, tmp_path):
     (folder := tmp_path / "outputs").mkdir()
     text = "--source", corpus / "test.de", "--reference", corpus / "test.en"
@@ -81,10 +81,11 @@ def test_nothing_is_lost_or_half_written(command, fault, checkpoint, corpus, cli
         "prepare": ["-s de -t en --vocab-size 556 --train", corpus / "train"],
         "grid": [checkpoint, *text, "--encoder-depth 3 --decoder-depth 3 --device cpu"],
         "export": [checkpoint],
+        "folder": [checkpoint, "--format depthplug"],
         "average": [checkpoint],
     }[command]
     flags += ["--valid", corpus / "valid"] * (command == "prepare")
-    argv = arguments(command, *flags, "--out", folder / "out")
+    argv = arguments(command.replace("folder", "export"), *flags, "--out", folder / "out")
     if command == "grid":  # It replaces an earlier result, as does the next.
         cli(*map(Path, argv), "--max-len-b 2")
     elif command == "average":

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
 
     plan = translator.plan(**options)
     lines = text_flags.model_reader(args, translator.vocabulary, args.source).sources(args.source)
-    translations = translator.stream(lines, split_sentences=False, **options)
+    translations = translator.stream(lines, bare=True, **options)
     shown = progress(translations, "translating", "lines")
     profile = exit_profile.exit_profile(shown, plan.model.decoder.depth)
     if not profile["tokens"]:

@@ -39,7 +39,7 @@ def load(
     from depthplug.translator.loading import MONOLINGUAL, load_monolingual
 
     options = {**model_flags.stock_options(args), "tokenized": args.tokenized}
-    if (checkpoint := read_model(args.checkpoint)).architecture in MONOLINGUAL:
+    if (checkpoint := read_model(args.checkpoint, args.revision)).architecture in MONOLINGUAL:
         for name, value in {"reference": args.reference, **options}.items():
             if value:
                 raise DepthplugError(f"{flag(name)}: {args.checkpoint} is no translation model")

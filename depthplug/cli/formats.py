@@ -36,6 +36,8 @@ def as_json(translation: "Translation") -> str:
         "probabilities": [round(math.exp(one), 4) for one in translation.log_probs],
         "encoder_depths": translation.encoder_depths,
         "flops": translation.flops,
+        "reached_limit": translation.reached_limit,
+        "repairs": [one._asdict() for one in translation.repairs],
     }
     if translation.nbest:
         record["nbest"] = [{"text": x.text, "score": round(x.score, 4)} for x in translation.nbest]

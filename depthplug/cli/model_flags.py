@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import depthplug
 from depthplug.cli import text_flags
+from depthplug.cli.parser import MayBeEmpty
 from depthplug.nn import combinations
 from depthplug.nn.config import PRECISIONS
 from depthplug.search.policy import Policy
@@ -26,14 +27,22 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
             f"--{side}-lang",
             help="of a multilingual model's pair, or of a stock checkpoint that does not tell it",
         )
+    published = parser.add_argument_group("published models")
+    published.add_argument("--revision", metavar="REV", help="a branch, tag or commit on the hub")
+    published.add_argument(
+        "--prompt",
+        metavar="TEXT",
+        action=MayBeEmpty,
+        help="the words to put before each sentence, as T5 needs",
+    )
     stock = parser.add_argument_group("stock checkpoints")
     stock.add_argument("--data", type=Path, help="the folder with dict.*.txt and the subword model")
     text_flags.add_steps(stock)
 
 
 def stock_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `depthplug.load` that complete a stock checkpoint."""
-    names = "data", "source_lang", "target_lang", "tokenizer", "lowercase"
+    """The arguments of `depthplug.load` that complete a stock or a published model."""
+    names = "data", "source_lang", "target_lang", "tokenizer", "lowercase", "revision", "prompt"
     return {name: vars(args)[name] for name in names}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from depthplug.base.errors import DepthplugError, flag
 from depthplug.base.outputs import same_file
-from depthplug.text.lines import STDIN
+from depthplug.text.lines import COMPRESSED, STDIN
 
 _OUTPUTS = "out", "output", "plot"
 # What commands read in a data folder or a --save-dir, and in an experiment.
@@ -37,6 +37,8 @@ def check_outputs(args: argparse.Namespace) -> None:
     written: dict[Path | int, str] = {1: "standard output"}
     for name in _OUTPUTS:
         if (path := vars(args).get(name)) not in (None, STDIN):
+            if name != "output" and path.suffix.lower() in COMPRESSED:
+                raise DepthplugError(f"{flag(name)} {path}: this is not written compressed")
             for other, described in written.items():
                 if isinstance(other, Path) and other.resolve() == path.resolve():
                     raise DepthplugError(f"{flag(name)} and {described} are one file")

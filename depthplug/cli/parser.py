@@ -48,7 +48,7 @@ class _StoreOnce(argparse.Action):
     ) -> None:
         given = vars(namespace).setdefault(_GIVEN, set())
         earlier: Any = getattr(namespace, self.dest, None)
-        if values == "" and self.default != "":
+        if values == "" and self.default != "" and not isinstance(self, MayBeEmpty):
             parser.error(f"{flag or self.dest} has an empty value")
         if self.dest in given and isinstance(values, list):
             values = list(dict.fromkeys([*earlier, *values]))
@@ -56,6 +56,10 @@ class _StoreOnce(argparse.Action):
             parser.error(f"{flag} is given twice, as {earlier} and {values}: keep one")
         given.add(self.dest)
         setattr(namespace, self.dest, values)
+
+
+class MayBeEmpty(_StoreOnce):
+    """For a flag to which no text means something else than its default."""
 
 
 def number_list(text: str) -> list[int]:

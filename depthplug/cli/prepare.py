@@ -13,6 +13,7 @@ from depthplug.text.vocabulary import Vocabulary, parse_pairs, split_pair
 
 logger = logging.getLogger(__name__)
 
+_LISTED = 20
 _WITHOUT_EFFECT = {
     "like": ("character_coverage",),
     "valid": ("seed",),
@@ -157,3 +158,9 @@ def run(args: argparse.Namespace) -> None:
     for split in prepare(given, rules, subwords, cleaning, args.out):
         origin = "" if split.paths else f", held out from --train with seed {rules.seed}"
         logger.info("%s%s: %s", split.name, origin, split.report)
+        for lang, counts in ((lang, one) for lang, one in split.lacking.items() if one):
+            listed = ", ".join(f"{one!r} ({count})" for one, count in counts.most_common(_LISTED))
+            listed += f" and {len(counts) - _LISTED} more" * (len(counts) > _LISTED)
+            logger.warning(
+                "%s.%s: the model lacks these, in so many lines: %s", split.name, lang, listed
+            )

@@ -42,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exit-block-layers",
         type=int,
-        default=2,
         metavar="N",
         help="how many of such a depth's layers are new; the rest are the model's (default: 2)",
     )
@@ -74,6 +73,8 @@ def _grid(job: "Retrofit", source: Path, target: Path) -> None:
         **{"source-lang": vocabulary.source_lang, "target-lang": vocabulary.target_lang},
         **{"precision": job.quick_precision, "shortlist": job.out / SHORTLIST},
         **{"device": job.device, "beam": 1, "latency-lines": 20},
+        "encoder-depth": job.original.encoder_layers,
+        "decoder-depth": ",".join(map(str, job.all_depths)),
         "label": label if len(job.rows[0]) > 1 else f"{label}, against the original's translations",
     }
     grid.run_on(job.out, values)
@@ -81,14 +82,15 @@ def _grid(job: "Retrofit", source: Path, target: Path) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_between("minutes", args.minutes, 0.01, 1e6)
-    check_at_least("exit_block_layers", args.exit_block_layers, 1)
+    if args.exit_block_layers is not None:
+        check_at_least("exit_block_layers", args.exit_block_layers, 1)
     from depthplug.formats.folder import stored_precision
     from depthplug.training.examples import sample
     from depthplug.training.retrofit import Retrofit
     from depthplug.translator.loading import usable_device
 
     device, original = usable_device(args.device), model_flags.load_plain(args, "cpu").for_pair()
-    depths = _depths(args.depths, original.model)
+    depths, config = _depths(args.depths, original.model), original.model.decoder.config
     original.codec.source_text.encode("")  # A subword model that is missing or wrong shows now.
     paths = list(dict.fromkeys(filter(None, [args.text, args.reference])))
     reader = text_flags.model_reader(args, original.vocabulary, *paths)
@@ -98,7 +100,7 @@ def run(args: argparse.Namespace) -> None:
         precision=stored_precision(args.checkpoint),
         rows=sample(one[:2] for one in rows),
         depths=depths,
-        block_layers=args.exit_block_layers,
+        block_layers=args.exit_block_layers or (config.block_layers if config.exit_blocks else 2),
         seconds=60 * args.minutes,
         device=device,
         out=args.out,
@@ -106,4 +108,6 @@ def run(args: argparse.Namespace) -> None:
     with job.begun():
         _grid(job, *job.run())
         shutil.rmtree(job.work)
-    logger.info("%s now decodes with --decoder-depth %s", args.out, " or ".join(map(str, depths)))
+    logger.info(
+        "%s now decodes with --decoder-depth %s", args.out, " or ".join(map(str, job.all_depths))
+    )

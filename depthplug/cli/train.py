@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label", help="the title of the grid")
     parser.add_argument("--vocab-size", type=int, metavar="N", help="default: by the text")
     parser.add_argument(
-        "--like", type=Path, metavar="MODEL", help="use its vocabulary, so as to fine-tune it"
+        "--like", type=Path, metavar="MODEL", help="fine-tune it, or use a data folder's vocabulary"
     )
     text_flags.add_steps(parser)
     text_flags.add_tokenized(parser)
@@ -125,6 +125,7 @@ def _grid(args: argparse.Namespace, data: Path, langs: tuple[str, str], device: 
 
 def run(args: argparse.Namespace) -> None:
     _check(args)
+    from depthplug.formats.data_folder import is_model
     from depthplug.training.budget import LOG
     from depthplug.training.folders import UNFINISHED, begun
     from depthplug.training.from_scratch import Training, measure
@@ -132,7 +133,10 @@ def run(args: argparse.Namespace) -> None:
 
     device = usable_device(args.device or ("cpu" if "--cpu" in args.passed_on else None))
     langs = _languages(args)
-    data = args.data or args.out / DATA
+    data, start = args.data or args.out / DATA, []
+    is_given = any(one.startswith("--finetune-from-model") for one in args.passed_on)
+    if args.like is not None and is_model(args.like) and not is_given:
+        start = ["--finetune-from-model", str(args.like)]
 
     def fill(folder: Path) -> None:
         if args.data is None:
@@ -147,7 +151,7 @@ def run(args: argparse.Namespace) -> None:
             seconds=0 if args.updates else 60 * (args.minutes or _MINUTES),
             updates=args.updates or 0,
             device=device,
-            passed_on=args.passed_on,
+            passed_on=[*start, *args.passed_on],
             out=args.out,
         ).run()
         _grid(args, data, langs, device)

@@ -1,6 +1,7 @@
 """Reading the splits of `depthplug prepare` into files of words, which wait for the subwords."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from depthplug.corpus.binarize import SplitReport
 from depthplug.corpus.cleaning import DUPLICATE, EMPTY, MALFORMED, OVERLAP
 from depthplug.corpus.reader import Reader
 from depthplug.corpus.repeats import Draw, Seen, fingerprint
+from depthplug.text.copying.alphabet import Alphabet
 from depthplug.text.processor import TextProcessor
 from depthplug.text.vocabulary import Vocabulary
 
@@ -45,6 +47,7 @@ class Split:
         kind: "train", "valid" or "test".
         suffix: among several pairs, what follows the kind in a file's name, as in ".en-de".
         vocabulary: an existing model's, or for new subwords only the languages and the text steps.
+        lacking: by language, in how many lines each character stands that such a model lacks.
     """
 
     reader: Reader
@@ -54,6 +57,7 @@ class Split:
     suffix: str
     vocabulary: Vocabulary
     report: SplitReport = field(default_factory=SplitReport)
+    lacking: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     @property
     def name(self) -> str:
@@ -90,7 +94,9 @@ def read_splits(given: Sequence[Split], rules: Rules, folder: Path) -> list[Spli
         _read(split, rules, draw, folder)
         splits.append(split)
         if draw is not None:
-            drawn.append(valid := replace(split, kind="valid", paths=[], report=SplitReport()))
+            drawn.append(
+                valid := replace(split, kind="valid", paths=[], report=SplitReport(), lacking={})
+            )
             with _writing(valid, folder) as write:
                 for words, raw in draw.chosen():
                     write(words, raw)
@@ -137,9 +143,11 @@ def _read(split: Split, rules: Rules, draw: Draw | None, folder: Path) -> None:
         TextProcessor(split.vocabulary, lang, source=is_source, tokenized=rules.tokenized)
         for lang, is_source in zip(split.langs, (not rules.both_ways, False), strict=False)
     ]
+    alphabets = []
     if split.vocabulary.source_dictionary:
-        for one in processors:
+        for one, dictionary in zip(processors, split.vocabulary.indexed(), strict=False):
             one.check()
+            alphabets.append(Alphabet(one, dictionary, spells_bytes=True))
     rows = (
         split.reader.pairs(split.paths, strict=split.kind == "test")
         if len(split.langs) == 2
@@ -161,6 +169,8 @@ def _read(split: Split, rules: Rules, draw: Draw | None, folder: Path) -> None:
             else:
                 blank = blank and not any(words)
                 write(words, row)
+                for lang, alphabet, line in zip(split.langs, alphabets, row, strict=False):
+                    split.lacking[lang].update(alphabet.lacks(line))
                 if draw is not None and words[0]:
                     draw.offer(words, row)
     if blank and len(split.langs) == 1:

@@ -88,7 +88,7 @@ def tally_of(translations: Sequence[Translation]) -> Tally:
 
 
 class Way(NamedTuple):
-    """A model, and all options of its `translate`. A test set's segments stay whole."""
+    """A model, and all options of its `translate`. A test set gets its bare output."""
 
     translator: Translator
     options: dict[str, Any]
@@ -98,9 +98,7 @@ class Way(NamedTuple):
         return cls(translator, {**options, "policy_file": policy})
 
     def stream(self, lines: list[str]) -> Iterator[Translation]:
-        return self.translator.stream(
-            lines, warn=False, **self.options | {"split_sentences": False}
-        )
+        return self.translator.stream(lines, warn=False, **self.options | {"bare": True})
 
 
 def decode_in_turns(
@@ -206,7 +204,8 @@ def warn_of_limits(translator: Translator, decodings: Sequence[Decoding]) -> Non
 
 def describe_run(translator: Translator, label: str, options: dict[str, Any]) -> dict[str, Any]:
     """The head of a report: how its figures were made."""
-    others = {"policy_file", "nbest", "split_sentences", *(one.name for one in fields(Policy))}
+    others = {"policy_file", "nbest", "split_sentences", "bare", "glossary"}
+    others |= {one.name for one in fields(Policy)}
     chosen, kept = asdict(translator.options(**options)), ("beam", "shortlist")
     settings = {key: value for key, value in chosen.items() if key in kept or key not in others}
     settings["shortlist"] = settings["shortlist"] or None

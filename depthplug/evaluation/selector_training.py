@@ -14,7 +14,8 @@ from depthplug.search.plan import DEFAULT_THRESHOLD, model_sizes
 from depthplug.search.policy import Policy
 from depthplug.search.selector import cell_probabilities, cheapest_cells
 from depthplug.text.metrics import References
-from depthplug.translator.api import Translator, batches
+from depthplug.translator.api import Translator
+from depthplug.translator.rounds import batches
 
 FOLDS = 5
 _DECAYS = 10.0, 1.0, 0.1, 0.01

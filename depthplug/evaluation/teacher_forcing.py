@@ -12,7 +12,8 @@ from depthplug.nn.model import MASK, LanguageModel, MaskedModel
 from depthplug.text.dictionary import Dictionary
 from depthplug.text.processor import TextProcessor
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary
-from depthplug.translator.api import Translator, batches
+from depthplug.translator.api import Translator
+from depthplug.translator.rounds import batches
 
 _WINDOW = 512  # samples that are sorted by length together
 _BATCH = 24

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,12 @@ from depthplug.nn.model_config import TRAINING_OPTIONS, Options
 
 # Those that fairseq-train writes, and so no earlier average such as checkpoint_avg.pt.
 _FAIRSEQ_NAMES = re.compile(r"checkpoint(\d+|_\d+_\d+|_last|_best|\.best_.+)\.pt")
+
+
+def is_maximised(flags: Mapping[str, Any]) -> bool:
+    """Of fairseq's flags for checkpoints: whether more of the best one's metric is better."""
+    is_score = re.search("bleu|chrf|accuracy|agree", str(flags.get("best_checkpoint_metric")))
+    return bool(is_score or flags.get("maximize_best_checkpoint_metric"))
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Saved:
             flags = flatten(state["cfg"]["checkpoint"] if state.get("cfg") else state["args"])
         if score is None or math.isnan(score):
             return cls(path, updates, None)
-        sign = 1 if flags.get("maximize_best_checkpoint_metric") else -1
+        sign = 1 if is_maximised(flags) else -1
         return cls(path, updates, sign * float(score))
 
 

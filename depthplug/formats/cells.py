@@ -10,10 +10,16 @@ from depthplug.nn import combinations
 from depthplug.nn.model import TranslationModel
 from depthplug.nn.model_config import ADDITIONS, ModelConfig
 from depthplug.text.languages import UNKNOWN_LANGUAGE
-from depthplug.text.tags import Frame
+from depthplug.text.tags import Frame, PublishedTags
 from depthplug.text.vocabulary import Vocabulary
 
 Weights = dict[str, Tensor]
+
+_NOT_STOCK = {
+    "relative_buckets": "T5's relative positions",
+    "start_from_bos": "a start symbol of its own",
+    "classifier_bias": "a bias in its classifier",
+}
 
 
 class Cell(NamedTuple):
@@ -24,6 +30,11 @@ class Cell(NamedTuple):
 
 def plain_cell(cell: TranslationModel, vocabulary: Vocabulary) -> Cell:
     """Of a model on the CPU that is not packed, as `at_depth` gave it."""
+    if isinstance(vocabulary.tags, PublishedTags):  # Its user has passed none of its flags.
+        for what in (x for name, x in _NOT_STOCK.items() if cell.options.flags[name]):
+            raise DepthplugError(
+                f"this model has {what}, which that export cannot hold: use --format depthplug"
+            )
     cell.check_combines({combinations.EXPORT: True})
     if vocabulary.frame != Frame():
         raise DepthplugError(

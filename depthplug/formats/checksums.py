@@ -13,6 +13,7 @@ from depthplug.base.errors import DepthplugError
 Crc32 = Callable[[bytes, int], int]
 
 _BLOCK = 2**16
+_POINTER = b"version https://git-lfs"
 _LOCAL_HEADER = struct.Struct("<26x2H")  # It ends in the lengths of two fields that follow it.
 
 
@@ -24,9 +25,18 @@ def checksum(file: IO[bytes], size: int, crc32: Crc32) -> int:
     return total
 
 
+def check_not_pointer(path: str | os.PathLike[str]) -> None:
+    """Refuse what a clone has in place of a large file."""
+    with open(path, "rb") as file:
+        if file.read(len(_POINTER)) == _POINTER:
+            name = os.path.basename(path)
+            raise DepthplugError(f"{name} is only a Git LFS pointer: run `git lfs pull` beside it")
+
+
 def check_archive(path: str, crc32: Crc32) -> None:
     """Refuse a damaged checkpoint. One from before PyTorch 1.6 is no archive, and has none."""
     if os.path.isfile(path):
+        check_not_pointer(path)
         status = os.stat(path)
         _check(path, crc32, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 

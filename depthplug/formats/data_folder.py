@@ -9,6 +9,7 @@ from depthplug.base.errors import DepthplugError
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.opening import is_exported, is_published, read_model
 from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.prompts import with_usual_prompt
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
 
@@ -47,10 +48,15 @@ def read_vocabulary(
     )
 
 
+def is_model(path: Path) -> bool:
+    """Of what `--like` names, which may be a data folder."""
+    return not path.is_dir() or is_exported(path) or is_published(path)
+
+
 def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabulary:
     """The vocabulary of a model or of a data folder, for `prepare --like`."""
     monolingual = (path / "dict.txt").is_file()
-    if path.is_dir() and not (monolingual or is_exported(path) or is_published(path)):
+    if not (monolingual or is_model(path)):
         return Vocabulary.read(path, source_lang, target_lang)
     known = Vocabulary.read_monolingual(path) if monolingual else read_model(path).vocabulary
     if known is None:
@@ -59,6 +65,7 @@ def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabular
             "name the folder with its dict.*.txt and its subword model"
         )
     if known.tags is not None:
+        known = with_usual_prompt(known, source_lang, target_lang)
         known.matching_pairs(source_lang, target_lang, path)
         return replace(known.spelled_out(), source_lang=source_lang, target_lang=target_lang)
     pairs = known.pairs or [f"{known.source_lang}-{known.target_lang}"]

@@ -1,5 +1,7 @@
 """depthplug's own format: a folder with all that decoding needs, and nothing that can run."""
 
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,8 +18,8 @@ from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_json
 from depthplug.base.records import stored_record
 from depthplug.formats.checkpoint import Checkpoint
-from depthplug.formats.checksums import checksum
-from depthplug.kernels.matrices import Matrix, Panels
+from depthplug.formats.checksums import check_not_pointer, checksum
+from depthplug.kernels.matrices import Matrix, Panels, let_go
 from depthplug.kernels.packing import matrices
 from depthplug.nn.embeddings import SinusoidalPositions
 from depthplug.nn.model import TranslationModel
@@ -25,22 +27,22 @@ from depthplug.nn.model_config import ModelConfig
 from depthplug.nn.precision import precision_dtype
 from depthplug.nn.traits import Traits
 from depthplug.search.policy import Policy
+from depthplug.text.pipeline import PIPELINE_FILE
 from depthplug.text.tags import read_tags, tags_record
 from depthplug.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 RECORD, WEIGHTS, DEFAULTS = "model.json", "model.safetensors", "policy.json"
-_ALIGNMENT = 64  # A word of a panel is one cache line.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Export(Checkpoint):
-    """Its matrices are `Panels`, which lie in the file's mapping.
+    """Its matrices are `Panels`.
 
     Attributes:
         ceilings: the encoder's and the decoder's greatest depth.
         absent: how the names of the weights start that those leave out.
-        sinusoids: the tables of positions by their shape. Only the rows in use take memory.
+        sinusoids: the tables of positions by their shape.
     """
 
     precision: str
@@ -68,10 +70,11 @@ def read_folder(folder: Path) -> Export:
         for name, expected in checksums.items():
             if not (folder / name).is_file():
                 raise DepthplugError(f"it needs {name}, which is missing")
+            check_not_pointer(folder / name)
             if _checksum(folder / name) != expected:
                 raise DepthplugError(f"{name} is cut off or damaged, as it fails its checksum")
         try:
-            weights: dict[str, Any] = load_file(folder / WEIGHTS)
+            weights: dict[str, Any] = {k: _owned(x) for k, x in load_file(folder / WEIGHTS).items()}
         except SafetensorError as error:
             raise DepthplugError(f"{WEIGHTS} is damaged ({error})") from error
         del weights["filling"]
@@ -80,7 +83,13 @@ def read_folder(folder: Path) -> Export:
             weights[name] = Panels(
                 weights.pop(f"weights.{name}"), weights.pop(f"{name}.scales", None), shape
             )
+        text_checksums = dict(record.get("text_checksums", {}))
+    if not (folder / PIPELINE_FILE).is_file():
+        raise DepthplugError(f"{folder} needs {PIPELINE_FILE}, which is missing")
     vocabulary = replace(Vocabulary.read(folder, source, target), pairs=pairs, tags=tags)
+    for name, found in vocabulary.checksums().items():
+        if text_checksums.get(name, found) != found:
+            raise DepthplugError(f"{folder}: {name} is not the one that it was exported with")
     return Export(
         *(folder, options, weights, vocabulary, (source, target), None),
         traits=traits,
@@ -90,6 +99,13 @@ def read_folder(folder: Path) -> Export:
         sinusoids={one.shape: one for one in tables},
         defaults=Policy.read(folder / DEFAULTS) if (folder / DEFAULTS).is_file() else None,
     )
+
+
+def _owned(mapped: Tensor) -> Tensor:
+    """A copy, since the file may be overwritten while the model is in use."""
+    copy = mapped.clone()
+    let_go(mapped)
+    return copy
 
 
 def stored_precision(path: Path) -> str:
@@ -127,7 +143,7 @@ def write_folder(
     for module in model.modules():
         if isinstance(module, SinusoidalPositions):
             tensors["sinusoids.{}x{}".format(*module.table.shape)] = module.table
-    _save_aligned(tensors, folder / WEIGHTS)
+    _save(tensors, folder / WEIGHTS)
     vocabulary.write(folder)
     if defaults is not None:
         defaults.write(folder / DEFAULTS, {})
@@ -141,6 +157,7 @@ def write_folder(
         **model.traits.record(),
         "options": model.options.flags,
         "checksums": {WEIGHTS: _checksum(folder / WEIGHTS)},
+        "text_checksums": vocabulary.checksums(),
         "absent": absent,
         "matrices": shapes,
     }
@@ -162,14 +179,14 @@ def _unreached(model: TranslationModel, ceilings: list[int]) -> Iterator[str]:
         yield f"decoder.exit_projections.{index}."
 
 
-def _save_aligned(tensors: dict[str, Tensor], path: Path) -> None:
-    """The panels come last by their type and name, so the file's length decides their alignment."""
-    filling = 0
-    while True:
-        save_file({**tensors, "filling": torch.zeros(filling, dtype=torch.float32)}, path)
-        if not (missing := -path.stat().st_size % _ALIGNMENT):
-            return
-        filling += -(-missing // 4)
+def _save(tensors: dict[str, Tensor], path: Path) -> None:
+    """The format has a tensor "filling", of any length."""
+    try:
+        save_file({**tensors, "filling": torch.zeros(0)}, path)
+    except SafetensorError as error:
+        if found := re.search(r"(?:os error|code:) (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+        raise
 
 
 def _checksum(path: Path) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from depthplug.base.errors import DepthplugError
 from depthplug.formats.checkpoint import Checkpoint
 
 
@@ -18,15 +19,18 @@ def is_exported(path: str | os.PathLike[str]) -> bool:
 
 
 def is_published(path: str | os.PathLike[str]) -> bool:
-    return is_hub_name(path) or (Path(path, "config.json").is_file() and not is_exported(path))
+    has_config = any(Path(path, one).is_file() for one in ("config.json", "adapter_config.json"))
+    return is_hub_name(path) or (has_config and not is_exported(path))
 
 
-def read_model(path: str | os.PathLike[str]) -> Checkpoint:
+def read_model(path: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     """A checkpoint, an exported folder, or a Hugging Face folder or hub name."""
+    if revision is not None and not is_hub_name(path):
+        raise DepthplugError(f"--revision has no effect, as {path} is no name on the hub")
     if is_published(path):
         from depthplug.formats.huggingface.reading import read_published
 
-        return read_published(path)
+        return read_published(path, revision)
     if os.path.isdir(path):
         from depthplug.formats.folder import read_folder
 

@@ -15,9 +15,11 @@ from depthplug.nn.attention import Attention
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.model import Model
 from depthplug.nn.projection import Kernel, Projection
+from depthplug.nn.stack import Stack
 
 Stored = Tensor | Panels
 """A matrix as a file has it."""
+_SHRUNK = 2.0**-6
 _Owners = Sequence[nn.Linear | nn.Embedding]
 
 
@@ -36,9 +38,21 @@ def pack(
             projection.kernel = packer.kernel(projection.linears)
     for stack in model.stacks.values():
         stack.table, stack.replay = packer.kernel([stack.embed_tokens]), Replay()
+        stack.scale_stream(_SHRUNK if _is_shrunk(stack) else 1.0)
     for one in model.modules():
         if isinstance(one, Attention):
             one.kernel = attention.attend if packer.by_c else None
+
+
+def _is_shrunk(stack: Stack) -> bool:
+    """T5's stream outgrows fp16. Only norms read it, so all that is added to it can be shrunk."""
+    config = stack.config
+    is_plain = stack.embed_positions is None and not (
+        config.normalize_embedding or config.is_recurrent
+    )
+    return (
+        stack.dtype is torch.float16 and config.rms_norm and config.residual == "pre" and is_plain
+    )
 
 
 def unpack(model: Model) -> None:
@@ -50,6 +64,7 @@ def unpack(model: Model) -> None:
             one.kernel = None
     for stack in model.stacks.values():
         stack.table = stack.replay = None
+        stack.scale_stream(1.0)
 
 
 def for_guesses(drafter: Decoder) -> Decoder:
@@ -94,6 +109,12 @@ class _Packer:
         stack = next(iter(model.stacks.values()))
         self._device, self._dtype, self._int8 = stack.device, stack.dtype, model.int8
         self._stored, self._mapped = stored, mapped
+        self._shrunk = {
+            one.weight
+            for stack in filter(_is_shrunk, model.stacks.values())
+            for name, one in stack.named_modules()
+            if name.endswith(("out_proj", "fc2"))
+        }
         is_cpu = self._device.type == "cpu"
         self.by_c = is_cpu and not _pytorch_has(self._dtype) and native.library() is not None
         self._kernels: dict[tuple[Tensor, ...], Kernel] = {}
@@ -104,6 +125,8 @@ class _Packer:
         """One for several layers must be asked for before one for some of them."""
         weights = tuple(one.weight for one in owners)
         biases = [bias.detach() for x in owners if (bias := getattr(x, "bias", None)) is not None]
+        if weights[0] in self._shrunk:
+            biases = [one * _SHRUNK for one in biases]
         if weights not in self._kernels:
             if self.by_c:
                 parts = list(map(self._as_panels, weights))
@@ -113,9 +136,18 @@ class _Packer:
                 self._kernels[weights] = PlainProduct(self._as_rows(weights), bias, self._dtype)
         return self._kernels[weights]
 
+    def _found(self, weight: Tensor) -> tuple[Stored, bool]:
+        """Also whether it lies in a file's mapping."""
+        found = self._stored.get(weight, weight.detach())
+        if weight not in self._shrunk:
+            return found, self._mapped
+        return (found.matrix() if isinstance(found, Panels) else Matrix(found)).floats(
+            torch.float32
+        ) * _SHRUNK, False
+
     def _as_panels(self, weight: Tensor) -> Panels:
         if weight not in self._panels:
-            found, mapped = self._stored.get(weight, weight.detach()), self._mapped
+            found, mapped = self._found(weight)
             wanted = torch.int8 if self._int8 else torch.float32
             narrow = self._dtype is not torch.float32
             if isinstance(found, Panels) and (narrow or found.values.dtype != wanted):
@@ -137,12 +169,12 @@ class _Packer:
         return whole.select(slice(start, start + sum(map(len, weights))))
 
     def _converted(self, weight: Tensor) -> Matrix:
-        found = self._stored.get(weight, weight.detach())
+        found, mapped = self._found(weight)
         if isinstance(found, Panels):
             matrix = found.matrix().to(self._device)
         else:
-            matrix = Matrix(found.to(self._device, copy=self._mapped))
-            if self._mapped:
+            matrix = Matrix(found.to(self._device, copy=weight in self._stored))
+            if mapped:
                 let_go(found)
         matrix = matrix.rounded() if self._int8 else matrix
         if self._int8 and multiplies_int8(self._device):

@@ -177,6 +177,12 @@ class CrossAttention(Attention):
         """(batch, time, width) to the same. `source` is (batch, source time, source width)."""
         return self.attend(states, self.source_pairs(source, cache), mask, rows)
 
+    def shares(self, states: Tensor, source: Tensor) -> Tensor:
+        """(batch, heads, time, source time) in fp32, for a source without padding."""
+        queries = self.split_heads(self.project_queries(states))[:, 0].float()
+        keys = self.source_pairs(source, None)[:, 0].float()
+        return (queries @ keys.transpose(2, 3) * self.head_width**-0.5).softmax(dim=3)
+
     def source_pairs(self, source: Tensor, cache: LayerCache | None) -> Tensor:
         """The source's keys and values, which a cache keeps from their first use."""
         if cache is not None and cache.source is not None:

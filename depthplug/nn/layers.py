@@ -86,6 +86,7 @@ class Context:
     With (batch, layers) `gates`, every layer runs, and they scale what it writes.
     A later loop's keys and values are `offset` places further on in the cache.
     A mask is `biased` once it has a stack's relative positions in it.
+    `watch` is given the `shares` of each cross-attention.
     """
 
     mask: Tensor | None
@@ -96,6 +97,7 @@ class Context:
     memory: Memory | None = None
     offset: int = 0
     biased: bool = False
+    watch: Callable[[Tensor], None] | None = None
 
     def select(self, sentences: Tensor) -> "Context":
         """Of a walk over whole texts, for some rows of its batch."""
@@ -176,13 +178,20 @@ class Layer(nn.Module):
             arguments = *arguments, memory.feed(self.index)
         stream = residual.around_self_attention(stream, sites[0], self.self_attn, *arguments)
         if (source := context.source) is not None:
-            rest = source.states, source.hiding, shared, rows
-            stream = residual.around(stream, sites[1], lambda one: self.encoder_attn(one, *rest))
+
+            def attend(states: Tensor) -> Tensor:
+                if context.watch is not None:
+                    context.watch(self.encoder_attn.shares(states, source.states))
+                return self.encoder_attn(states, source.states, source.hiding, shared, rows)
+
+            stream = residual.around(stream, sites[1], attend)
         return residual.around(stream, sites[-1], self.feed_forward)
 
-    def remember(self, stream: Stream, residual: Residual[Any], cache: DecoderCache) -> None:
+    def remember(self, stream: Stream, residual: Residual[Any], context: Context) -> None:
         """Do only what later tokens need of this layer: store the keys and values of `stream`."""
-        self.self_attn.remember(residual.read(stream, self.sites[0]), cache.layers[self.index])
+        own, _ = context.caches(self.index)
+        assert own is not None
+        self.self_attn.remember(residual.read(stream, self.sites[0]), own)
 
     def feed_forward(self, states: Tensor) -> Tensor:
         """(batch, time, width) to the same."""

@@ -14,6 +14,7 @@ from depthplug.nn import combinations, presets
 from depthplug.nn.decoder import Decoder, ExitClassifier
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.encoder import Encoder
+from depthplug.nn.layers import Layer
 from depthplug.nn.masked_head import MaskedHead
 from depthplug.nn.model_config import ModelConfig
 from depthplug.nn.precision import precision_dtype
@@ -74,11 +75,9 @@ class Model(nn.Module):
         return model
 
     def adopt(self, traits: Traits) -> None:
-        """Exit blocks have seen only the whole encoder, whatever is known of that."""
         self.traits = traits
         for name, stack in self.stacks.items():
-            whole = (stack.config.layers,) if self.options.exit_blocks != "none" else None
-            stack.only_depths = whole or traits.only_depths.get(name)
+            stack.only_depths = traits.only_depths.get(name)
 
     @classmethod
     def check_kind(cls, name: str, origin: object) -> None:
@@ -185,6 +184,16 @@ class TranslationModel(Model):
     @property
     def parts(self) -> tuple[Encoder, Decoder]:
         return self.encoder, self.decoder
+
+    def at_depth(self, *depths: int | None) -> Self:
+        """Exit blocks have seen only the whole encoder, so a shallower one gets plain layers."""
+        view = super().at_depth(*depths)
+        decoder, depth = view.decoder, view.decoder.depth
+        if view.encoder.depth == view.encoder.config.layers or not decoder.blocks.at(depth):
+            return view
+        if depth not in decoder.plain_depths:
+            raise DepthplugError(f"--decoder-depth {depth} was trained only for the whole encoder")
+        return view._with(decoder=decoder.along(cast(list[Layer], list(decoder.layers)[:depth])))
 
     def for_pair(self, pair: str) -> Self:
         """The view of a multilingual model for a pair such as "en-de"."""

@@ -18,7 +18,7 @@ from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
-from depthplug.nn.layers import Context, Layer, new_norm
+from depthplug.nn.layers import RMS_EPSILON, Context, Layer, new_norm
 from depthplug.nn.projection import Kernel, needs_gradient
 from depthplug.nn.relative import RelativeBias
 from depthplug.nn.residuals import RESIDUALS, Residual, Stream
@@ -92,6 +92,14 @@ class Stack(nn.Module):
         self._route: list[Layer] | None = None
         self.table: Kernel | None = None
         self.replay: Any = None
+        self._stream_scale = 1.0
+
+    def scale_stream(self, factor: float) -> None:
+        """For kernels whose sublayers all write so many times as much."""
+        if factor != self._stream_scale:
+            self._stream_scale = factor
+            for norm in (one for one in self.modules() if isinstance(one, nn.RMSNorm)):
+                norm.eps = RMS_EPSILON * factor**2
 
     def view(self, depth: int | None, pair: int | None = None) -> Self:
         """The same weights, with the route that `depth` has now. `pair` defaults to its own."""
@@ -118,9 +126,14 @@ class Stack(nn.Module):
     @property
     def depths(self) -> Sequence[int]:
         """Those that a user may choose, ascending."""
-        every, config = range(1, self.ceiling + 1), self.config
-        trained = (*config.exit_blocks, config.layers) if config.exit_blocks else self.only_depths
-        return [one for one in trained if one in every] if trained else every
+        blocks = (one for one in self.config.exit_blocks if one <= self.ceiling)
+        return sorted({*blocks, *self.plain_depths})
+
+    @property
+    def plain_depths(self) -> list[int]:
+        """Those that need no exit block. An export that ends in one lacks the layers beside it."""
+        present = range(1, self.shared_layers(self.ceiling) + 1)
+        return [one for one in self.only_depths or present if one in present]
 
     @property
     def has_every_exit(self) -> bool:
@@ -204,7 +217,7 @@ class Stack(nn.Module):
         if self.table is None or needs_gradient(self.embed_tokens):
             states = self.embed_tokens(tokens) * self.embed_scale
         else:
-            states = self.table.rows(tokens) * self.embed_scale
+            states = self.table.rows(tokens) * (self.embed_scale * self._stream_scale)
         if self.embed_positions is not None:
             states = states + self.embed_positions(positions)
         if self.training and (own := list(self.residual.parameters())):
@@ -254,8 +267,7 @@ class Stack(nn.Module):
         self._replayed(Stack._remember, (stream,), context, depth)
 
     def _remember(self, stream: Stream, context: Context, depth: int) -> None:
-        assert context.cache is not None
-        self.route[depth - 1].remember(stream, self.residual, context.cache)
+        self.route[depth - 1].remember(stream, self.residual, context)
 
     def _run(self, stream: Stream, context: Context, depth: int, start: int) -> Stream:
         for _, stream in self.walk(stream, context, depth, start):  # noqa: B007, B020

@@ -13,11 +13,13 @@ class Traits:
         generation: its own defaults for the options of a translation.
         only_depths: by stack, if it is known that no others were trained.
         block_pair: of a model with several language pairs, the one that its exit blocks learned.
+        default_pair: of such a model, the one for which no language need be named.
     """
 
     generation: Mapping[str, Any] = field(default_factory=dict)
     only_depths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     block_pair: str | None = None
+    default_pair: str | None = None
 
     def record(self) -> dict[str, Any]:
         """Plain data, which is empty for a model without any."""
@@ -27,4 +29,5 @@ class Traits:
     def of_record(cls, record: Mapping[str, Any]) -> "Traits":
         """The inverse of `record`. Other keys are left alone."""
         depths = {name: tuple(one) for name, one in record.get("only_depths", {}).items()}
-        return cls(dict(record.get("generation", {})), depths, record.get("block_pair"))
+        pairs = record.get("block_pair"), record.get("default_pair")
+        return cls(dict(record.get("generation", {})), depths, *pairs)

@@ -117,7 +117,7 @@ class Experiment:
         yield Step(["ln", "-sf", str(text), str(sources)], sources)
         decoding = self._decoding(teacher, self.langs, machines)
         files = "--input", text, "--output", targets
-        yield depthplug_step(targets, "translate", *decoding, "--no-split-sentences", *files)
+        yield depthplug_step(targets, "translate", *decoding, "--bare", *files)
         splits = "--train", data.with_name("taught"), "--valid", self.out / "text/valid"
         like = "--like", self.data, "--keep-duplicates", "--keep-overlap", "--out", data
         yield depthplug_step(data, "prepare", "-s", source, "-t", target, *splits, *like)

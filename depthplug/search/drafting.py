@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple, cast
 
 import torch
@@ -49,7 +50,9 @@ class Drafting:
         self._drafter, self._guesses, self._eos = drafter, guesses, eos
         decoder = classifier.decoder
         routes = zip(drafter.route, decoder.route, strict=False)
-        self._shared = sum(one is other for one, other in routes)  # The check starts above these.
+        # The check starts above the shared layers. Gates may give both routes a higher one too.
+        self._shared = sum(takewhile(bool, (one is other for one, other in routes)))
+        self._offset = 0 if decoder.gates is None else decoder.config.layers
         self._cache = cache_for(
             source, 1 if len(source.mask) == 1 else 2, decoder.config.max_positions
         )
@@ -121,7 +124,7 @@ class Drafting:
             streams.append(stream := decoder.stream_of(*read, context, shared))
             if place + 1 == count or (chances is not None and chances.mean() < LEAST_CHANCE):
                 break
-            states = drafter.exit_from(stream, context, low, shared)
+            states = drafter.exit_from(stream, replace(context, offset=self._offset), low, shared)
             logits = tempered(classifier.logits_by(drafter, states), 1)
             chance, guess = logits.softmax(dim=2).max(dim=2)
             chance = chance.masked_fill_(guess == self._eos, 0)  # Nothing follows that.
@@ -129,7 +132,7 @@ class Drafting:
             path.append(guess)
         for depth in range(shared + 1, low + 1):
             # The last token makes no guess. Above a block's first layer, its keys are then rough.
-            drafter.remember(stream, Context(None, cache=self._cache), depth)
+            drafter.remember(stream, Context(None, cache=self._cache, offset=self._offset), depth)
         stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
         whole = replace(whole, mask=mask[:, :, : len(path), : earlier + len(path)])
         states = decoder.exit_from(stream, whole, top, shared)

@@ -2,12 +2,15 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_between
 from depthplug.nn import combinations
 from depthplug.search.policy import Policy, Thresholds
+
+MOST_BEAM = 256  # The attention of a step grows with its square.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,7 @@ class SearchOptions:
     unnormalized: bool = False
 
     def __post_init__(self) -> None:
-        check_at_least("beam", self.beam, 1, most=10_000)
+        check_at_least("beam", self.beam, 1, most=MOST_BEAM)
         check_at_least("min_len", self.min_len, 0)
         check_at_least("no_repeat_ngram_size", self.no_repeat_ngram_size, 0)
         check_between("temperature", self.temperature, 1e-6, 1e6)
@@ -91,6 +94,8 @@ class DecodeOptions(SearchOptions):
     draft_tokens: int | None = None
     nbest: int | None = None
     split_sentences: bool = True
+    bare: bool = False
+    glossary: str | os.PathLike[str] | Mapping[str, str | None] | None = None
 
     @property
     def draft(self) -> Draft | None:
@@ -106,6 +111,8 @@ class DecodeOptions(SearchOptions):
         super().__post_init__()
         if self.draft is not None:
             self.draft.check_beam(self.beam)
+        if self.bare and self.glossary is not None:
+            raise DepthplugError("--glossary has no effect with --bare")
         check_at_least("batch_size", self.batch_size, 1)
         if self.max_len_b is not None:
             check_at_least("max_len_b", self.max_len_b, 0)
@@ -114,9 +121,13 @@ class DecodeOptions(SearchOptions):
         if self.nbest is not None:
             self.check_nbest(self.nbest)
 
+    @property
+    def has_own_limit(self) -> bool:
+        return self.max_len_a is not None or self.max_len_b is not None
+
     def limit(self, source_length: int, positions: int) -> int:
         """One output's length limit. Without flags: fairseq's 200, or twice a long source."""
-        if self.max_len_a is None and self.max_len_b is None:
+        if not self.has_own_limit:
             return length_limit(source_length, 0, max(200, 2 * source_length), positions)
         constant = 200 if self.max_len_b is None else self.max_len_b
         if self.max_len_a:  # One very short line must not make --min-len impossible.

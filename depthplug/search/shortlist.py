@@ -15,7 +15,8 @@ from torch import Tensor
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
 from depthplug.base.records import stored_record
-from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
+from depthplug.text.tags import NO_PAIR
+from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, split_pair, symbols
 
 FORMAT_VERSION = 1
 
@@ -95,7 +96,7 @@ class Shortlist:
             if source == vocabulary.target_lang and target == vocabulary.source_lang:
                 raise DepthplugError(f"it is for {source}-{target}, the other direction")
             own = vocabulary.source_lang, vocabulary.target_lang
-            if vocabulary.offered_pairs and (source, target) != own:
+            if vocabulary.offered_pairs and (source, target) not in (own, split_pair(NO_PAIR)):
                 raise DepthplugError(f"it is for {source}-{target}, another pair")
             if record["dictionaries"] != _fingerprint(vocabulary):
                 raise DepthplugError(

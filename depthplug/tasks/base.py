@@ -33,6 +33,7 @@ from depthplug.nn.precision import has_fast_bf16
 from depthplug.nn.traits import Traits
 from depthplug.tasks.config import DepthTaskConfig
 from depthplug.tasks.memory import settle
+from depthplug.text.prompts import with_usual_prompt
 from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -104,6 +105,7 @@ class DepthTask(FairseqTask):
             raise DepthplugError(f"{origin} has no language tokens: use --task depth_translation")
         if known.tags is not None:  # The data may spell its languages in another way.
             langs = self.cfg.source_lang, self.cfg.target_lang
+            known = with_usual_prompt(known, *langs)
             pair, *_ = known.matching_pairs(*langs, origin)
             self.vocabulary = known.spelled_out().for_pair(pair)
 
@@ -124,9 +126,13 @@ class DepthTask(FairseqTask):
         flexible += [name for name, one in stacks.items() if one.gated or one.layerdrop]
         only = {name: x for name, x in self.traits.only_depths.items() if name not in flexible}
         vocabulary, pair = self.vocabulary, None
-        if criterion == "exit_block_loss" and len(vocabulary.offered_pairs) > 1:
+        if vocabulary.tags is not None and len(vocabulary.offered_pairs) > 1:
             pair = f"{vocabulary.source_lang}-{vocabulary.target_lang}"
-        self.traits = replace(self.traits, only_depths=only, block_pair=pair)
+        blocks, own = pair if criterion == "exit_block_loss" else None, self.traits.default_pair
+        default = own if blocks and own in vocabulary.offered_pairs else pair
+        self.traits = replace(
+            self.traits, only_depths=only, block_pair=blocks, default_pair=default
+        )
 
     def get_batch_iterator(self, dataset: Any, *args: Any, epoch: int = 1, **options: Any) -> Any:
         """The pip build cuts batches by the epoch in which its process began.

@@ -41,9 +41,13 @@ def check_characters(line: str, name: str) -> None:
         )
 
 
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
 def one_line(text: str) -> str:
     """`text` in NFC, with a space for everything that could split it."""
-    return unicodedata.normalize("NFC", text.translate(_BREAKS))
+    return nfc(text.translate(_BREAKS))
 
 
 def single_spaces(text: str) -> str:
@@ -59,4 +63,4 @@ def plain_source(text: str) -> str:
     if not (text.isascii() and text.isprintable()):
         text = _SHAPING.sub("", text)
         text = _LETTER_FORMS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    return nfc(" ".join(text.split()))

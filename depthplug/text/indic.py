@@ -1,7 +1,12 @@
 """IndicTrans2's text steps. Its model reads and writes most scripts of India as Devanagari."""
 
+import unicodedata
+
+import regex
+from sacremoses import MosesPunctNormalizer
+
 from depthplug.base.errors import DepthplugError
-from depthplug.text.moses import Moses, punctuation_normalizer
+from depthplug.text.moses import Moses
 from depthplug.text.pipeline import Pipeline
 
 _BY_SCRIPT = {
@@ -13,13 +18,19 @@ _OWN_RULES = {"asm": "as", "mar": "mr", "npi": "ne", "gom": "kK"}
 _SPACED_VIRAMA = " \u094d "
 
 
+def _plain(text: str) -> str:
+    """With ASCII's digits for those of any script, and one full stop for a run of them."""
+    text = regex.sub(r"[^\D0-9]", lambda digit: str(unicodedata.decimal(digit[0])), text)
+    return str(regex.sub(r"\.{2,}", ".", text))
+
+
 class IndicText:
     """It has the methods of `Moses`, for a language such as ben_Beng."""
 
     def __init__(self, lang: str) -> None:
         name, _, self._script = lang.partition("_")
         self._moses = Moses(Pipeline(tokenizer="moses", escape=False), "en")
-        self._punctuation = punctuation_normalizer("en")
+        self._punctuation = MosesPunctNormalizer("en", perl_parity=True).normalize
         self._is_mapped = self._script in _BY_SCRIPT
         other = "ur" if self._script == "Arab" else "hi"
         self._lang = _OWN_RULES.get(name) or _BY_SCRIPT.get(self._script, other)
@@ -37,8 +48,9 @@ class IndicText:
         self._mapped = UnicodeIndicTransliterator.transliterate
 
     def tokenize(self, text: str) -> str:
+        text = _plain(self._punctuation(text))
         if self._script == "Latn":
-            return self._moses.tokenize(self._punctuation(text))
+            return self._moses.tokenize(text)
         text = " ".join(self._split(self._normalize(text), self._lang))
         if self._is_mapped:
             return str(self._mapped(text, self._lang, "hi")).replace(_SPACED_VIRAMA, "\u094d")
@@ -53,6 +65,9 @@ class IndicText:
         if self._script == "Arab":
             for mark in "\u061f\u06d4\u060c":
                 text = text.replace(f" {mark}", mark)
+            text = text.replace("\u066e\u06ea", "\u0620")  # Kashmiri's palatal yeh
         elif self._is_mapped:
-            text = self._mapped(text, "hi", self._lang)
+            text = self._mapped(text, "hi", self._lang).replace(
+                "\u0b2f\u0b3c", "\u0b5f"
+            )  # Odia's yya
         return str(self._join(text, "hi" if self._script == "Arab" else self._lang))

@@ -3,9 +3,20 @@
 import difflib
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 UNKNOWN_LANGUAGE = "und"
+
+_MEMBERS = """
+ara:arb aym:ayr aze:azj din:dik est:ekk fas:pes fas-AF:prs fil:tgl ful:fuv kau:knc kur:kmr lav:lvs
+mlg:plt mon:khk msa:zsm nep:npi nor:nob ori:ory orm:gaz por-BR:pob pus:pbt que:quy sqi:als swa:swh
+uzb:uzn yid:ydd zho:cmn
+"""
+_USUAL = dict(one.split(":") for one in _MEMBERS.split())
+"""The code by which models know the standard form of a language that has several."""
+_APART = frozenset({"twi", "fat", "prs"})  # The registry would put another language in their place.
 
 
 @lru_cache(maxsize=1024)
@@ -27,17 +38,79 @@ def find_language(lang: str, labels: Iterable[str]) -> str | None:
 
 
 def model_language(lang: str, codes: Collection[str]) -> str | None:
-    """The one of a model's `codes` that a user means, by a code in any spelling or by a name."""
+    """The one of a model's `codes` that a user means, by a code in any spelling or by a name.
+
+    A script that the user names or implies, as in zh-TW, must be the model's.
+    """
     import langcodes
 
-    own = {_standard(one): one for one in sorted(codes)}
-    named = (one for standard, one in own.items() if lang.casefold() in _names(standard))
-    if found := find_language(lang, sorted(codes)) or next(named, None):
-        return found
-    wanted, *valid = (one if langcodes.tag_is_valid(one) else "" for one in (_standard(lang), *own))
-    # Such as Bokmål for Norwegian.
-    alike = wanted and langcodes.closest_supported_match(wanted, [*filter(None, valid)], 1)
-    return own.get(alike)
+    if (wanted := _parsed(language_code(lang))) is None:
+        return next((one for one in sorted(codes) if one.casefold() == lang.casefold()), None)
+    own, script = _alpha3(wanted), _script(wanted)
+    usual = _USUAL.get(f"{own}-{wanted.territory}") or _USUAL.get(own)
+    is_chosen = bool(wanted.script) or script != _script(langcodes.Language.make(wanted.language))
+
+    def distance(code: str) -> tuple[object, ...] | None:
+        if (other := _parsed(code)) is None or (is_chosen and _script(other) != script):
+            return None
+        found, is_written = _alpha3(other), _script(other) == script
+        kinships = found == usual, found == own, _USUAL.get(found) == own or _is_same(lang, code)
+        if not any(kinships):
+            return None
+        place = other.territory != wanted.territory, other.territory is not None
+        return not is_written, kinships.index(True), other.script is None, *place, code
+
+    distances = {one: found for one in codes if (found := distance(one)) is not None}
+    return min(distances, key=distances.__getitem__, default=None)
+
+
+def language_code(lang: str) -> str:
+    """Of a name such as German. A code only gets _ for its hyphens, which part a pair."""
+    import langcodes
+
+    if not re.fullmatch(r"[a-z]{2,3}([_-]\w+)*", lang) and _parsed(lang) is None:
+        with suppress(LookupError):
+            lang = str(langcodes.find(lang))
+    return re.sub(r"\W", "_", lang)
+
+
+def language_name(lang: str) -> str:
+    """In English."""
+    found = _parsed(language_code(lang))
+    return lang if found is None else str(found.language_name())
+
+
+@lru_cache(maxsize=4096)
+def _parsed(code: str) -> Any:
+    """As it is spelt, so that twi stays apart from Akan. mBART has the made-up region XX."""
+    import langcodes
+
+    with suppress(ValueError):
+        found = langcodes.Language.get(code.removesuffix("_XX"), normalize=False)
+        if len(found.language or "") in (2, 3):
+            return found
+    return None
+
+
+def _alpha3(language: Any) -> str:
+    try:
+        return str(language.language if len(language.language) == 3 else language.to_alpha3())
+    except LookupError:
+        return str(language.language)
+
+
+def _script(language: Any) -> str | None:
+    """Its own, or the likeliest. None for a language of which that is not known."""
+    import langcodes
+
+    script = language.script or langcodes.get(_standard(str(language))).maximize().script
+    return {"Hang": "Kore", "Aran": "Arab"}.get(script, script)
+
+
+def _is_same(one: str, other: str) -> bool:
+    """Whether two codes are old and new spellings, or a macrolanguage and its main member."""
+    first, second = (_standard(language_code(x)).partition("-")[0] for x in (one, other))
+    return first == second and not _APART & {x[:3].lower() for x in (one, other)}
 
 
 def nearest_languages(lang: str, codes: Iterable[str], count: int = 3) -> list[str]:

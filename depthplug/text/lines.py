@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TextIO, TypeVar, cast
 
 import webencodings
 from xopen import xopen
@@ -53,11 +53,21 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         raise DepthplugError(f"cannot read {display_name(path)}: {reason}") from error
 
 
+def written_as(name: Path, path: Path) -> TextIO:
+    """`path`, to write text to. It is compressed if the `name` that it will get says so."""
+    kind: Any = name.suffix.lower()[1:] if name.suffix.lower() in COMPRESSED else None
+    if kind is None:
+        return path.open("w", encoding="utf-8", newline="\n")
+    return xopen(path, "wt", threads=0, format=kind, encoding="utf-8", newline="\n")
+
+
 def peek_text(stream: io.BufferedReader, encoding: str | None) -> tuple[str, str]:
     """The text that starts a stream, and its encoding: by its byte order mark, else as given."""
     try:
-        "".encode(name := encoding or "utf-8")
-        given = webencodings.Encoding(name, codecs.lookup(name))
+        name = encoding or "utf-8"
+        # As in a browser, a label such as Shift_JIS stands for the superset that Windows writes.
+        given = webencodings.lookup(name) or webencodings.Encoding(name, codecs.lookup(name))
+        "".encode(given.codec_info.name)
         start, found = webencodings.decode(stream.peek(_START_BYTES), given, "replace")
     except (LookupError, UnicodeError):
         raise DepthplugError(

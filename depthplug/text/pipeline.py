@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class Pipeline:
         subwords: a key of `SUBWORD_FILES`.
         subword_model: that of every language which `subword_models` does not name.
         source_model: that of a source in any language, if it has its own.
+        added: tokens that were added to a SentencePiece model, and are found in the text whole.
     """
 
     lossless: bool = False
@@ -56,6 +57,14 @@ class Pipeline:
     subword_model: bytes = b""
     subword_models: Mapping[str, bytes] = field(default_factory=dict, hash=False)
     source_model: bytes = b""
+    added: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "added", tuple(self.added))
+
+    def _steps(self) -> dict[str, Any]:
+        """Without `added` if there are none, so that earlier releases can read them."""
+        return {name: one for name, one in asdict(self).items() if one or name != "added"}
 
     @property
     def is_empty(self) -> bool:
@@ -74,7 +83,7 @@ class Pipeline:
     def state_dict(self) -> dict[str, Any]:
         """Strings and booleans only."""
         return {
-            **asdict(self),
+            **self._steps(),
             "subword_model": _as_text(self.subword_model),
             "source_model": _as_text(self.source_model),
             "subword_models": {lang: _as_text(one) for lang, one in self.subword_models.items()},
@@ -94,7 +103,7 @@ class Pipeline:
         )
 
     def write(self, folder: Path) -> None:
-        steps = asdict(self)
+        steps = self._steps()
         model, own = steps.pop("subword_model"), steps.pop("subword_models")
         if of_source := steps.pop("source_model"):
             (folder / _SOURCE_FILE).write_bytes(of_source)

@@ -40,7 +40,7 @@ class TextProcessor:
         self._pipeline = pipeline = vocabulary.pipeline
         if tokenized and pipeline.tokenizer is None:
             raise DepthplugError("--tokenized needs a model with a tokeniser, or --tokenizer moses")
-        self._lang, self._source, self._tokenized = lang, source, tokenized
+        self.lang, self._source, self.tokenized = lang, source, tokenized
         is_target = lang == vocabulary.target_lang and not source
         dictionary = vocabulary.target_dictionary if is_target else vocabulary.source_dictionary
         self._dictionary = "" if pipeline.lossless else dictionary
@@ -56,17 +56,17 @@ class TextProcessor:
         from depthplug.text.moses import Moses
 
         pipeline = self._pipeline
-        return IndicText(self._lang) if pipeline.tokenizer == INDIC else Moses(pipeline, self._lang)
+        return IndicText(self.lang) if pipeline.tokenizer == INDIC else Moses(pipeline, self.lang)
 
     @cached_property
     def _normalize_punctuation(self) -> Callable[[str], str]:
         from depthplug.text.moses import punctuation_normalizer
 
-        return punctuation_normalizer(self._lang)
+        return punctuation_normalizer(self.lang)
 
     def check(self) -> None:
         """Refuse a subword model that is missing, damaged, or not that of the dictionary."""
-        pipeline, lang = self._pipeline, self._lang
+        pipeline, lang = self._pipeline, self.lang
         if pipeline.subwords is None:
             if self.has_subwords:
                 raise DepthplugError(
@@ -93,7 +93,7 @@ class TextProcessor:
     def sentences(self, text: str) -> list[str]:
         """Those of a source line, for `encode`."""
         text = one_line(text)
-        return split_sentences(plain_source(text) if self._pipeline.lossless else text, self._lang)
+        return split_sentences(plain_source(text) if self._pipeline.lossless else text, self.lang)
 
     def words(self, text: str) -> str:
         """Every step before the subwords."""
@@ -108,7 +108,7 @@ class TextProcessor:
         if pipeline.tokenizer is not None:
             text = (
                 self._tokenizer.escape_once(text)
-                if self._tokenized
+                if self.tokenized
                 else self._tokenizer.tokenize(text)
             )
         return text.lower() if pipeline.lowercase else text
@@ -120,6 +120,6 @@ class TextProcessor:
 
     def decode(self, pieces: Sequence[str]) -> str:
         text = self.segmenter.join(pieces)
-        if self._pipeline.tokenizer is not None and not self._tokenized:
+        if self._pipeline.tokenizer is not None and not self.tokenized:
             text = self._tokenizer.detokenize(text)
         return one_line(text)

@@ -20,6 +20,10 @@ _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 _CONTINUATION = re.compile(r"<0x[89AB].>")
 
 
+def is_byte(symbol: str) -> bool:
+    return _BYTE.fullmatch(symbol) is not None
+
+
 def byte_pieces(text: str) -> list[str]:
     return [f"<0x{byte:02X}>" for byte in text.encode()]
 
@@ -32,7 +36,13 @@ def decode_bytes(text: str) -> str:
 
 
 class Segmenter:
-    """With no subwords, a symbol is a word."""
+    """With no subwords, a symbol is a word.
+
+    Attributes:
+        has_every_character: whether each character that it knows is a symbol of its own.
+    """
+
+    has_every_character = False
 
     def split(self, text: str) -> list[str]:
         """Text to dictionary symbols."""
@@ -55,6 +65,8 @@ class Segmenter:
 
 
 class SentencePiece(Segmenter):
+    has_every_character = True
+
     def __init__(self, model: bytes) -> None:
         self._stored = model
 
@@ -101,6 +113,26 @@ class SentencePiece(Segmenter):
         ]
 
 
+class WithAdded(SentencePiece):
+    """As transformers has it, an added token is a word of its own wherever it stands."""
+
+    def __init__(self, model: bytes, added: Sequence[str]) -> None:
+        super().__init__(model)
+        self._added = frozenset(added)
+        longest_first = sorted(added, key=len, reverse=True)
+        self._parts = re.compile(f"({'|'.join(map(re.escape, longest_first))})").split
+
+    def split(self, text: str) -> list[str]:
+        split, parts = super().split, enumerate(self._parts(text))
+        return [x for place, one in parts for x in ([one] if place % 2 else split(one.strip()))]
+
+    def join(self, symbols: Sequence[str]) -> str:
+        return super().join([_SPACE + one if one in self._added else one for one in symbols])
+
+    def can_make(self, symbol: str) -> bool:
+        return symbol in self._added or super().can_make(symbol)
+
+
 class BytePairs(Segmenter):
     """The codes of subword-nmt, or of fastBPE, which adds a count to each merge."""
 
@@ -137,6 +169,8 @@ class BytePairs(Segmenter):
 
 class Tokenizers(Segmenter):
     """Hugging Face's. A user's text that looks like a special token stays text."""
+
+    has_every_character = True
 
     def __init__(self, model: bytes) -> None:
         self._stored = model
@@ -208,10 +242,11 @@ def build_segmenter(pipeline: Pipeline, lang: str = "", *, source: bool = False)
     if pipeline.subwords is None:
         return Segmenter()
     model = pipeline.subword_models.get(lang, pipeline.subword_model)
+    model = pipeline.source_model if source and pipeline.source_model else model
+    if pipeline.added:
+        return WithAdded(model, pipeline.added)
     kinds = {"sentencepiece": SentencePiece, "bpe": BytePairs, "tokenizers": Tokenizers}
-    return kinds[pipeline.subwords](
-        pipeline.source_model if source and pipeline.source_model else model
-    )
+    return kinds[pipeline.subwords](model)
 
 
 def _damaged(kind: str) -> DepthplugError:

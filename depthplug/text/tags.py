@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 
 SOURCE, TARGET, EOS = "{source}", "{target}", "</s>"
-_NO_PAIR = f"{UNKNOWN_LANGUAGE}-{UNKNOWN_LANGUAGE}"
+NO_PAIR = f"{UNKNOWN_LANGUAGE}-{UNKNOWN_LANGUAGE}"
 
 
 class Frame(NamedTuple):
@@ -84,11 +84,15 @@ class PublishedTags:
 
     @classmethod
     def without_languages(cls, layout: Frame) -> "PublishedTags":
-        return cls(listed=(_NO_PAIR,), layout=layout)
+        return cls(listed=(NO_PAIR,), layout=layout)
 
     @property
     def has_languages(self) -> bool:
-        return self.listed != (_NO_PAIR,)
+        return self.listed != (NO_PAIR,)
+
+    @property
+    def has_prompts(self) -> bool:
+        return any("-" in one for one in self.tokens)
 
     @cached_property
     def pairs(self) -> tuple[str, ...]:

@@ -2,8 +2,9 @@
 
 import json
 import re
+import zlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from typing import Any
 from depthplug.base.errors import DepthplugError, check_format_version
 from depthplug.text.dictionary import Dictionary
 from depthplug.text.languages import UNKNOWN_LANGUAGE, model_language, nearest_languages
-from depthplug.text.pipeline import FORMAT_VERSION, Pipeline
-from depthplug.text.tags import Frame, Tags, read_tags, tags_record
+from depthplug.text.pipeline import FORMAT_VERSION, PIPELINE_FILE, Pipeline
+from depthplug.text.tags import Frame, PublishedTags, Tags, read_tags, tags_record
 
 SPECIAL_TYPES = 4  # fairseq's first indices, which a dictionary file does not list
 _LISTED_PAIRS = 20
@@ -85,8 +86,10 @@ class Vocabulary:
             given = " ".join(
                 f"-{k} {lang}" for k, lang in zip("st", (source, target), strict=True) if lang
             )
+            takes_any = isinstance(self.tags, PublishedTags) and self.tags.has_prompts
             raise DepthplugError(
                 f"{given}: {origin} translates only {list_pairs(self.offered_pairs)}"
+                + "; if it has learned another pair, give its words with --prompt" * takes_any
             )
         return found
 
@@ -168,6 +171,19 @@ class Vocabulary:
             target_dictionary=source if source == target else target,  # One text is enough.
             pipeline=Pipeline.read(folder, each_symbol(source, target)),
         )
+
+    def checksums(self) -> dict[str, int]:
+        """Of what each of its files means, which a change of line ends leaves as it is."""
+        steps = {name: one for name, one in asdict(self.pipeline).items() if one}
+        models = [steps.pop(name, b"") for name in ("subword_model", "source_model")]
+        models += (one for _, one in sorted(steps.pop("subword_models", {}).items()))
+        parts = {
+            f"dict.{self.source_lang}.txt": "\n".join(each_symbol(self.source_dictionary)).encode(),
+            f"dict.{self.target_lang}.txt": "\n".join(each_symbol(self.target_dictionary)).encode(),
+            PIPELINE_FILE: json.dumps(steps, sort_keys=True).encode(),
+            "its subword model": b"".join(models).replace(b"\r\n", b"\n"),
+        }
+        return {name: zlib.crc32(one.replace(b"\r", b"")) for name, one in parts.items()}
 
     def write(self, folder: Path) -> None:
         """The inverse of `read`."""

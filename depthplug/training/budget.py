@@ -98,8 +98,10 @@ def train_for(budget: Budget, flags: list[str], folder: Path) -> tuple[Path, int
         if _reached(checkpoint).updates < budget.updates:
             leg(0, budget.warmup, budget.updates, budget.saving)
         return checkpoint, _reached(checkpoint).updates
-    if not checkpoint.is_file():
-        leg(min(seconds * _FIRST_SHARE, SAVING_SECONDS), budget.warmup, _NEVER, 0)
+    first = min(seconds * _FIRST_SHARE, SAVING_SECONDS)
+    # The first updates are slow, so a leg that was stopped early does not show the rate yet.
+    if not plan.is_file() and _reached(checkpoint).seconds < first:
+        leg(first, budget.warmup, _NEVER, 0)
     now = _reached(checkpoint)
     if not plan.is_file():
         write_json(plan, {"decay_from": max(now.updates, budget.warmup)})

@@ -60,7 +60,7 @@ def collect(
             fitting = int(done / spent * (seconds - spent)) if done else 0
             part = rows[done : done + max(min(fitting, 4 * done, _LARGEST_PART), _FIRST_PART)]
             started = time.monotonic()
-            found = list(_examples(translator, part))
+            found = list(translated(translator, part))
             parts.append({"rows": len(part), "seconds": time.monotonic() - started, "pairs": found})
             write_text(folder / f"{done:09}.json", json.dumps(parts[-1]))
             done, spent = done + len(part), spent + parts[-1]["seconds"]
@@ -83,7 +83,7 @@ def as_batch(translator: Translator, some: list[Example]) -> Batch:
     )
 
 
-def _examples(translator: Translator, rows: list[Row]) -> Iterator[Example]:
+def translated(translator: Translator, rows: list[Row]) -> Iterator[Example]:
     """Without what is too long, or what the model could not bring to an end."""
     codec, (encoder, decoder) = translator.codec, translator.model.parts
     limit = min(MOST_TOKENS, codec.limit, decoder.config.max_positions - len(codec.prefix) - 1)
@@ -96,7 +96,7 @@ def _examples(translator: Translator, rows: list[Row]) -> Iterator[Example]:
         targets = [codec.target_text.encode(rows[place][1]) for place in kept]
     else:
         lines = [texts[place] for place in kept]
-        plain = {"beam": 1, "shortlist": False, "split_sentences": False}
+        plain = {"beam": 1, "shortlist": False, "bare": True}
         found = translator.stream(lines, batch_size=_BATCH, warn=False, **plain)
         targets = [[] if x.reached_limit else [*x.symbols[len(codec.prefix) : -1]] for x in found]
     cleaning = Cleaning(max_length=limit, max_ratio=limit)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,13 +26,20 @@ def begun(
         fill: writes into the new folder. Until it has done so, there is none.
     """
     record = out / UNFINISHED / f"{command}.json"
+    failed = record.with_name("failed")
+    if (
+        failed.is_file() and record.is_file() and _difference(record, identity)
+    ):  # It has left nothing to go on with.
+        own = read_record(record, FORMAT_VERSION).get("folders", [UNFINISHED])
+        for folder in (one for one in out.iterdir() if one.name in own):
+            shutil.rmtree(folder)
     if not record.is_file():
         with whole_folder(out) as folder:
-            written = {"format_version": FORMAT_VERSION, **identity}
-            write_json(folder / UNFINISHED / record.name, written)
+            (folder / UNFINISHED).mkdir()
             fill(folder)
-    earlier = read_record(record, FORMAT_VERSION)
-    for name in (name for name, value in identity.items() if earlier.get(name) != value):
+            own = {"format_version": FORMAT_VERSION, "folders": sorted(os.listdir(folder))}
+            write_json(folder / UNFINISHED / record.name, {**own, **identity})
+    if name := _difference(record, identity):
         raise DepthplugError(f"{out} was begun with another {name}: choose another --out")
     with record.open() as file:
         try:
@@ -39,4 +47,15 @@ def begun(
         except BlockingIOError as error:
             raise DepthplugError(f"another `depthplug {command}` works in {out}") from error
         os.set_inheritable(file.fileno(), True)
-        yield
+        failed.unlink(missing_ok=True)
+        try:
+            yield
+        except DepthplugError:
+            if not any(record.parent.rglob("checkpoint*.pt")):
+                failed.touch()
+            raise
+
+
+def _difference(record: Path, identity: Mapping[str, object]) -> str | None:
+    earlier = read_record(record, FORMAT_VERSION)
+    return next((name for name, value in identity.items() if earlier.get(name) != value), None)

@@ -4,6 +4,7 @@ import copy
 import logging
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,6 +20,7 @@ from depthplug.formats.folder import read_folder, write_folder
 from depthplug.losses.blocks import best_copies
 from depthplug.losses.exits import Batch
 from depthplug.nn.model import TranslationModel
+from depthplug.search.shortlist import Shortlist
 from depthplug.training import examples
 from depthplug.training.budget import Budget, as_flags, train_for
 from depthplug.training.examples import Example, Row
@@ -33,6 +35,7 @@ SHORTLIST = "shortlist.json"
 _TRANSLATING_SHARE, _WORKING_SHARE = 0.3, 0.95  # of the budget. The rest is for files and the grid.
 _RELATIVE_RATE = 0.01  # Adam's, as a share of a typical weight. T5's are ten times others'.
 _HELD_OUT, _FEWEST_ROWS, _CHOOSING_TOKENS = 200, 20, 1000
+_MISSED_SHARE = 0.015  # of the held-out tokens may be missing from their shortlists.
 _FREQUENT_SHARE = 0.995  # of the target tokens are in every sentence's shortlist.
 
 
@@ -61,6 +64,26 @@ class Retrofit:
                 f"--text has {len(self.rows)} different lines with text, but needs {_FEWEST_ROWS}, "
                 "and for a good model tens of thousands"
             )
+        model, defaults = self.original.model, self.original.defaults
+        if defaults is not None and defaults.exit_policy != "fixed":
+            raise DepthplugError(
+                f"its default --exit-policy {defaults.exit_policy} would not run beside exit "
+                "blocks: retrofit the model that it was exported from"
+            )
+        layers, pair = model.decoder.config.block_layers, model.traits.block_pair
+        if (kept := sorted({*self.all_depths} - {*self.depths})) and (
+            layers != self.block_layers or pair not in (None, self.original.pair)
+        ):
+            raise DepthplugError(
+                f"its --decoder-depth {kept[0]} has --exit-block-layers {layers}"
+                f"{f' and is for {pair}' * bool(pair)}, as all its blocks must: "
+                "ask for that depth too, or retrofit the original model"
+            )
+
+    @property
+    def all_depths(self) -> list[int]:
+        """With those of an earlier retrofit."""
+        return sorted({*self.original.model.decoder.config.exit_blocks, *self.depths})
 
     @property
     def work(self) -> Path:
@@ -105,16 +128,19 @@ class Retrofit:
         self._write_model(Checkpoint.read(checkpoint))
         return paths
 
+    @cached_property
+    def _teacher(self) -> Translator:
+        start, vocabulary = self.work / "start", self.original.vocabulary
+        whole = load_translator(start, Stock(), False, self.device, self.quick_precision)
+        return whole.for_pair(vocabulary.source_lang, vocabulary.target_lang)
+
     def _translate(self) -> tuple[list[Example], float, tuple[Path, Path]]:
-        start, held_out = self.work / "start", self.held_out
-        teacher = load_translator(start, Stock(), False, self.device, self.quick_precision)
-        vocabulary = self.original.vocabulary
-        teacher = teacher.for_pair(vocabulary.source_lang, vocabulary.target_lang)
+        teacher, held_out = self._teacher, self.held_out
         sources, targets = [one[0] for one in held_out], [one[-1] for one in held_out]
         paths = self.work / "held-out.source", self.work / "held-out.target"
         if not paths[1].is_file():
             if len(held_out[0]) == 1:
-                targets = teacher.translate(sources, beam=1, split_sentences=False, warn=False)
+                targets = teacher.translate(sources, beam=1, bare=True, warn=False)
             for path, lines in zip(paths, (sources, targets), strict=True):
                 write_text(path, "".join(f"{one}\n" for one in lines))
         rows, seconds = self.rows[len(held_out) :], self.seconds * _TRANSLATING_SHARE
@@ -180,18 +206,41 @@ class Retrofit:
         shortlist = build_shortlist(
             (sources, targets), *dictionaries, frequent=frequent, per_token=20
         )
-        shortlist.write(self.out / SHORTLIST, self.original.vocabulary)
+        checked = list(examples.translated(self._teacher, [one[:1] for one in self.held_out]))
+        _widened(shortlist, checked).write(self.out / SHORTLIST, self.original.vocabulary)
 
     def _write_model(self, trained: Checkpoint) -> None:
         """Of the checkpoint, only the blocks count."""
         start, vocabulary = read_folder(self.work / "start"), self.original.vocabulary
-        blocks = {name: one for name, one in trained.weights.items() if ".blocks." in name}
-        kept = {name: one for name, one in start.weights.items() if ".blocks." not in name}
-        options = replace(
-            start.options,
-            exit_blocks=trained.options.exit_blocks,
-            exit_block_layers=trained.options.exit_block_layers,
-        )
+        new = tuple(f"decoder.blocks.{depth}." for depth in self.depths)
+        blocks = {name: one for name, one in trained.weights.items() if name.startswith(new)}
+        kept = {name: one for name, one in start.weights.items() if not name.startswith(new)}
+        depths = ",".join(map(str, self.all_depths))
+        options = replace(start.options, exit_blocks=depths, exit_block_layers=self.block_layers)
         joined = replace(start, options=options, weights=kept | blocks, traits=trained.traits)
         model = build_model(TranslationModel, joined, vocabulary, torch.device("cpu"), None)
-        write_folder(model, vocabulary, self.out, precision=self.precision)
+        write_folder(
+            model, vocabulary, self.out, precision=self.precision, defaults=self.original.defaults
+        )
+
+
+def _widened(shortlist: Shortlist, held_out: list[Example]) -> Shortlist:
+    """With as many of the dictionary's first types as it takes to hold what the model writes.
+
+    Three misses are added to those that are seen, so a short text cannot pass by chance.
+    """
+    missed = sorted(
+        token
+        for source, target in held_out
+        for token, has in zip(
+            target, shortlist.allowed(torch.tensor([source]))[0, target], strict=True
+        )
+        if not has
+    )
+    spare = int(_MISSED_SHARE * sum(len(one.target) for one in held_out)) - 3
+    if len(missed) <= spare:
+        return shortlist
+    frequent = shortlist.frequent.clone()
+    frequent[: missed[-spare - 1] + 1 if spare >= 0 else None] = True
+    logger.info("the text is too short for a narrow shortlist: it has %d types", frequent.sum())
+    return replace(shortlist, frequent=frequent)

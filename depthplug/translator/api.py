@@ -1,37 +1,60 @@
 """Raw lines in, translations out: the Python API, on which the commands are built."""
 
+import copy
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
-from itertools import pairwise
-from typing import Any, overload
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast, overload
 
 from torch import Tensor
 
+from depthplug.base.arrivals import Arrivals
 from depthplug.base.errors import DepthplugError
 from depthplug.nn.config import PRECISIONS
 from depthplug.nn.masks import padded
 from depthplug.nn.model import TranslationModel
 from depthplug.search.batch import search
-from depthplug.search.hypotheses import Hypothesis
-from depthplug.search.nbest import best_combinations
 from depthplug.search.options import DecodeOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from depthplug.text.characters import check_characters
-from depthplug.text.codec import Codec, Encoded
-from depthplug.text.vocabulary import Vocabulary, list_pairs
-from depthplug.translator.translation import Scored, Translation
+from depthplug.text.codec import Codec
+from depthplug.text.copying.glossary import Glossary
+from depthplug.text.copying.layout import LineReader
+from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.tags import PublishedTags
+from depthplug.text.vocabulary import Vocabulary, list_pairs, split_pair
+from depthplug.translator.letters import Letters
+from depthplug.translator.pieces import Line
+from depthplug.translator.repairing import Repairer
+from depthplug.translator.rounds import Outputs, Request, Work, finish, together
+from depthplug.translator.translation import Repair, Scored, Translation
 
+FileT = TypeVar("FileT")
 logger = logging.getLogger(__name__)
 
 # Lines are sorted by length within a window of this many batches, which bounds the memory.
 _WINDOW_BATCHES = 32
-# A batch of long lines is made smaller, to hold this many source tokens per line asked for.
-_TOKENS_PER_LINE = 64
+_LINE = 256  # A window of long lines is made smaller, to hold so many characters for each.
+_MOST_HYPOTHESES = 2**16  # A batch's beams, each squared, add up to no more.
 _OPTIONS = [one.name for one in fields(DecodeOptions)]
+
+
+class Origin(NamedTuple):
+    """What a translator keeps of its files.
+
+    Attributes:
+        defaults: what an export carries, for all that a call leaves open.
+        reload: gives the whole model in another precision, if a policy may choose that.
+        reopen: loads it again, and can be pickled.
+    """
+
+    defaults: Policy | None = None
+    reload: Callable[[str], TranslationModel] | None = None
+    reopen: "Callable[[], Translator] | None" = None
 
 
 class Translator:
@@ -43,22 +66,25 @@ class Translator:
         vocabulary: Vocabulary,
         *,
         tokenized: bool = False,
-        defaults: Policy | None = None,
-        reload: Callable[[str], TranslationModel] | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        """
-        Args:
-            defaults: what an export carries, for all that a call leaves open.
-            reload: gives the whole model in another precision, if a policy may choose that.
-        """
         self.model, self.vocabulary, self.tokenized = model, vocabulary, tokenized
-        self.defaults, self._reload = defaults, reload
+        self._origin = origin or Origin()
+        self.defaults, self._reload, _ = self._origin
         dictionaries = model.encoder.dictionary, model.decoder.dictionary
         positions = model.encoder.config.max_positions
         self.codec = Codec(vocabulary, *dictionaries, positions, tokenized=tokenized)
-        self._has_pair = not vocabulary.offered_pairs or model.pair is not None
-        self._shortlists: dict[tuple[int, ...], Shortlist] = {}
+        self.has_pair = not vocabulary.offered_pairs or model.pair is not None
+        self._letters = Letters(self.codec)
+        self._files: dict[str, tuple[tuple[int, ...], Any]] = {}
         self._by_pair: dict[str, Translator] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the same files, so no weight goes through a pipe."""
+        if self._origin.reopen is None:
+            raise DepthplugError("only a translator from depthplug.load can be pickled")
+        langs = self.vocabulary.source_lang, self.vocabulary.target_lang
+        return _unpickled, (self._origin.reopen, langs if self.has_pair else (), self.tokenized)
 
     def for_pair(
         self, source_lang: str | None = None, target_lang: str | None = None
@@ -66,7 +92,7 @@ class Translator:
         """The translator of a multilingual model's one pair that has these languages.
 
         It shares the weights. Without any language, a translator that has its pair returns itself.
-        Of several pairs that fit, a retrofitted model takes the one that it was retrofitted for.
+        Of several pairs that fit, it takes that which it was exported or trained for.
         """
         vocabulary = self.vocabulary
         if not vocabulary.offered_pairs:
@@ -74,10 +100,19 @@ class Translator:
             if (source_lang or langs[0], target_lang or langs[1]) != langs:
                 raise DepthplugError(f"this model translates only {'-'.join(langs)}")
             return self
-        if self._has_pair and not (source_lang or target_lang):
+        if self.has_pair and not (source_lang or target_lang):
             return self
         matching = vocabulary.matching_pairs(source_lang, target_lang, "this model")
-        pair, *others = [one for one in matching if one == self.model.traits.block_pair] or matching
+        traits = self.model.traits
+        if (usual := traits.default_pair or traits.block_pair) is not None:
+            start, end = split_pair(usual)
+            matching = [
+                one
+                for one in matching
+                if (source_lang or one.startswith(f"{start}-"))
+                and (target_lang or one.endswith(f"-{end}"))
+            ] or matching
+        pair, *others = matching
         if others:
             pairs = list_pairs(vocabulary.offered_pairs)
             raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
@@ -86,18 +121,21 @@ class Translator:
             single, defaults = vocabulary.for_pair(pair), self.defaults
             if defaults is not None and single != vocabulary:  # A shortlist serves one pair.
                 defaults = replace(defaults, shortlist=None)
-            rest: dict[str, Any] = {"defaults": defaults, "reload": self._reload}
-            own = Translator(model, single, tokenized=self.tokenized, **rest)
-            own._has_pair = True
+            origin = self._origin._replace(defaults=defaults)
+            own = Translator(model, single, tokenized=self.tokenized, origin=origin)
+            own.has_pair = True
             self._by_pair[pair] = own
         return self._by_pair[pair]
 
     def for_tokenized_text(self) -> "Translator":
         """The same, but reading and writing tokenised text."""
-        rest: dict[str, Any] = {"defaults": self.defaults, "reload": self._reload}
-        other = Translator(self.model, self.vocabulary, tokenized=True, **rest)
-        other._has_pair = self._has_pair
+        other = Translator(self.model, self.vocabulary, tokenized=True, origin=self._origin)
+        other.has_pair = self.has_pair
         return other
+
+    @property
+    def pair(self) -> str:
+        return f"{self.vocabulary.source_lang}-{self.vocabulary.target_lang}"
 
     @property
     def encoder_layers(self) -> int:
@@ -137,12 +175,8 @@ class Translator:
             raise DepthplugError("translate takes a list of lines, not one string")
         own = self.for_pair(options.pop("source_lang", None), options.pop("target_lang", None))
         decoding = own.options(**options)
-        plan = own._plan(decoding)
-        translations = (
-            translation
-            for window in own._windows(lines, decoding)
-            for translation in own._translate_window(plan, window, decoding)
-        )
+        plan, glossary = own._plan(decoding), own.glossary(decoding.glossary)
+        translations = own._translations(plan, lines, decoding, glossary)
         return own._with_warnings(translations) if warn else translations
 
     def options(self, **given: Any) -> DecodeOptions:
@@ -167,6 +201,14 @@ class Translator:
         own = dict(self.model.traits.generation)
         if given.get("unnormalized"):
             own.pop("lenpen", None)
+        # A model without languages may do anything with its line, such as summarise it.
+        tags, is_named = self.vocabulary.tags, self.vocabulary.target_lang != UNKNOWN_LANGUAGE
+        is_prompted = isinstance(tags, PublishedTags) and tags.has_prompts
+        translates = (own.pop("split_sentences", True) and not is_prompted) or is_named
+        own["bare"] = not (
+            translates or given.get("glossary") is not None or given.get("split_sentences")
+        )
+        own["split_sentences"] = not given.get("bare", own["bare"])
         return DecodeOptions(**{**own, **given, "policy_file": policy})
 
     def plan(self, **options: Any) -> Plan:
@@ -178,87 +220,88 @@ class Translator:
         if self._reload and policy.precision and PRECISIONS[policy.precision] != model.precision:
             other = self._reload(policy.precision)
             model = other if model.pair is None else other.for_pair(model.pair)
-        shortlist = self._shortlist(options.shortlist) if options.shortlist else None
+        read = partial(Shortlist.read, vocabulary=self.vocabulary)
+        shortlist = self._read("shortlist", options.shortlist, read) if options.shortlist else None
         plan = Plan(model, policy, shortlist=shortlist, draft=options.draft)
-        if self._has_pair:
-            plan.check_pair(f"{self.vocabulary.source_lang}-{self.vocabulary.target_lang}")
+        if self.has_pair:
+            plan.check_pair(self.pair)
         return plan
 
-    def _shortlist(self, path: str | os.PathLike[str]) -> Shortlist:
+    def glossary(self, given: Any) -> Glossary | None:
+        """From the option of that name."""
+        if isinstance(given, Glossary | None):
+            return given
+        if isinstance(given, Mapping):
+            return Glossary(given)
+        langs = self.vocabulary.source_lang, self.vocabulary.target_lang
+        return self._read("glossary", given, partial(Glossary.read, langs=langs))
+
+    def _read(self, option: str, path: Any, read: Callable[[Any], FileT]) -> FileT:
         """The latest file is kept until it changes, as reading costs more than a sentence."""
+        if not isinstance(path, str | os.PathLike):
+            raise DepthplugError(f"--{option} must be a file's name, not {type(path).__name__}")
         try:
             status = os.stat(path)
         except OSError as error:
-            raise DepthplugError(f"--shortlist {path}: {error.strerror}") from error
+            raise DepthplugError(f"--{option} {path}: {error.strerror}") from error
         key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-        if (shortlist := self._shortlists.get(key)) is None:  # Another thread may replace them.
-            shortlist = Shortlist.read(path, self.vocabulary)
-            self._shortlists = {key: shortlist}
-        return shortlist
+        if (known := self._files.get(option)) is None or known[0] != key:
+            known = self._files[option] = key, read(path)  # Another thread may replace it.
+        return cast(FileT, known[1])
 
     def source_tokens(self, line: str) -> list[list[int]]:
         """The token indices of a line, in one piece if it fits the model. A blank one has none."""
         return self.codec.encode(line, split=False).pieces
 
-    def _windows(self, lines: Iterable[str], options: DecodeOptions) -> Iterator[list[Encoded]]:
+    def _windows(self, lines: Iterable[str], options: DecodeOptions) -> Iterator[list[str]]:
+        """A window also ends where a pipe falls silent."""
         size = 1 if options.batch_size == 1 else options.batch_size * _WINDOW_BATCHES
-        window, tokens = [], 0
+        window, characters = [], 0
         for number, line in enumerate(lines, 1):
             if not isinstance(line, str):
                 raise DepthplugError(f"line {number} is of type {type(line).__name__}, not str")
             check_characters(line, f"line {number}")
-            window.append(self.codec.encode(line, split=options.split_sentences))
-            tokens += sum(len(piece) - 1 for piece in window[-1].pieces)
-            if len(window) == size or tokens > size * _TOKENS_PER_LINE:
+            window.append(line)
+            is_full = len(window) == size or (characters := characters + len(line)) > size * _LINE
+            if is_full or (isinstance(lines, Arrivals) and lines.pauses()):
                 yield window
-                window, tokens = [], 0
+                window, characters = [], 0
         if window:
             yield window
 
-    def _translate_window(
-        self, plan: Plan, window: list[Encoded], options: DecodeOptions
+    def _translations(
+        self, plan: Plan, lines: Iterable[str], options: DecodeOptions, glossary: Glossary | None
     ) -> Iterator[Translation]:
-        sources, codec = [piece for line in window for piece in line.pieces], self.codec
-        positions = self.model.decoder.config.max_positions
-        limits = [options.limit(len(one), positions) for one in sources]
-        outputs: dict[int, list[Hypothesis]] = {}
-        for batch in batches([len(one) for one in sources], options.batch_size):
-            tokens, prefixes = self.pad([sources[x] for x in batch]), [codec.prefix] * len(batch)
-            found = search(
-                [plan], tokens, options, [limits[x] for x in batch], prefixes, codec.start
-            )
-            outputs.update(zip(batch, (best[: options.nbest or 1] for best in found), strict=True))
+        codec, repairer = self.codec, Repairer(plan.model, self.codec, self._letters, options)
+        read = LineReader(
+            codec.source_text, codec.source_alphabet, glossary, options.split_sentences
+        )
 
-        start = 0
-        for line in window:
-            places = range(start, start := start + len(line.pieces))
-            ranked = self._ranked([outputs[place] for place in places], options.nbest or 1)
-            best = {place: outputs[place][0] for place in places}
-            pieces = best.values()
-            yield Translation(
-                text=ranked[0].text,
-                tokens=sum(len(one.tokens) for one in pieces),
-                pieces=len(pieces),
-                reached_limit=any(len(best[place].tokens) > limits[place] for place in places),
-                symbols=tuple(codec.spell(token for one in pieces for token in one.tokens)),
-                exits=tuple(depth for one in pieces for depth in one.exits),
-                log_probs=tuple(b - a for one in pieces for a, b in pairwise([0.0, *one.totals])),
-                encoder_depths=tuple(one.encoder_depth for one in pieces),
-                flops=sum(plan.cost.flops(best[one].exits, len(sources[one])) for one in places),
-                drafts=(sum(one.drafts[0] for one in pieces), sum(one.drafts[1] for one in pieces)),
-                was_cut=len(pieces) > line.sentences,
-                score=ranked[0].score,
-                nbest=tuple(ranked) if options.nbest else (),
-            )
+        def bare(line: str) -> Work[Line]:
+            sources, sentences = codec.encode(line, split=options.split_sentences)
+            pieces = yield from together(repairer.piece(Request(one)) for one in sources)
 
-    def _ranked(self, pieces: list[list[Hypothesis]], count: int) -> list[Scored]:
-        """A line's best translations, from the outputs of each of its pieces."""
-        ranked = []
-        for ranks in best_combinations([[one.score for one in each] for each in pieces], count):
-            chosen = [each[rank] for each, rank in zip(pieces, ranks, strict=True)]
-            text = self.codec.decode(self.codec.spell(one.tokens) for one in chosen)
-            ranked.append(Scored(text, sum(one.score for one in chosen) / max(len(chosen), 1)))
-        return ranked
+            def text(ranks: Sequence[int]) -> str:
+                chosen = zip(pieces, ranks, strict=True)
+                return codec.decode(codec.spell(one.outputs[rank].tokens) for one, rank in chosen)
+
+            return Line(pieces, text, [Repair("too long", line)] * (len(pieces) > sentences))
+
+        size = min(options.batch_size, max(_MOST_HYPOTHESES // options.beam**2, 1))
+        for window in self._windows(lines, options):
+            works = map(bare, window) if options.bare else map(repairer.line, map(read, window))
+            for line in finish(together(works), partial(self._search, plan, options), size):
+                yield line.translation(codec, plan.cost, options.nbest)
+
+    def _search(self, plan: Plan, options: DecodeOptions, batch: list[Request]) -> Outputs:
+        if batch[0].wide:
+            plan = copy.copy(plan)
+            plan.shortlist = None
+        codec, positions = self.codec, self.model.decoder.config.max_positions
+        limits = [options.limit(len(one.tokens), positions) for one in batch]
+        rules = replace(options, unkpen=None) if batch[0].known else options
+        tokens, prefixes = self.pad([one.tokens for one in batch]), [codec.prefix] * len(batch)
+        return search([plan], tokens, rules, limits, prefixes, codec.start)
 
     def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:
         """Token indices as one (batch, time) tensor on the model's device."""
@@ -287,14 +330,8 @@ class Translator:
             yield translation
 
 
-def batches(lengths: list[int], size: int) -> Iterator[list[int]]:
-    """Places in `lengths`, grouped so that a batch has little padding."""
-    batch: list[int] = []
-    for place in sorted(range(len(lengths)), key=lengths.__getitem__):
-        too_many_tokens = (len(batch) + 1) * lengths[place] > size * _TOKENS_PER_LINE
-        if batch and (len(batch) == size or too_many_tokens):
-            yield batch
-            batch = []
-        batch.append(place)
-    if batch:
-        yield batch
+def _unpickled(
+    reopen: Callable[[], Translator], langs: tuple[str, ...], tokenized: bool
+) -> Translator:
+    translator = reopen().for_pair(*langs) if langs else reopen()
+    return translator.for_tokenized_text() if tokenized else translator

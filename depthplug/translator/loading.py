@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +19,9 @@ from depthplug.formats.releases import release_traits, release_vocabulary
 from depthplug.nn.config import PRECISIONS
 from depthplug.nn.model import LanguageModel, MaskedModel, TranslationModel
 from depthplug.text.languages import UNKNOWN_LANGUAGE
+from depthplug.text.prompts import with_pair
 from depthplug.text.vocabulary import Vocabulary
-from depthplug.translator.api import Translator
+from depthplug.translator.api import Origin, Translator
 from depthplug.translator.building import build_model
 
 logger = logging.getLogger(__name__)
@@ -33,13 +34,15 @@ MONOLINGUAL: dict[str, tuple[type[LanguageModel | MaskedModel], str]] = {
 
 
 class Stock(NamedTuple):
-    """What completes a stock checkpoint, as `depthplug.load` describes it."""
+    """What completes a stock or a published model, as `depthplug.load` describes it."""
 
     data: str | os.PathLike[str] | None = None
     source_lang: str | None = None
     target_lang: str | None = None
     tokenizer: str | None = None
     lowercase: bool = False
+    revision: str | None = None
+    prompt: str | None = None
 
 
 def load_translator(
@@ -54,16 +57,20 @@ def load_translator(
 ) -> Translator:
     """See `depthplug.load`. A model that is not `packed` has its parameters, in fp32."""
     check_choice("precision", precision or "fp32", PRECISIONS)
-    device, (data, source_lang, target_lang, tokenizer, lowercase) = usable_device(device), stock
+    device, (data, source_lang, target_lang, tokenizer, lowercase, *_) = (
+        usable_device(device),
+        stock,
+    )
     if threads is not None:
         check_at_least("threads", threads, 1, most=1024)
         torch.set_num_threads(threads)
-    version, checkpoint = _version(path), read_model(path)
+    version, checkpoint = _version(path), read_model(path, stock.revision)
     TranslationModel.check_kind(checkpoint.architecture, path)
     vocabulary = _vocabulary(checkpoint, data, source_lang, target_lang)
     if checkpoint.vocabulary is None and vocabulary.tags is not None:
         checkpoint = replace(checkpoint, traits=release_traits(checkpoint.options, vocabulary))
     vocabulary = vocabulary.with_steps(tokenizer, lowercase)
+    vocabulary = with_pair(vocabulary, source_lang, target_lang, stock.prompt)
     if vocabulary.pipeline.tokenizer and vocabulary.source_lang == UNKNOWN_LANGUAGE:
         logger.warning("%s does not record its languages: pass -s and -t for Moses' rules", path)
     offered = vocabulary.offered_pairs
@@ -75,10 +82,31 @@ def load_translator(
     model = build_model(TranslationModel, checkpoint, vocabulary, device, chosen)
     version = _version(checkpoint.path) if is_hub_name(path) else version
     reload = None if precision else _reloader(checkpoint, version, vocabulary, device)
-    translator = Translator(
-        model, vocabulary, tokenized=tokenized, defaults=defaults, reload=reload
+    stock = stock._replace(data=data and Path(data).absolute())
+    if is_hub_name(path):
+        stock = stock._replace(revision=checkpoint.path.name)
+    else:
+        path = Path(path).absolute()
+    reopen = partial(
+        _reopened, checkpoint.path.absolute(), version, path, stock, device, precision, packed
     )
+    origin = Origin(defaults, reload, reopen)
+    translator = Translator(model, vocabulary, tokenized=tokenized, origin=origin)
     return translator.for_pair(source_lang, target_lang) if len(pairs) == 1 else translator
+
+
+def _reopened(
+    files: Path,
+    version: object,
+    path: str | os.PathLike[str],
+    stock: Stock,
+    device: torch.device,
+    precision: str | None,
+    packed: bool,
+) -> Translator:
+    if not is_hub_name(path) and _version(files) != version:
+        raise DepthplugError(f"{path} has changed since the pickled translator was loaded")
+    return load_translator(path, stock, False, device, precision, packed=packed)
 
 
 def _version(path: str | os.PathLike[str]) -> tuple[int, ...] | None:

@@ -11,6 +11,13 @@ class Scored(NamedTuple):
     score: float
 
 
+class Repair(NamedTuple):
+    """What was done about a part of the source. The manual lists the kinds."""
+
+    kind: str
+    source: str
+
+
 @dataclass(frozen=True)
 class Translation:
     """One line's translation.
@@ -25,9 +32,9 @@ class Translation:
         encoder_depths: for each piece.
         flops: of the decoder, by the count of `DecoderCost`.
         drafts: how many drafted tokens were accepted, and how many were checked.
-        was_cut: whether a sentence was longer than the model's limit.
         score: the search's, in nats after the length penalty. Several pieces give their mean.
         nbest: with that option, the best translations, beginning with this one.
+        repairs: each cut of a sentence, and each thing that the model had lost.
     """
 
     text: str
@@ -40,6 +47,11 @@ class Translation:
     encoder_depths: tuple[int | None, ...] = ()
     flops: int = 0
     drafts: tuple[int, int] = (0, 0)
-    was_cut: bool = False
     score: float = 0.0
     nbest: tuple[Scored, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+
+    @property
+    def was_cut(self) -> bool:
+        """Whether a sentence was longer than the model's limit."""
+        return any(one.kind == "too long" for one in self.repairs)

@@ -65,7 +65,7 @@ def main() -> None:
     bleu, rows = BLEU(references=[references]), []
     for beam in 1, 5:
         ours = translator.translate(
-            sources, beam=beam, max_len_b=args.max_len_b, warn=False, split_sentences=False
+            sources, beam=beam, max_len_b=args.max_len_b, warn=False, bare=True
         )
         stock = stock_translations(sources, beam, args)
         same = sum(a == b for a, b in zip(ours, stock, strict=True))

@@ -60,9 +60,7 @@ def main() -> None:
             target_lang=translator.vocabulary.target_lang,
         )
         for beam in 1, 5:
-            ours = translator.translate(
-                sources, beam=beam, warn=False, split_sentences=False, **options
-            )
+            ours = translator.translate(sources, beam=beam, warn=False, bare=True, **options)
             outputs = {
                 "fairseq": stock_translations(sources, beam, stock),
                 "CTranslate2": ctranslate2_translations(converted, translator, sources, beam, args),

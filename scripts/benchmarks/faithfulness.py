@@ -15,7 +15,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import depthplug
 from depthplug.text.lines import read_lines
-from depthplug.translator.api import batches
+from depthplug.translator.rounds import batches
 
 
 @torch.inference_mode()
@@ -50,7 +50,7 @@ def main() -> None:
     args = parser.parse_args()
     sources = list(islice(read_lines(args.source), None if args.reference else args.lines))
     expected = by_transformers(args, sources[: args.lines])
-    options = {"beam": 1, "split_sentences": False, "max_len_b": args.max_len_b, "warn": False}
+    options = {"beam": 1, "bare": True, "max_len_b": args.max_len_b, "warn": False}
     rows: list[dict[str, Any]] = []
     for precision in ("fp32", "int8") if args.reference else ("fp32",):
         translator = depthplug.load(

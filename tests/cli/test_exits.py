@@ -14,12 +14,14 @@ FLAGS = "--exit-policy confidence --exit-thresholds 0.6 --beam 2"
 
 @pytest.fixture(scope="module")
 def expected(translator, sources):
-    return list(translator.stream(sources, exit_policy="confidence", exit_thresholds=0.6, beam=2))
+    return list(
+        translator.stream(sources, exit_policy="confidence", exit_thresholds=0.6, beam=2, bare=True)
+    )
 
 
 def test_json_lines_hold_the_text_and_the_exits(cli, checkpoint, expected, sources, tmp_path):
     (tmp_path / "in").write_text("\n".join(["", *sources]), "utf-8")
-    printed = cli("translate", checkpoint, FLAGS, "--json --input", tmp_path / "in")
+    printed = cli("translate", checkpoint, FLAGS, "--bare --json --input", tmp_path / "in")
     blank, *records = map(json.loads, printed.splitlines())
     assert (blank["text"], blank["exits"]) == ("", [])
     for record, one in zip(records, expected, strict=True):
@@ -29,7 +31,7 @@ def test_json_lines_hold_the_text_and_the_exits(cli, checkpoint, expected, sourc
 
 
 def test_exits_are_coloured_in_a_terminal_alone(cli, checkpoint, corpus, expected, monkeypatch):
-    command = "translate", checkpoint, FLAGS, "--show-exits --input", corpus / "test.de"
+    command = "translate", checkpoint, FLAGS, "--bare --show-exits --input", corpus / "test.de"
     exits = [depth for one in expected for depth in one.exits]
     assert [int(word.rpartition("|")[2]) for word in cli(*command).split()] == exits
     monkeypatch.delenv("NO_COLOR", raising=False)

@@ -82,7 +82,7 @@ def test_fairseq_generate_takes_all_three(data, checkpoint, sources, shortlist):
     flags = TASK, "--beam 1 --post-process sentencepiece --precision int8 --shortlist", shortlist
     printed = fairseq_generate(data, checkpoint, *flags, "--draft-depth 1")
     rounded = depthplug.load(checkpoint, precision="int8", device="cpu")
-    expected = list(rounded.stream(sources, beam=1, shortlist=shortlist, max_len_b=40))
+    expected = list(rounded.stream(sources, beam=1, shortlist=shortlist, max_len_b=40, bare=True))
     assert share_alike([text for _, text, _ in printed], [one.text for one in expected]) > 0.9
     unlisted = fairseq_generate(data, checkpoint, *flags[:1], "--beam 1 --precision int8")
     assert [row[2] for row in printed] != [row[2] for row in unlisted]

@@ -23,7 +23,7 @@ def test_standard_output_holds_one_line_per_line_and_nothing_else(checkpoint, tr
         *DEPTHPLUG, "translate", checkpoint, flags, stdin=content, env=environment(LC_ALL="C")
     )
     a, b, c = translator.translate(sources[:3], encoder_depth=2, decoder_depth=1, beam=2)
-    assert done.stdout == f"{a}\n\n{b}\n\n{c}\n"
+    assert done.stdout == f"{a}\n\n{b} \n\n{c}\n"
     assert done.stderr == ""
 
 

@@ -5,6 +5,7 @@ import pytest
 from depthplug import DepthplugError
 from depthplug.corpus.prefixes import locate
 from depthplug.corpus.reader import Reader
+from tests.helpers import CASES, lines_of
 
 PAIRS = [("Größe", 'a "size"'), ('"Ja", sagt er', "yes")]
 TMX = """<?xml version="1.0" encoding="{}"?>
@@ -98,3 +99,21 @@ def test_real_tmx_and_tsv(real_data):
     pairs = list(Reader(("de", "en")).pairs([talks], strict=True))
     assert len(pairs) == talks.read_bytes().count(b"\n") - 1
     assert not any("__NULL__" in pair for pair in pairs)
+
+
+def test_a_column_of_identifiers_is_never_the_text(tmp_path):
+    reader = Reader(("en", "de"))
+    assert list(reader.sources(CASES / "ids.tsv")) == ["The house is small.", "The dog runs."]
+    with pytest.raises(DepthplugError, match="column 1 holds identifiers such as 'a2'"):
+        read(tmp_path, "text.tsv", "a1\tEin Haus\na2\tEin Hund\na3\tJa\n")
+
+
+def test_a_row_that_follows_a_pair_is_no_header():
+    reader, rows = Reader(("en", "de")), [tuple(x.split("\t")) for x in lines_of(CASES / "ui.tsv")]
+    assert list(reader.pairs([CASES / "ui.tsv"])) == rows
+    assert list(reader.sources(CASES / "ui.tsv")) == [one for one, _ in rows]
+
+
+def test_an_encodings_label_is_read_as_in_a_browser():
+    *_, last = Reader(("en", "ja")).pairs([CASES / "sjis-windows.tmx"])
+    assert last == ("Step one.", "手順①。")

@@ -35,7 +35,7 @@ def test_the_grid_reports_what_translate_and_sacrebleu_give(
     assert len(report["cells"]) == 9
     for cell in report["cells"]:
         n, m = cell["encoder_depth"], cell["decoder_depth"]
-        lines = translator.translate(sources, encoder_depth=n, decoder_depth=m, beam=2)
+        lines = translator.translate(sources, encoder_depth=n, decoder_depth=m, beam=2, bare=True)
         assert list(read_lines(tmp_path / f"translations/{n}+{m}.txt")) == lines
         assert cell["bleu"] == pytest.approx(sacrebleu.corpus_bleu(lines, [references]).score)
         assert cell["chrf"] == pytest.approx(sacrebleu.corpus_chrf(lines, [references]).score)

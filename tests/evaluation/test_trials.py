@@ -1,6 +1,7 @@
 """`tune` against a clock that the test sets."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -58,14 +59,17 @@ def tune(cli, checkpoint, corpus, tmp_path):
     return call
 
 
-def set_clock(monkeypatch, seconds):
-    """`seconds` gets a policy, and how often that has been timed before."""
+def set_clock(monkeypatch, seconds, text=lambda policy, number, own: own):
+    """`seconds` gets a policy, and how often that has been timed before. `text` sets outputs."""
     decode, seen = tuning.decode_in_turns, []
 
     def timed(translator, policies, *rest):
         found = []
         for policy, one in zip(policies, decode(translator, policies, *rest), strict=True):
-            found.append(Decoding(one.translations, [seconds(policy, seen.count(policy))]))
+            lines = [
+                replace(x, text=text(policy, at, x.text)) for at, x in enumerate(one.translations)
+            ]
+            found.append(Decoding(lines, [seconds(policy, seen.count(policy))]))
             seen.append(policy)
         return found
 
@@ -84,11 +88,17 @@ def test_one_noisy_second_does_not_change_the_choice(tune, monkeypatch, goal):
     assert len(trials) == 3
 
 
-def test_bleu_decides_what_the_timings_cannot(tune, monkeypatch):
-    set_clock(monkeypatch, lambda policy, before: 1 + 0.001 * policy.decoder_depth + 0.1 * before)
+def test_bleu_decides_what_the_timings_cannot(tune, monkeypatch, corpus):
+    references = lines_of(corpus / "test.en")
+    set_clock(
+        monkeypatch,
+        lambda policy, before: 1 + 0.001 * policy.decoder_depth + 0.1 * before,
+        lambda policy, number, _: references[number][: None if policy.decoder_depth == 2 else 15],
+    )
     chosen, trials = tune("--max-bleu-loss 100 --encoder-depth 3 --beam 1 --precision fp32")
     assert {one["timings"] for one in trials} == {MOST_TIMINGS}
     assert chosen["bleu"] == max(one["bleu"] for one in trials) > trials[-1]["bleu"]
+    assert chosen["decoder_depth"] == 2
 
 
 def test_a_budget_of_latency_searches_beam_and_precision(

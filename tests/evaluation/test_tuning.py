@@ -58,7 +58,7 @@ def test_a_ladder_climbs_in_cost_and_in_quality():
 
 
 def test_screening_sees_what_greedy_decoding_saw(translator, sources):
-    outputs = list(translator.stream(sources, beam=1, encoder_depth=2, decoder_depth=2))
+    outputs = list(translator.stream(sources, beam=1, encoder_depth=2, decoder_depth=2, bare=True))
     # At the length limit the end is forced, so its probability is not the greatest.
     ended = [pair for pair in zip(sources, outputs, strict=True) if not pair[1].reached_limit]
     sources, outputs = zip(*ended, strict=True)
@@ -96,7 +96,9 @@ def test_the_tuned_policy_does_what_the_report_says(
     assert chosen["bleu"] == max(one["bleu"] for one in rivals)
 
     policy = tmp_path / "policy.json"
-    found = list(depthplug.load(halting_checkpoint).stream(sources, beam=2, policy_file=policy))
+    found = list(
+        depthplug.load(halting_checkpoint).stream(sources, beam=2, policy_file=policy, bare=True)
+    )
     lines, references = [one.text for one in found], list(read_lines(corpus / "test.en"))
     assert chosen["bleu"] == pytest.approx(sacrebleu.corpus_bleu(lines, [references]).score)
     assert 1 < tally_of(found).average_exit == chosen["average_exit"] <= 1.8
@@ -155,7 +157,7 @@ def test_one_command_trains_a_selector_that_decoding_and_tuning_take(
     features = sentence_features(translator, [translator.source_tokens(one)[0] for one in sources])
     weights = torch.tensor(Policy.read(path).selector).view(3, 3, -1)
     n, m = cheapest_cells(cell_probabilities(features, weights), 0.5)
-    found = list(translator.stream(sources, policy_file=path))
+    found = list(translator.stream(sources, policy_file=path, bare=True))
     assert [(*one.encoder_depths, *set(one.exits)) for one in found] == list(
         zip(n.tolist(), m.tolist(), strict=True)
     )

@@ -81,7 +81,7 @@ def read(line, scratch):
         model, _ = load_monolingual(Checkpoint.read(Path(line)), "cpu")
         return [], model(torch.tensor([[0, 5, 9, 2]]))[0][0, :, 4:8].flatten().tolist()
     is_score = line.startswith("score")
-    command(line, "--out" if is_score else "--output", scratch)
+    command(line, "--out" if is_score else "--bare --output", scratch)
     if is_score:
         return [], [json.loads(scratch.read_bytes())["nll"]]
     rows = [json.loads(one) for one in scratch.read_text("utf-8").splitlines()]

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 import torch
+from fairseq_cli import train
 
 import depthplug
 from tests.helpers import OURS, STOCK, fairseq_generate, fairseq_train, read_checkpoint
@@ -30,15 +31,27 @@ def test_the_last_count_once_each_and_the_mean_decodes_and_trains(folder, data, 
     fairseq_train(data, tmp_path, OURS, "--disable-validation --finetune-from-model", out)
 
 
-@pytest.mark.parametrize(("maximize", "expected"), [(False, [1, 4]), (True, [2, 4])])
-def test_the_best_follow_the_runs_metric(folder, cli, tmp_path, maximize, expected):
+@pytest.mark.parametrize(
+    ("metric", "maximize", "expected"),
+    [("loss", False, [1, 4]), ("loss", True, [2, 4]), ("bleu", False, [2, 4])],
+)
+def test_the_best_follow_the_runs_metric(folder, cli, tmp_path, metric, maximize, expected):
     for update, score in enumerate([1.0, 3.0, float("nan"), 2.0], 1):
         state = read_checkpoint(folder / f"checkpoint_1_{update}.pt")
         state["extra_state"]["val_loss"] = score
         state["cfg"]["checkpoint"]["maximize_best_checkpoint_metric"] = maximize
+        state["cfg"]["checkpoint"]["best_checkpoint_metric"] = metric
         torch.save(state, tmp_path / f"checkpoint{update}.pt")
     cli("average --best 2", tmp_path, "--out", tmp_path / "mean.pt")
     assert_is_mean(tmp_path / "mean.pt", folder, expected)
+
+
+def test_the_highest_bleu_is_kept_as_the_best(data, tmp_path, monkeypatch):
+    scores = iter([10.0, 30.0, 20.0])
+    monkeypatch.setattr(train, "validate", lambda *_: [next(scores)])
+    flags = "--best-checkpoint-metric bleu --max-update 3 --save-interval-updates 1"
+    fairseq_train(data, tmp_path, OURS, flags)
+    assert read_checkpoint(tmp_path / "checkpoint_best.pt")["extra_state"]["val_loss"] == 30
 
 
 def test_mistakes(folder, cli_error, tmp_path):

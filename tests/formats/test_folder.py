@@ -169,15 +169,13 @@ def test_a_policy_of_format_1_gets_what_tune_recorded(tmp_path, monkeypatch, cap
 
 
 @needs_c
-def test_the_kernels_read_the_files_own_mapping(export, checkpoint):
+def test_the_kernels_read_whole_cache_lines_and_no_file(export, checkpoint):
     folder = export(checkpoint, "--precision int8")
     model = depthplug.load(folder, device="cpu").model
-    maps = [one for one in Path("/proc/self/maps").read_text().splitlines() if str(folder) in one]
-    spans = [range(*(int(x, 16) for x in one.split()[0].split("-"))) for one in maps]
+    gc.collect()
+    assert str(folder) not in Path("/proc/self/maps").read_text()
     for kernel in model.decoder.table, model.decoder.layers[0].self_attn.project_all.kernel:
-        for address in (one.values.data_ptr() for one in kernel._parts):
-            assert address % 64 == 0
-            assert any(address in one for one in spans)
+        assert {one.values.data_ptr() % 64 for one in kernel._parts} == {0}
 
 
 @pytest.mark.parametrize("with_c", [True, False])
@@ -223,7 +221,7 @@ def test_a_checkpoints_weights_are_held_once_and_its_file_is_let_go(
         ),
         ("model.json", lambda x: x.replace(b"    3,\n    3\n", b"    3,\n    9\n"), "is damaged"),
         ("model.json", None, "without a model.json"),
-        ("dict.en.txt", lambda x: x + b"more 1\n", "dictionar"),
+        ("dict.en.txt", lambda x: x + b"more 1\n", "dict.en.txt is not the one"),
     ],
 )
 def test_damage_gets_one_line(export, checkpoint, cli_error, name, change, message):
@@ -245,3 +243,30 @@ def test_damage_gets_one_line(export, checkpoint, cli_error, name, change, messa
 def test_a_mistake_leaves_nothing(checkpoint, cli_error, tmp_path, flags, message):
     assert message in cli_error("export", checkpoint, flags, "--out", tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("with_c", [True, False])
+def test_a_loaded_model_outlives_its_files(
+    export, checkpoint, published, sources, monkeypatch, tmp_path, with_c
+):
+    if not with_c:
+        monkeypatch.setattr(native, "library", lambda: None)
+    for folder in export(checkpoint), shutil.copytree(published("marian"), tmp_path / "marian"):
+        expected = found(translator := depthplug.load(folder), sources[:4])
+        with (path := folder / "model.safetensors").open("r+b") as file:
+            file.write(bytes(path.stat().st_size))
+        assert_same(found(translator, sources[:4]), expected)
+
+
+@pytest.mark.parametrize("name", ["sentencepiece.model", "dict.en.txt", "pipeline.json"])
+def test_a_text_file_of_another_model_is_refused(export, checkpoint, text, cli_error, name):
+    path = export(checkpoint) / name
+    if name == "pipeline.json":
+        path.unlink()
+    elif name == "dict.en.txt":
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+        depthplug.load(path.parent)
+        path.write_bytes(b"".join(sorted(path.read_bytes().splitlines(keepends=True))))
+    else:
+        shutil.copyfile(text / name, path)
+    assert name.replace("sentencepiece.", "its subword ") in cli_error("translate", path.parent)

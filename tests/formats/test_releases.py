@@ -166,3 +166,9 @@ def test_indictrans2(tmp_path, lines):
 def test_the_scripts_of_india_are_read_as_devanagari(lang, text, read):
     assert IndicText(lang).tokenize(text) == read
     assert IndicText(lang).detokenize(read) == text
+
+
+def test_the_further_steps_of_indictrans2():
+    assert IndicText("hin_Deva").tokenize("\u0967\u0968 \u201cघर\u201d\u2026") == '12 " घर . "'
+    assert IndicText("ory_Orya").detokenize("\u092f\u093c") == "\u0b5f"
+    assert IndicText("kas_Arab").detokenize("\u066e\u06ea") == "\u0620"

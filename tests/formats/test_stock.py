@@ -44,7 +44,9 @@ def test_a_multilingual_one_is_fairseq_interactives(
     translator, scores = depthplug.load(model, data=data), []
     for lang in "en", "ne":
         theirs = fairseq_interactive(data, model, text, task, f"-s de -t {lang}", *search)
-        ours = list(translator.stream(sources[:4], target_lang=lang, max_len_b=40, warn=False))
+        ours = list(
+            translator.stream(sources[:4], target_lang=lang, max_len_b=40, warn=False, bare=True)
+        )
         assert [one.text for one in ours] == [one[1] for one in theirs]
         scores.append([one.score / 0.693147 for one in ours])
         assert scores[-1] == pytest.approx([one[2] for one in theirs], abs=1e-4)

@@ -48,17 +48,19 @@ def test_stock_fairseq_translates_a_cell_with_no_plugin(
     flags = "--cpu -s de -t en --max-len-b 40 --buffer-size 32 --batch-size 32 --bpe sentencepiece"
     files = "--path", out / "checkpoint.pt", "--sentencepiece-model", out / "sentencepiece.model"
     done = run(BIN / "fairseq-interactive", out, flags, *files, stdin="\n".join(sources).encode())
-    expected = translator.translate(sources, encoder_depth=2, decoder_depth=1, max_len_b=40)
+    expected = translator.translate(
+        sources, encoder_depth=2, decoder_depth=1, max_len_b=40, bare=True
+    )
     assert [text for _, text, _ in printed_hypotheses(done.stdout, "D-")] == expected
     again = depthplug.load(out / "checkpoint.pt", data=out)
-    assert again.translate(sources, max_len_b=40) == expected
+    assert again.translate(sources, max_len_b=40, bare=True) == expected
 
 
 @pytest.mark.parametrize("beam", [1, 5])
 def test_ctranslate2_translates_a_cell(checkpoint, translator, sources, cli, tmp_path, beam):
     pytest.importorskip("ctranslate2")
     cli("export --format ctranslate2 --decoder-depth 2", checkpoint, "--out", tmp_path / "cell")
-    ours = translator.stream(sources, decoder_depth=2, beam=beam, max_len_b=40)
+    ours = translator.stream(sources, decoder_depth=2, beam=beam, max_len_b=40, bare=True)
     theirs = ctranslate2_output(tmp_path / "cell", sources, beam, 40)
     # At the length limit fairseq scores an end of sentence. CTranslate2 does not, and so prefers
     # an output that loops until then.

@@ -6,6 +6,7 @@ from fairseq.models.transformer import TransformerModel
 
 from depthplug import DepthplugError
 from depthplug.nn.blocks import parse_copies, spread
+from depthplug.nn.traits import Traits
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
@@ -73,6 +74,7 @@ def test_a_block_drafts_for_full_depth(changes, own, depth, sentences):
 
 def test_what_no_block_has_learned_is_refused():
     model = block_model()
+    model.adopt(Traits(only_depths={"encoder": (3,), "decoder": (4,)}))
     with pytest.raises(DepthplugError, match=r"1 or 3 or 4 decoder layers.*depthplug retrofit"):
         Plan(model, Policy(decoder_depth=2))
     with pytest.raises(DepthplugError, match="--draft-depth 2"):

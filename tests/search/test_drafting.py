@@ -9,7 +9,7 @@ from depthplug.search import drafting
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
-from tests.helpers import exit_model, random_batch, random_shortlist, record_rows
+from tests.helpers import exit_model, gated_model, random_batch, random_shortlist, record_rows
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +107,14 @@ def test_tensors_take_their_device_from_the_inputs():
     expected = search([plan], tokens, SearchOptions(beam=1), [9] * 5)
     with torch.device("meta"):
         assert search([plan], tokens, SearchOptions(beam=1), [9] * 5) == expected
+
+
+@pytest.mark.parametrize("logits", [(1.0, 2, 3), (1.0, 3, 2), (3.0, 1, 2)])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_gates_may_give_the_draft_any_of_the_layers(logits, depth):
+    model, tokens = gated_model([logits]).double(), random_batch(3).src_tokens
+    expected, found = (
+        search([Plan(model, draft=draft)], tokens, SearchOptions(beam=1), [9] * 3)
+        for draft in (None, Draft(depth))
+    )
+    assert_same(found, expected)

@@ -113,7 +113,7 @@ def test_fairseq_interactive_agrees_with_the_api(data, checkpoint, translator, s
     flags = f"{TASK} --encoder-depth 2 --exit-policy confidence --exit-thresholds 0.6"
     done = interactive(data, checkpoint, flags, sources)
     options = {"encoder_depth": 2, "exit_policy": "confidence", "exit_thresholds": 0.6}
-    expected = list(translator.stream(sources, **options))
+    expected = list(translator.stream(sources, **options, bare=True))
     assert [row[1] for row in printed_hypotheses(done.stdout, "D-")] == [
         one.text for one in expected
     ]
@@ -160,7 +160,9 @@ def test_a_stock_model_of_real_text_gives_fairseqs_translations(real_stock_model
             expected[line], best = text, score
         elif best - score < TIE:
             tied.add(line)
-    found = depthplug.load(checkpoint, data=data).translate(lines, beam=beam, max_len_b=20)
+    found = depthplug.load(checkpoint, data=data).translate(
+        lines, beam=beam, max_len_b=20, bare=True
+    )
     different = {line for line, text in enumerate(found) if text != expected[line]}
     assert different <= tied
     assert len(different) <= 0.005 * len(lines)

@@ -108,7 +108,9 @@ def test_generate_gives_and_logs_what_the_api_does(
     data, halting_checkpoint, sources, tmp_path, caplog, name, thresholds
 ):
     options = {"exit_policy": name, "exit_thresholds": thresholds, "encoder_depth": 2}
-    expected = list(depthplug.load(halting_checkpoint).stream(sources, max_len_b=40, **options))
+    expected = list(
+        depthplug.load(halting_checkpoint).stream(sources, max_len_b=40, bare=True, **options)
+    )
     assert 1 < tally_of(expected).average_exit < 3
     Policy(**options).write(tmp_path / "policy.json", {})
     by_flags = (f"--exit-policy {name} --exit-thresholds {thresholds} --encoder-depth 2",)
@@ -129,7 +131,7 @@ def test_print_step_shows_the_exits(data, checkpoint, translator, sources, tmp_p
         re.findall(r"^I-(\d+)\t(.*)", (tmp_path / "generate-test.txt").read_text(), re.M)
     )
     expected = translator.stream(
-        sources, exit_policy="confidence", exit_thresholds=0.6, max_len_b=40
+        sources, exit_policy="confidence", exit_thresholds=0.6, max_len_b=40, bare=True
     )
     assert printed == {str(i): " ".join(map(str, one.exits)) for i, one in enumerate(expected)}
 

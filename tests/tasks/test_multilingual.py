@@ -105,10 +105,10 @@ def test_all_ways_to_decode_a_pair_agree(
     latent_checkpoint, multilingual_data, corpus, sources, cli, tmp_path, lang, depth
 ):
     translator = depthplug.load(latent_checkpoint, target_lang=lang)
-    expected = translator.translate(sources, decoder_depth=depth, **SHORT)
+    expected = translator.translate(sources, decoder_depth=depth, **SHORT, bare=True)
     flags = f"-t {lang}" + (f" --decoder-depth {depth}" if depth else "")
     printed = cli(
-        "translate", latent_checkpoint, flags, "--max-len-b 40 --input", corpus / "test.de"
+        "translate", latent_checkpoint, flags, "--bare --max-len-b 40 --input", corpus / "test.de"
     )
     assert printed.splitlines() == expected
     generating = f"{TASK} -s de {flags} --post-process sentencepiece"

@@ -40,14 +40,16 @@ def test_interactive_gives_the_nbest_lists_of_translate(
     text = write_lines(dictionaries / "text", lines)
     flags = TASK, "-s de -t en --nbest 2 --decoder-depth 2 --buffer-size 3 --batch-size 2"
     theirs = fairseq_interactive(dictionaries, checkpoint, text, *flags)
-    ours = translator.translate(lines, nbest=2, decoder_depth=2, max_len_b=40)
+    ours = translator.translate(
+        lines, nbest=2, decoder_depth=2, max_len_b=40, bare=True, split_sentences=True
+    )
     assert [one[:2] for one in theirs] == [(i, x.text) for i, best in enumerate(ours) for x in best]
 
 
 def test_steps_that_the_user_takes_are_not_taken_twice(
     translator, checkpoint, data, sources, tmp_path
 ):
-    expected = translator.translate(sources[:3], max_len_b=40)
+    expected = translator.translate(sources[:3], max_len_b=40, bare=True)
     pieces = (" ".join(translator.codec.source_text.encode(one)) for one in sources[:3])
     by_fairseq = "--bpe sentencepiece --sentencepiece-model", data / "sentencepiece.model"
     for lines, flags in (
@@ -80,7 +82,9 @@ def test_eval_bleu_is_that_of_the_raw_text(checkpoint, data, corpus, tmp_path, c
         path = fairseq_train(
             data, tmp_path, OURS, flags, *search, "--lr 1e-5 --finetune-from-model", checkpoint
         )
-    outputs = depthplug.load(path).translate(lines_of(corpus / "valid.de"), beam=2, max_len_b=30)
+    outputs = depthplug.load(path).translate(
+        lines_of(corpus / "valid.de"), beam=2, max_len_b=30, bare=True
+    )
     tokenize = "none" if flags else "13a"
     score = sacrebleu.corpus_bleu(outputs, [lines_of(corpus / "valid.en")], tokenize=tokenize).score
     assert float(logged(caplog, "valid")[-1]["valid_bleu"]) == round(score, 2) > 0

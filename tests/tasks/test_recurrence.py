@@ -40,7 +40,7 @@ def test_fairseq_and_the_translator_agree_at_each_number_of_thoughts(trained, da
         flags = f"--task depth_translation --decode-thoughts {count} --encoder-depth 2 --beam 2"
         theirs = [score for _, _, score in fairseq_generate(data, trained, flags)]
         options = {"decode_thoughts": count, "encoder_depth": 2, "beam": 2, "max_len_b": 40}
-        ours = translator.stream(sources, **options)
+        ours = translator.stream(sources, **options, bare=True)
         scores.append([sum(one.log_probs) / one.tokens / math.log(2) for one in ours])
         assert scores[-1] == pytest.approx(theirs, abs=1e-3)
     assert scores[0] != pytest.approx(scores[1], abs=1e-2)

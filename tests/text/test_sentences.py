@@ -1,9 +1,11 @@
 import pytest
+import sentencex
 from hypothesis import given
 from hypothesis import strategies as st
 
 from depthplug.text.lines import read_lines
 from depthplug.text.sentences import join_sentences, split_sentences
+from tests.helpers import CASES, lines_of
 
 
 @pytest.mark.parametrize(
@@ -38,3 +40,16 @@ def test_real_captions_are_found_again(real_data):
 def test_chinese_and_japanese_are_joined_without_spaces():
     assert join_sentences(["他来了。", "", "你好。"]) == "他来了。你好。"
     assert join_sentences(["He came.", "", "안녕.", "Hi."]) == "He came. 안녕. Hi."
+
+
+@pytest.mark.parametrize(("name", "counts"), [("ordinals.de", [1, 2]), ("units.en", [1, 1, 1])])
+def test_numbers_and_units(name, counts):
+    assert [len(split_sentences(one, name[-2:])) for one in lines_of(CASES / name)] == counts
+
+
+def test_the_library_gets_a_long_line_in_stretches(monkeypatch):
+    """Its time grows with the square of what it gets."""
+    lengths, segment = [], sentencex.segment
+    monkeypatch.setattr(sentencex, "segment", lambda *x: lengths.append(len(x[1])) or segment(*x))
+    assert split_sentences("他今天来了。" * 22_000, "zh") == ["他今天来了。"] * 22_000
+    assert max(lengths) <= 2000

@@ -10,9 +10,18 @@ import torch
 
 import depthplug
 from depthplug.cli.main import main
+from depthplug.tasks import monitoring
 from depthplug.training import budget, choices
 from depthplug.training.choices import Corpus, Machine
-from tests.helpers import arguments, lines_of, read_checkpoint, train_in_process, write_lines
+from tests.helpers import (
+    OURS,
+    arguments,
+    fairseq_train,
+    lines_of,
+    read_checkpoint,
+    train_in_process,
+    write_lines,
+)
 
 SMALL = "--encoder-layers 1 --decoder-layers=2 --encoder-embed-dim 16 --max-tokens 200"
 CPU, GPUS = Machine(torch.device("cpu"), 2, True), Machine(torch.device("cuda"), 8, False)
@@ -138,3 +147,36 @@ def test_the_rate_follows_a_size_of_the_users(words, rate, keeps_size):
     left = choices.left_by(words.split(), chosen)
     assert (left.get("lr"), "encoder-ffn-embed-dim" in left) == (rate, keeps_size)
     assert ("adam-betas" in left) != (left.get("optimizer") == "soap")
+
+
+def test_like_fine_tunes_and_draws_curves(cli, legs, text, checkpoint, tmp_path):
+    flags = "--updates 1 --lr 0 --log-interval 1 --tensorboard-logdir", tmp_path / "curves"
+    cli("train", *text, "--like", checkpoint, *flags, "--out", tmp_path / "out")
+    found, start = (
+        read_checkpoint(x)["model"] for x in (tmp_path / "out/checkpoint.pt", checkpoint)
+    )
+    torch.testing.assert_close(found, start)
+    assert list((tmp_path / "curves/train_inner").glob("events.*"))
+
+
+def test_curves_that_cannot_be_drawn_are_refused(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(monitoring, "_LIBRARIES", {"tensorboard_logdir": ("absent",)})
+    with pytest.raises(depthplug.DepthplugError, match="--tensorboard-logdir needs `pip install"):
+        fairseq_train(data, tmp_path, OURS, "--tensorboard-logdir", tmp_path)
+
+
+def test_a_run_that_was_stopped_at_once_still_spends_its_budget(tmp_path, monkeypatch):
+    """The first update takes 3 seconds, and each other one 0.1."""
+    state = {"now": budget._Reached(1, 3.0)}
+
+    def leg(flags, *_):
+        given = dict(pairwise(flags))
+        fitting = 1 + int((3600 * float(given["--stop-time-hours"]) - 3) * 10) + 1
+        updates = min(fitting, int(given["--max-update"]))
+        state["now"] = budget._Reached(updates, 3 + (updates - 1) / 10)
+
+    budget.checkpoint_in(tmp_path).touch()
+    monkeypatch.setattr(budget, "_reached", lambda _: state["now"])
+    monkeypatch.setattr(budget, "_run", leg)
+    budget.train_for(budget.Budget(seconds=600), [], tmp_path)
+    assert state["now"].seconds > 580

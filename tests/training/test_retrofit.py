@@ -10,9 +10,11 @@ import torch
 import depthplug
 from depthplug import DepthplugError
 from depthplug.cli.main import main
+from depthplug.search.shortlist import Shortlist
 from depthplug.training import budget, examples, retrofit
 from depthplug.translator.loading import Stock, load_translator
 from tests.helpers import (
+    CASES,
     arguments,
     fairseq_generate,
     fairseq_train,
@@ -86,7 +88,7 @@ def test_it_resumes_only_the_same_run(
     monkeypatch.setattr(retrofit, "_TRANSLATING_SHARE", 0.3)  # There would be time for more.
     assert "was begun with another -s or -t" in cli_error(*command, "-t fr")
     assert "another --decoder-depth" in cli_error(*command, "-t en --decoder-depth 2")
-    monkeypatch.setattr(examples, "_examples", interrupt)  # They are not made again.
+    monkeypatch.setattr(examples, "write_text", interrupt)  # They are not made again.
     quick(1)
     cli(*command, "-t en")
     flexible, lines = depthplug.load(out), lines_of(text)[:2]
@@ -148,7 +150,7 @@ def test_fairseq_trains_a_published_model_on_what_it_decodes(
     flags += " --max-update 1 --finetune-from-model"
     trained = fairseq_train(data, tmp_path, flags, folder)
     pair = {} if name == "bart" else {"source_lang": "de", "target_lang": "en"}
-    lines, options = lines_of(corpus / "test.de"), {"beam": 1, "unkpen": 0.0, **SHORT}
+    lines, options = lines_of(corpus / "test.de"), {"beam": 1, "unkpen": 0.0, "bare": True, **SHORT}
     expected = list(depthplug.load(folder, **pair).stream(lines, **options))
     flexible = depthplug.load(trained, **pair)
     assert flexible.translate(lines, **options) == [one.text for one in expected]
@@ -164,3 +166,46 @@ def test_fairseq_trains_a_published_model_on_what_it_decodes(
     own = plain.model(torch.tensor([source]), None, tokens[:, :-1])[0].log_softmax(dim=2)
     mean = own.gather(2, tokens[:, 1:, None]).mean().item()
     assert forced[0] == pytest.approx(mean / 0.693147, abs=1e-3)
+
+
+def test_it_keeps_defaults_and_earlier_depths(
+    quick, cli, checkpoint, translator, corpus, sources, tmp_path
+):
+    quick(1)
+    text = "--text", write_lines(tmp_path / "text", lines_of(corpus / "train.de")[:30])
+    first, second, third = (tmp_path / one for one in "abc")
+    cli("export --format depthplug --beam 1", checkpoint, "--out", first)
+    cli("retrofit", first, *text, "--decoder-depth 2 --minutes 0.01 --out", second)
+    cli("retrofit", second, *text, "--decoder-depth 1 --minutes 0.01 --out", third)
+
+    def scores(model, cell, **options):
+        depths = dict(zip(("encoder_depth", "decoder_depth"), cell, strict=True))
+        return [one.score for one in model.stream(sources[:4], **depths, **options, **SHORT)]
+
+    once, twice = map(depthplug.load, (second, third))
+    for cell in (3, 3), (2, 3), (2, 2), (3, 1):
+        assert scores(once, cell) == scores(translator, cell, beam=1)
+    assert scores(twice, (3, 2)) == scores(once, (3, 2)) != scores(translator, (3, 2), beam=1)
+    assert scores(twice, (3, 1)) != scores(once, (3, 1))
+
+
+def test_a_refused_text_leaves_room_for_a_good_one(
+    quick, cli, cli_error, published, corpus, tmp_path
+):
+    quick(1)
+    command = "retrofit", published("marian"), "--minutes 0.01 --out", tmp_path / "out", "--text"
+    endless = write_lines(tmp_path / "long", [f"Hund{one} " * 200 for one in range(20)])
+    assert "has no sentence of at most" in cli_error(*command, endless)
+    cli(*command, corpus / "test.de", "--reference", corpus / "test.en")
+    # So short a text cannot tell which types are needed.
+    flexible, lines = depthplug.load(tmp_path / "out"), lines_of(CASES / "shortlist.en")
+    narrow = flexible.translate(lines, shortlist=tmp_path / "out" / retrofit.SHORTLIST, **SHORT)
+    assert narrow == flexible.translate(lines, **SHORT)
+
+
+def test_a_shortlist_grows_until_it_holds_the_held_out_tokens():
+    narrow = Shortlist(torch.arange(100) < 10, torch.zeros(5, 1, dtype=torch.int32))
+    usual = [examples.Example([4], [5] * 100)] * 4
+    assert retrofit._widened(narrow, usual) is narrow
+    wider = retrofit._widened(narrow, [*usual, examples.Example([4], [20, 30, 40, 50, 60])])
+    assert wider.frequent.tolist() == [one <= 30 for one in range(100)]

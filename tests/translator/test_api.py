@@ -33,10 +33,13 @@ def test_a_short_line_has_room_for_the_minimum_length(translator):
 
 def test_blank_gives_blank_and_strings_are_one_line_each(translator):
     text = "Die Mäuse sehen den König."
-    forms = [text, unicodedata.normalize("NFD", text), text.replace(" ", "\n") + "\r\n"]
+    forms = [text, unicodedata.normalize("NFD", text), text + "\r\n"]
     *same, blank, invisible = translator.translate([*forms, " \t", "\u200b"])
     assert same == [same[0]] * 3
     assert same[0]
+    assert translator.translate([text.replace(" ", "\n")], bare=True) == translator.translate(
+        [text], bare=True
+    )
     assert blank == invisible == ""
     assert translator.translate([]) == []
 
@@ -57,15 +60,21 @@ def test_a_long_line_is_translated_in_pieces(checkpoint, sources, tmp_path, capl
 def test_an_nbest_list_is_fairseqs(translator, data, checkpoint, sources):
     flags = "--task depth_translation --nbest 3 --post-process sentencepiece"
     _, texts, bits = zip(*fairseq_generate(data, checkpoint, flags), strict=True)
-    ours = [one for best in translator.translate(sources, nbest=3, max_len_b=40) for one in best]
+    ours = [
+        one
+        for best in translator.translate(sources, nbest=3, max_len_b=40, bare=True)
+        for one in best
+    ]
     assert [one.text for one in ours] == list(texts)
     assert [one.score / math.log(2) for one in ours] == pytest.approx(bits, abs=1e-3)
 
 
 def test_the_nbest_list_of_a_line_has_the_best_choices_for_its_sentences(translator, sources):
-    choices = itertools.product(*translator.translate(sources[:3], nbest=5))
+    choices = itertools.product(*translator.translate(sources[:3], nbest=5, bare=True))
     expected = sorted(choices, key=lambda each: -sum(one.score for one in each))[:5]
-    found, blank = translator.translate([" ".join(sources[:3]), ""], nbest=5)
+    found, blank = translator.translate(
+        [" ".join(sources[:3]), ""], nbest=5, bare=True, split_sentences=True
+    )
     assert [one.text for one in found] == [" ".join(x.text for x in one) for one in expected]
     assert found[4].score == pytest.approx(sum(one.score for one in expected[4]) / 3, abs=1e-4)
     assert blank == [("", 0)]

@@ -73,7 +73,8 @@ def test_the_gpu_script_needs_nothing_but_pytorch(tmp_path):
     for name in hidden.split():
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name='{name}')")
     variables = environment(PYTHON=sys.executable, PYTHONPATH=str(tmp_path))
-    small = "--types 50 --width 16 --length 3 --rounds 1"
-    done = run(ROOT / "scripts/gpu.sh", small, env={**variables, "DEPTHPLUG_TEST_DEVICE": "cpu"})
-    assert "OK (skipped=2)" in done.stderr
+    done = run(
+        ROOT / "scripts/gpu.sh", "--rehearse --stages engine --out", tmp_path / "out", env=variables
+    )
+    assert "OK (skipped=2)" in done.stdout
     assert done.stdout.count("| 6+") == 16

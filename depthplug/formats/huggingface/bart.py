@@ -13,6 +13,10 @@ _RENAMED = {
     "lm_head.weight": "decoder.output_projection.weight",
     "final_logits_bias": "decoder.output_projection.bias",
 }
+_TIED = (
+    *("model.shared.weight", "model.decoder.embed_tokens.weight"),
+    *("lm_head.weight", "model.encoder.embed_tokens.weight"),
+)
 
 
 def options(config: Config, *, residual: str, learned: bool, normalized: bool = False) -> Options:
@@ -36,7 +40,14 @@ def options(config: Config, *, residual: str, learned: bool, normalized: bool = 
 
 
 def weights(config: Config, given: Weights, *, learned: bool = True) -> Weights:
-    """Without `learned` positions, any table of them is left out."""
+    """Without `learned` positions, any table of them is left out.
+
+    Some files of tied tables also hold stale copies, which transformers 4 replaces as it ties them.
+    """
+    if config.get("tie_word_embeddings", config["model_type"] != "fsmt"):
+        first = next((name for name in _TIED if name in given), None)
+        stale = _TIED if first == _TIED[0] else _TIED[1:3]
+        given = {name: one for name, one in given.items() if name == first or name not in stale}
     return {
         _RENAMED.get(name, name.removeprefix("model.")): one.flatten() if "logits" in name else one
         for name, one in given.items()

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from depthplug.formats.huggingface import bart
 from depthplug.formats.huggingface.family import Config, Family, Text, Weights
 from depthplug.formats.huggingface.files import Files
-from depthplug.formats.huggingface.tokenizer import language_tokens
+from depthplug.formats.huggingface.tokenizer import language_tokens, with_added
 from depthplug.nn.model_config import STACKS
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.pipeline import Pipeline
@@ -27,7 +27,10 @@ def _weights(config: Config, given: Weights) -> Weights:
 def _text(config: Config, files: Files) -> Text:
     """A model of several target languages has a token for each. Sources have none."""
     record = files.json("tokenizer_config.json", required=False)
-    source = target = files.json("vocab.json")
+    models = {"subword_model": files.read("target.spm"), "source_model": files.read("source.spm")}
+    pipeline = Pipeline(subwords="sentencepiece", **models)  # type: ignore[arg-type]
+    source, pipeline = with_added(files, files.json("vocab.json"), pipeline)
+    target = source
     if record.get("separate_vocabs"):
         target = files.json("target_vocab.json")
     source_lang, target_lang = (
@@ -37,8 +40,6 @@ def _text(config: Config, files: Files) -> Text:
     tokens = language_tokens(source, r">>(\w+)<<")
     pairs = tuple(f"{source_lang}-{one}" for one in tokens or [target_lang])
     layout = Frame(source_prefix=(TARGET,) if tokens else ())
-    models = {"subword_model": files.read("target.spm"), "source_model": files.read("source.spm")}
-    pipeline = Pipeline(subwords="sentencepiece", **models)  # type: ignore[arg-type]
     return Text(source, target, pipeline, PublishedTags(listed=pairs, layout=layout, tokens=tokens))
 
 

@@ -19,7 +19,7 @@ from depthplug.formats.huggingface.t5 import T5
 from depthplug.nn.model_config import Options
 from depthplug.nn.presets import TRANSLATION, resolve
 from depthplug.nn.traits import Traits
-from depthplug.text.tags import PublishedTags
+from depthplug.text.tags import NO_PAIR, PublishedTags
 from depthplug.text.vocabulary import Vocabulary, split_pair
 
 logger = logging.getLogger(__name__)
@@ -45,10 +45,10 @@ _TABLES = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
 _CLASSIFIER, _BIAS = "decoder.output_projection.weight", "decoder.output_projection.bias"
 
 
-def read_published(path: str | os.PathLike[str]) -> Checkpoint:
+def read_published(path: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     """Of a folder with a config.json, or of a name on the hub."""
     try:
-        return _read(Files.open(path))
+        return _read(Files.open(path, revision))
     except DepthplugError as error:
         raise DepthplugError(f"{path}: {error}") from error
     except KeyError as error:
@@ -98,6 +98,7 @@ def _read(files: Files) -> Checkpoint:
     traits = Traits(
         _generation(settings, tags, translates=tags.has_languages or family is MARIAN),
         {"encoder": (resolved.encoder_layers,), "decoder": (resolved.decoder_layers,)},
+        default_pair=NO_PAIR if tags.has_prompts and NO_PAIR in tags.listed else None,
     )
     return Checkpoint(files.folder, resolved, weights, vocabulary, languages, None, traits=traits)
 

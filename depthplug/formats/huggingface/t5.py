@@ -9,7 +9,7 @@ from depthplug.formats.huggingface.tokenizer import language_tokens, read_subwor
 from depthplug.nn.layers import RMS_EPSILON
 from depthplug.nn.model_config import STACKS, Options
 from depthplug.text.subwords import build_segmenter
-from depthplug.text.tags import TARGET, Frame, PublishedTags
+from depthplug.text.tags import NO_PAIR, TARGET, Frame, PublishedTags
 
 _NAMES = (
     (r"block\.0\.layer\.0\.SelfAttention\.relative_attention_bias", "relative"),
@@ -82,7 +82,9 @@ def _text(config: Config, files: Files) -> Text:
     if not tasks:
         return Text(symbols, symbols, pipeline, PublishedTags.without_languages(Frame()))
     prompts = {pair: tuple(split(one.get("prefix", "").strip())) for pair, one in tasks.items()}
-    tags = PublishedTags(listed=tuple(tasks), layout=layout, tokens=prompts)
+    # Flan-T5 has T5's list of tasks in its files, but follows any prompt.
+    any_prompt = [NO_PAIR] * _options(config)["gated_ffn"]
+    tags = PublishedTags(listed=(*any_prompt, *tasks), layout=layout, tokens=prompts)
     return Text(symbols, symbols, pipeline, tags, next(iter(tasks.values())))
 
 

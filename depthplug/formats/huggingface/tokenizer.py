@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from depthplug.formats.huggingface.files import Files
 from depthplug.text.dictionary import SPECIAL_SYMBOLS
@@ -9,6 +10,7 @@ from depthplug.text.pipeline import Pipeline
 from depthplug.text.subwords import SentencePiece, Tokenizers, byte_level
 
 _WHOLE = "tokenizer.json"
+_TAG = re.compile(r">>\w+<<|__\w+__|[a-z]{2,3}_[A-Z][A-Za-z]{1,3}|<mask>|<extra_id_\d+>")
 
 
 def numbered(symbols: Iterable[str]) -> dict[str, int]:
@@ -28,12 +30,27 @@ def read_subwords(
             model = files.read(_WHOLE)
         else:
             model = byte_level(files.json("vocab.json"), files.read("merges.txt"))
-        return Tokenizers(model).indices(), Pipeline(subwords="tokenizers", subword_model=model)
+        pipeline = Pipeline(subwords="tokenizers", subword_model=model)
+        return with_added(files, Tokenizers(model).indices(), pipeline)
     pipeline = Pipeline(subwords="sentencepiece", subword_model=files.read(spm))
     pieces = SentencePiece(pipeline.subword_model).symbols(special=True)
     if of_fairseq:
         pieces = [*SPECIAL_SYMBOLS, *pieces, *special_tokens(files)]
-    return numbered(pieces), pipeline
+    return with_added(files, numbered(pieces), pipeline)
+
+
+def with_added(
+    files: Files, symbols: dict[str, int], pipeline: Pipeline
+) -> tuple[dict[str, int], Pipeline]:
+    """With the tokens that its tokenizer was given later, under the numbers that it records."""
+    listed = files.json("tokenizer_config.json", required=False).get("added_tokens_decoder") or {}
+    added = files.json("added_tokens.json", required=False)
+    added |= {one["content"]: int(index) for index, one in listed.items()}
+    special = {*special_tokens(files), *(x["content"] for x in listed.values() if x.get("special"))}
+    words = [one for one in added if not (one in symbols or one in special or _TAG.fullmatch(one))]
+    taken = set(added.values())
+    symbols = {**{one: index for one, index in symbols.items() if index not in taken}, **added}
+    return symbols, replace(pipeline, added=words if pipeline.subwords == "sentencepiece" else ())
 
 
 def special_tokens(files: Files) -> list[str]:

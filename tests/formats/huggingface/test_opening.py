@@ -1,6 +1,7 @@
 """Finding a published model, choosing its languages and settings, and refusing by the cause."""
 
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -14,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import depthplug
 from depthplug import DepthplugError
 from depthplug.formats.opening import is_hub_name
-from tests.helpers import BIN, environment, run
+from tests.helpers import BIN, environment, fairseq_train, run
 
 LINES = ["Der Hund sieht die Katze.", "Die Frau findet den Mann."]
 SHORT = {"max_len_b": 8, "warn": False}
@@ -75,8 +76,11 @@ def test_its_own_settings_are_the_defaults(copy_of, published, caplog):
 def test_an_unknown_token_may_be_chosen_but_is_never_printed(published, name):
     translator = depthplug.load(published(name))
     assert translator.options().unkpen == 0
-    (found,) = translator.stream(LINES[:1], unkpen=-100, **SHORT)
+    (found,) = translator.stream(LINES[:1], unkpen=-100, bare=True, **SHORT)
     assert (found.symbols[0], found.text) == ("<unk>", "")
+    (found,) = translator.stream(LINES[:1], unkpen=-100, bare=False, **SHORT)
+    assert "<unk>" not in found.symbols or "\ufffd" in found.text
+    assert "letter" in dict(found.repairs)
 
 
 def test_a_command_applies_them_too(copy_of, cli, tmp_path):
@@ -193,30 +197,37 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
 
 
 class Hub(SimpleHTTPRequestHandler):
-    """It has one model."""
+    """It has one model in two revisions, and one that is gated."""
 
     def send_head(self):
         self.server.asked.append(self.path)
-        self.path = self.path.rpartition("/")[2]
+        _, _, name, _, revision, file = self.path.split("/")
+        self.commit = {"main": "a" * 40, "old": "b" * 40}.get(revision, revision)
+        self.path = f"/{'old-' * (self.commit[0] == 'b' and file.startswith('generation'))}{file}"
+        self.fault = None if Path(self.directory + self.path).exists() else "EntryNotFound"
+        if name == "gated" or len(self.commit) != 40:
+            self.fault = "GatedRepo" if name == "gated" else "RevisionNotFound"
+            return self.send_error(401 if name == "gated" else 404)
         return super().send_head()
 
     def end_headers(self):
-        self.send_header("ETag", f'"{self.path.encode().hex()[-40:]:0>40}"')
-        self.send_header("X-Repo-Commit", "a" * 40)
-        if not Path(self.directory, self.path).exists():
-            self.send_header("X-Error-Code", "EntryNotFound")
+        self.send_header("ETag", f'"{self.path.encode().hex()[:40]:0>40}"')
+        self.send_header("X-Repo-Commit", self.commit)
+        if self.fault:
+            self.send_header("X-Error-Code", self.fault)
         super().end_headers()
 
     def log_message(self, *_):
         pass
 
 
-def test_a_hub_name_is_downloaded_once(copy_of, tmp_path):
+@pytest.fixture
+def hub(copy_of, tmp_path, warm):
+    """Its `translate` runs the command against it."""
     folder = copy_of("marian")
     (folder / "pytorch_model.bin").write_text("The same weights again.")
-    expected = depthplug.load(folder).translate(LINES, **SHORT)
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=folder)) as server:
-        server.asked = []
+    (folder / "old-generation_config.json").write_text('{"num_beams": 999}')
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=str(folder))) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         variables = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
@@ -224,11 +235,83 @@ def test_a_hub_name_is_downloaded_once(copy_of, tmp_path):
         }
         variables |= {"HF_HOME": str(tmp_path / "cache"), "HF_HUB_CACHE": str(tmp_path / "cache")}
 
-        def translate(name):
-            command = BIN / "depthplug", "translate --max-len-b 8", name
-            return run(*command, stdin="\n".join(LINES).encode(), env=environment(**variables))
+        def translate(flags, **more):
+            command, text = (BIN / "depthplug", "translate --max-len-b 8", flags), "\n".join(LINES)
+            return run(
+                *command, stdin=text.encode(), env=environment(**variables, **more), check=False
+            )
 
-        assert translate("a/b").stdout.splitlines() == expected
+        server.asked, server.translate = [], translate
+        server.expected = depthplug.load(folder).translate(LINES, **SHORT)
+        yield server
         server.shutdown()
-    assert not any("pytorch_model" in one for one in server.asked)
-    assert translate("a/b").stdout.splitlines() == expected
+
+
+def test_a_hub_name_is_downloaded_once(hub, tmp_path):
+    assert hub.translate("a/b").stdout.splitlines() == hub.expected
+    hub.shutdown()
+    hub.server_close()
+    assert not any("pytorch_model" in one for one in hub.asked)
+    assert hub.translate("a/b").stdout.splitlines() == hub.expected
+    # `hf download` leaves no note of the files that a model lacks.
+    shutil.rmtree(tmp_path / "cache/models--a--b/.no_exist")
+    for offline in "1", "0":
+        assert hub.translate("a/b", HF_HUB_OFFLINE=offline).stdout.splitlines() == hub.expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("a/gated", "it is gated: accept its terms"),
+        ("a/b --revision new", "has no --revision new"),
+        ("a/b --revision old", "--beam 999"),
+    ],
+)
+def test_the_hubs_refusals_and_revisions(hub, flags, cause):
+    assert cause in hub.translate(flags).stderr
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "source.spm"])
+def test_a_git_lfs_pointer_is_named(copy_of, cli_error, file):
+    (path := copy_of("marian") / file).write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert f"{file} is only a Git LFS pointer" in cli_error("translate", path.parent)
+
+
+def test_too_few_positions_are_refused(copy_of, cli_error):
+    assert "has 6 positions" in cli_error("translate -t en", copy_of("t5", n_positions=6))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("t5", "relative positions"), ("marian", "start symbol")]
+)
+def test_an_export_is_refused_by_its_true_cause(published, cli_error, tmp_path, name, cause):
+    error = cli_error(
+        "export -t en --format ctranslate2", published(name), "--out", tmp_path / "out"
+    )
+    assert cause in error
+    assert re.findall(r"--\w+", error) == ["--format"]
+
+
+def test_an_export_keeps_its_pair_as_the_default(published, cli, tmp_path):
+    cli("export -s de -t en --format depthplug", published("nllb"), "--out", tmp_path / "out")
+    translator = depthplug.load(tmp_path / "out")
+    pairs = [translator.for_pair(*one).pair for one in ((), (None, "fr"), ("fr", "de"))]
+    assert pairs == ["deu_Latn-eng_Latn", "deu_Latn-fra_Latn", "fra_Latn-deu_Latn"]
+
+
+def test_a_prompt_or_training_gives_t5_a_new_pair(published, cli, cli_error, corpus, tmp_path):
+    folder, prompt = published("t5"), "translate English to German:"
+    assert "give its words with --prompt" in cli_error("translate -s en -t de", folder)
+    expected = depthplug.load(folder, prompt="").source_tokens(f"{prompt} The dog.")
+    told = depthplug.load(folder, source_lang="en", target_lang="de", prompt=prompt)
+    assert (told.source_tokens("The dog."), told.options().bare) == (expected, False)
+    splits = "--train", corpus / "valid", "--valid", corpus / "test"
+    cli("prepare -s en -t de --like", folder, *splits, "--out", tmp_path / "bin")
+    flags = "--task depth_translation --arch depth_transformer --criterion nxm_loss --max-update 1"
+    trained = fairseq_train(tmp_path / "bin", tmp_path, flags, "--finetune-from-model", folder)
+    assert depthplug.load(trained).source_tokens("The dog.") == expected
+
+
+def test_a_model_without_languages_translates_if_it_is_given_them(published):
+    assert depthplug.load(published("mt5")).options().bare
+    assert not depthplug.load(published("mt5"), source_lang="de", target_lang="en").options().bare

@@ -1,0 +1,1 @@
+"""What is not language is kept from the model, and put back into its output."""
