@@ -70,7 +70,7 @@ setup(
         "torch>=2.10",
         "tqdm",
         "webencodings>=0.5.1",
-        "xopen>=2",
+        "xopen>=2.0.2",
         "zlib-ng",
     ],
     extras_require={

@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from itertools import islice
 from pathlib import Path
 from statistics import fmean, stdev
@@ -78,6 +79,7 @@ SMALLER = {
     "--out runs/two-pass": "--updates 2",
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
     "benchmarks/faithfulness.py": "--max-len-b 3",
+    "benchmarks/wholeness.py": "--max-len-b 3",
     "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
     "benchmarks/retrofitted.py": "--max-len-a 0 --max-len-b 3",
 }
@@ -159,8 +161,9 @@ def follow(shell, pages):
 
 def test_these_are_all_pages_with_commands():
     others = "latent-depth", "residual-designs", "new-design", "recurrence", "new-policy"
+    published = "published-models", "real-text", "retrofit", "published"
     found = {name for name, page in PAGES.items() if list(commands(page))}
-    assert found == {*GUIDE, *others, "published-models", "retrofit", "published", "development"}
+    assert found == {*GUIDE, *others, *published, "development", "gpu"}
 
 
 def test_the_manual(shell, real_data, corpus):
@@ -249,6 +252,32 @@ def test_the_page_on_published_models(shell, t5_small):
     assert (shell.folder / "t5-small/model.safetensors").stat().st_size < 70e6
 
 
+def test_the_page_on_real_text(shell, t5_small):
+    text = PAGES["real-text"].read_text("utf-8")
+    shown = re.findall(r"```text\n(.*?)```", text, re.S)
+    assert [one for one in map(shell, commands(PAGES["real-text"])) if one] == shown
+
+
+def test_the_page_on_a_gpu(shell, data):
+    """The bundle has one small library, and the others are this environment's."""
+    with zipfile.ZipFile(wheel := shell.folder / "small-1-py3-none-any.whl", "w") as file:
+        file.writestr("small-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: small\nVersion: 1")
+        file.writestr("small-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        for name in "small-1.dist-info/RECORD", "small/__init__.py", "small/tests/test_it.py":
+            file.writestr(name, "")
+    write_lines(shell.folder / "wanted", ["--no-index", wheel.name])
+    pack, start = commands(PAGES["gpu"])
+    shell(f"{pack} --requirements wanted --data {shlex.quote(str(data))}")
+    printed = shell(f"{start} --stages iwslt15 text --rehearse")
+    assert re.findall(r"== (\w+) passed", printed) == ["iwslt15", "text"]
+    results = shell.folder / "results"
+    assert len(json.loads((results / "iwslt15-grid.json").read_text())["cells"]) == 1
+    assert json.loads((results / "text.json").read_text())["results"][0]["over CTranslate2"] > 0
+    assert [one.name for one in results.glob("work/libraries-*/small/*")] == ["__init__.py"]
+    stopped = shell(f"! {start} --stages plugin profile --rehearse --seconds 0.01")
+    assert stopped.count("stopped after 0.01 seconds") == 2
+
+
 def test_the_pages_on_retrofitting(shell, corpus):
     """A small random model stands in for the real one, in a folder of its name."""
     from tests.formats.huggingface.models import save
@@ -264,7 +293,9 @@ def test_the_pages_on_retrofitting(shell, corpus):
         lines = lines_of(corpus / f"train.{lang}")
         write_lines(shell.folder / f"text.{lang}", lines[:30])
         write_lines(shell.folder / f"news.{lang}", lines[30:34])
+        write_lines(shell.folder / f"help.{lang}", [f"<b>{one}</b>" for one in lines[30:32]])
     output_of = follow(shell, ["retrofit", "published"])
+    assert re.search(r"\| default .*\| 2 of 2 ", output_of("--tags"))
     assert re.findall(r"\b6\+\d\b", output_of("--out t5-flex"))[:3] == ["6+6", "6+3", "6+2"]
     assert (shell.folder / "t5-tuned/checkpoint_last.pt").is_file()
     assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
