@@ -51,7 +51,7 @@ setup(
     },
     python_requires=">=3.10",
     install_requires=[
-        "huggingface-hub>=1.0",
+        "huggingface-hub>=1.3",
         "langcodes[data]>=3.4",
         "matplotlib>=3.7",
         "numpy>=1.25",
@@ -66,10 +66,10 @@ setup(
         "sentencex>=1.0",
         "subword-nmt>=0.3.8",
         "tabulate",
-        "tokenizers>=0.20,<1",  # 1.0 has another interface.
+        "tokenizers>=0.22,<1",  # 1.0 has another interface.
         "torch>=2.10",
         "tqdm",
-        "webencodings>=0.5.1",
+        "webencodings>=0.6",
         "xopen>=2.0.2",
         "zlib-ng",
     ],

@@ -100,7 +100,7 @@ def shell(tmp_path, warm):
     """Runs a command beside the scripts, offline, with a fairseq-train that stops at once."""
     folder = tmp_path / "a user's folder"
     (folder / "shims").mkdir(parents=True)
-    for name in "scripts", "data_prep", "depthplug":
+    for name in "scripts", "data_prep", "depthplug", "requirements":
         (folder / name).symlink_to(ROOT / name)
     shim = folder / "shims/fairseq-train"
     shim.write_text(  # A language model has no encoder, and a published one has its sizes.

@@ -9,5 +9,6 @@ site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT
 sed -n '/install_requires/,/^    \],/p' "$root/setup.py" |
   sed -nE '/"torch/d; s/^ *"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' > "$site/lowest.txt"
+echo transformers==5.0.0 >> "$site/lowest.txt" # The tests compare with it, and it must accept the rest.
 python -m pip install --quiet --no-deps --target "$site" --requirement "$site/lowest.txt"
 PYTHONPATH=$site:$PYTHONPATH "$root/scripts/test.sh" "$@"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_folder
-from depthplug.kernels.build import BUILT, build_all
+from depthplug.kernels.build import build_all
 
 ROOT = Path(__file__).parents[2]
 MOST_BYTES = 45 * 2**20
@@ -60,12 +60,11 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def checkout_files() -> list[Path]:
-    """What git has or would take, and the compiled kernels."""
-    command = "git ls-files -z --cached --others --exclude-standard"
-    names = subprocess.run(command.split(), cwd=ROOT, capture_output=True, check=True).stdout
-    paths = (ROOT / one.decode() for one in names.split(b"\0") if not one.startswith(b"docs/"))
+    """The code and its tests, with the compiled kernels."""
     build_all()
-    return [*filter(Path.is_file, paths), *BUILT.glob("*.so")]
+    folders = "depthplug", "data_prep", "requirements", "scripts", "tests"
+    found = [one for name in folders for one in files_in(ROOT / name) if one.suffix != ".pyc"]
+    return [*found, *ROOT.glob("pyproject.toml"), *ROOT.glob("LICENSE")]
 
 
 def install(site: Path, requirements: Path, python: str) -> None:
