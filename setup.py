@@ -63,7 +63,7 @@ setup(
         "sacrebleu[ja,ko]>=2.4",
         "sacremoses>=0.1.1",
         "sentencepiece>=0.2",
-        "sentencex>=1.0",
+        "sentencex>=1.0.32",
         "subword-nmt>=0.3.8",
         "tabulate",
         "tokenizers>=0.22,<1",  # 1.0 has another interface.

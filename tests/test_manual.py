@@ -258,16 +258,20 @@ def test_the_page_on_real_text(shell, t5_small):
     assert [one for one in map(shell, commands(PAGES["real-text"])) if one] == shown
 
 
-def test_the_page_on_a_gpu(shell, data):
+def test_the_page_on_a_gpu(shell, corpus):
     """The bundle has one small library, and the others are this environment's."""
     with zipfile.ZipFile(wheel := shell.folder / "small-1-py3-none-any.whl", "w") as file:
-        file.writestr("small-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: small\nVersion: 1")
+        file.writestr(
+            "small-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: small\nVersion: 1"
+        )
         file.writestr("small-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         for name in "small-1.dist-info/RECORD", "small/__init__.py", "small/tests/test_it.py":
             file.writestr(name, "")
     write_lines(shell.folder / "wanted", ["--no-index", wheel.name])
     pack, start = commands(PAGES["gpu"])
-    shell(f"{pack} --requirements wanted --data {shlex.quote(str(data))}")
+    splits = (f"--{x} {shlex.quote(str(corpus / x))}" for x in ("train", "valid", "test"))
+    shell(f"depthplug prepare -s de -t en --tokenizer moses --out bin {' '.join(splits)}")
+    shell(f"{pack} --requirements wanted --data bin")
     printed = shell(f"{start} --stages iwslt15 text --rehearse")
     assert re.findall(r"== (\w+) passed", printed) == ["iwslt15", "text"]
     results = shell.folder / "results"
