@@ -70,7 +70,7 @@ setup(
         "torch>=2.10",
         "tqdm",
         "webencodings>=0.6",
-        "xopen>=2.0.2",
+        "xopen>=2.1",
         "zlib-ng",
     ],
     extras_require={

@@ -1,10 +1,13 @@
 """Decode a test set at every depth, and report quality, speed and significance."""
 
 import argparse
+import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from depthplug.base.errors import DepthplugError, check_at_least
 from depthplug.base.outputs import Report, write_text
 from depthplug.cli import model_flags, report_flags, scored_text, search_flags
 from depthplug.cli.parser import Parser, number_list
@@ -16,8 +19,19 @@ if TYPE_CHECKING:
 
 _REPORT = Report(
     "grid.json",
-    r"grid\.(png|txt)|(translations|tokenised)/(\d+\+\d+(t\d+)?|policy-\d+|oracle)\.txt",
+    r"grid\.(png|txt)|(translations|tokenised)/(\d+\+\d+(t\d+)?(b\d+)?|policy-\d+|oracle)\.txt",
 )
+
+
+def _cell_list(text: str) -> list[tuple[int, ...]]:
+    found = [re.fullmatch(r" *([0-9]+)\+([0-9]+) *", one) for one in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 6+2,3+1")
+    return [tuple(map(int, one.groups())) for one in found if one]
+
+
+def _beam_list(text: str) -> list[int]:
+    return [] if text == "none" else number_list(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +45,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="N,...",
             help=f"only these {stack} depths, beside full depth (default: all)",
         )
+    parser.add_argument(
+        "--cells",
+        type=_cell_list,
+        metavar="N+M,...",
+        help="only these pairs of an encoder and a decoder depth, beside full depth",
+    )
+    parser.add_argument(
+        "--other-beams",
+        type=_beam_list,
+        metavar="N,...",
+        help="further beams, or none, for the whole encoder and any encoder depth that is named "
+        "(default: 1 and 2, where they are narrower than --beam)",
+    )
     parser.add_argument(
         "--decode-thoughts",
         dest="thoughts",
@@ -71,32 +98,44 @@ def run(args: argparse.Namespace) -> None:
     options = search_flags.decode_options(args)
     policies = [Policy.read(path) for path in args.policy_files]
     report_flags.check_folder(args)
+    if args.cells and (args.encoder_depths or args.decoder_depths):
+        raise DepthplugError("--cells cannot be combined with --encoder-depth or --decoder-depth")
+    for beam in args.other_beams or ():
+        check_at_least("other_beams", beam, 1)
     translator, sources, references, scoring = scored_text.load(args)
     from depthplug.evaluation import decoding, grid, plots, tables
-    from depthplug.evaluation.selection import cell_name
+    from depthplug.evaluation.selection import cell_options, fixed_rows, row_name
 
-    cells = grid.choose_cells(translator, args.encoder_depths, args.decoder_depths, args.thoughts)
-    for policy in policies:
+    lists = args.encoder_depths, args.decoder_depths, args.thoughts, args.cells
+    cells, beam = grid.choose_cells(translator, *lists), translator.options(**options).beam
+    are_named = bool(args.cells or args.encoder_depths)
+    others = grid.with_beams(cells, beam, args.other_beams, every_encoder=are_named)
+    # Each way brings its own beam, as the flag would overrule it.
+    everything = [Policy(**cell_options(x), beam=y) for x, y in [(x, beam) for x in cells] + others]
+    everything += [replace(one, beam=args.beam or one.beam) for one in policies]
+    search = {**options, "beam": None}
+    for policy in everything[len(cells) :]:
+        translator.options(**search, policy_file=policy)
         translator.plan(policy_file=policy)
     args.out.mkdir(parents=True, exist_ok=True)
-    everything = [*grid.fixed_policies(cells), *policies]
-    decodings = decoding.decode_in_turns(translator, everything, sources, options)
+    decodings = decoding.decode_in_turns(translator, everything, sources, search)
     decoding.warn_of_limits(translator, decodings)
-    ways = [decoding.Way.under(translator, options, one) for one in everything]
+    ways = [decoding.Way.under(translator, search, one) for one in everything]
     decodings = decoding.with_latencies(decodings, ways, sources, args.latency_lines)
     described = [
         ({"file": str(path), **policy.settings(), **_setup(translator, options, policy)}, one)
         for path, policy, one in zip(
-            args.policy_files, policies, decodings[len(cells) :], strict=True
+            args.policy_files, policies, decodings[len(cells) + len(others) :], strict=True
         )
     ]
     by_cell = dict(zip(cells, decodings, strict=False))
+    by_beam = list(zip(others, decodings[len(cells) :], strict=False))
     time_choices = partial(grid.cost_of_choices, translator, sources, options)
-    scores, oracle = grid.score_grid(by_cell, references, scoring, described, time_choices)
+    scores, oracle = grid.score_grid(by_cell, references, scoring, described, time_choices, by_beam)
     head = decoding.describe_run(translator, args.label or args.source.name, options)
     report = {**head, **scores}
 
-    names = [*map(cell_name, cells), *(f"policy-{place + 1}" for place in range(len(policies)))]
+    names = [*map(row_name, fixed_rows(report)), *(f"policy-{x + 1}" for x in range(len(policies)))]
     outputs = {name: one.lines for name, one in zip(names, decodings, strict=True)}
     table = tables.grid_table(report)
     with _REPORT.written(args.out, report) as out:

@@ -69,12 +69,15 @@ def precision(args: argparse.Namespace) -> str | None:
     return "fp16" if args.fp16 else args.precision
 
 
-def load_plain(args: argparse.Namespace, device: str | None) -> "Translator":
-    """With its parameters, and without the kernels of decoding."""
+def load_plain(
+    args: argparse.Namespace, device: str | None, precision: str | None = None
+) -> "Translator":
+    """With its parameters, and without the kernels of decoding unless it gets a `precision`."""
     from depthplug.translator.loading import Stock, load_translator
 
     stock, tokenized = Stock(**stock_options(args)), vars(args).get("tokenized", False)
-    return load_translator(args.checkpoint, stock, tokenized, device, packed=False)
+    packed = precision is not None
+    return load_translator(args.checkpoint, stock, tokenized, device, precision, packed=packed)
 
 
 def load_model(args: argparse.Namespace, policy: Policy | None = None) -> "Translator":

@@ -53,7 +53,7 @@ def _policy_names(
     names: list[str] | None, translator: "Translator", selector: Policy | None
 ) -> list[str]:
     served = {"learned": translator.model.decoder.halting, "selector": selector}
-    if names is None and not translator.model.decoder.has_every_exit:
+    if names is None and not translator.model.has_every_exit:
         return ["fixed"]
     if names is None:
         return [name for name in POLICIES if served.get(name, True) is not None]

@@ -53,6 +53,9 @@ def screen(
     cells = {(full, layers)}
     for m in translator.model.decoder.depths:
         losses = {n: one.losses[:, m - 1].mean() for n, one in statistics.items()}
+        losses = {n: one for n, one in losses.items() if translator.model.offers(n, m)}
+        if depth not in losses:
+            continue
         good_enough = (n for n in losses if losses[n] <= losses[depth] + _ENCODER_TOLERANCE)
         cells |= {(depth, m), (min(good_enough, default=depth), m)}
     singles = [Policy(encoder_depth=n, decoder_depth=m) for n, m in sorted(cells, reverse=True)]

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from depthplug.evaluation.decoding import Decoding, decode_in_turns, tally_of
-from depthplug.evaluation.selection import Cell, cell_name, cell_options, oracle_cell, pareto_front
+from depthplug.evaluation.selection import Cell, cell_name, cell_options, frontier, oracle_cell
 from depthplug.evaluation.significance import METRICS, Scoring
 from depthplug.search.policy import Policy
 from depthplug.text.metrics import References
@@ -16,32 +16,45 @@ from depthplug.translator.api import Translator
 
 logger = logging.getLogger(__name__)
 
+NARROW_BEAMS = 1, 2
+
 
 def choose_cells(
     translator: Translator,
     encoder_depths: Sequence[int] | None = None,
     decoder_depths: Sequence[int] | None = None,
     thoughts: Sequence[int] | None = None,
+    named: Sequence[Cell] | None = None,
 ) -> list[Cell]:
     """Full depth, which is the baseline, and then the other cells from deep to shallow.
 
     With gates, the depth that they select stands for full depth. A recurrent decoder has one depth.
+    Pairs of depths that are `named` take the place of the two lists.
     """
     model, config = translator.model, translator.model.decoder.config
     full: Cell = model.encoder.depth, model.decoder.depth
-    axes = [
-        encoder_depths or model.encoder.depths,
-        decoder_depths or ([config.layers] if config.is_recurrent else model.decoder.depths),
-    ]
+    decoders = decoder_depths or ([config.layers] if config.is_recurrent else model.decoder.depths)
+    pairs = named or list(product(encoder_depths or model.encoder.depths, decoders))
+    if not (named or (encoder_depths and decoder_depths)):
+        pairs = [one for one in pairs if model.offers(*one)]
     for count in thoughts or ():  # Refuse a bad choice before the work starts.
         model.with_thoughts(count)
+    for pair in pairs:
+        model.at_depth(*pair)
+    cells = set(pairs)
     if config.sampled_thoughts:
         full = *full, config.thought_tokens
-        axes.append(thoughts or range(config.thought_tokens + 1))
-    cells = set(product(*axes))
-    for cell in cells:
-        model.at_depth(*cell[:2])
+        cells = {(*x, count) for x in cells for count in thoughts or range(full[2] + 1)}
     return [full, *sorted(cells - {full}, reverse=True)]
+
+
+def with_beams(
+    cells: Sequence[Cell], beam: int, others: Sequence[int] | None, *, every_encoder: bool
+) -> list[tuple[Cell, int]]:
+    """The cells of the whole encoder, or of every one, with the `others` or narrower beams."""
+    beams = {one for one in NARROW_BEAMS if one < beam} if others is None else {*others} - {beam}
+    chosen = [one for one in cells if every_encoder or one[0] == cells[0][0]]
+    return [(cell, one) for one in sorted(beams, reverse=True) for cell in chosen]
 
 
 def fixed_policies(cells: Sequence[Cell]) -> list[Policy]:
@@ -62,12 +75,14 @@ def score_grid(
     scoring: Scoring,
     policies: Sequence[tuple[dict[str, Any], Decoding]] = (),
     time_choices: Callable[[list[Cell]], dict[str, Any]] | None = None,
+    beams: Sequence[tuple[tuple[Cell, int], Decoding]] = (),
 ) -> tuple[dict[str, Any], list[str]]:
     """The scores of `grid.json`, and the oracle's translations. The first cell is the baseline.
 
     Args:
         policies: further decodings, each with what the report should say of it.
         time_choices: gives the costs of decoding each sentence at a cell of its own.
+        beams: the decodings of some cells with another beam.
     """
     logger.info("scoring %d cells, with paired tests", len(decodings))
     table = sentence_chrf(list(decodings.values()), references, scoring)
@@ -80,7 +95,10 @@ def score_grid(
         for (cell, decoding), column in zip(
             decodings.items(), zip(*table, strict=True), strict=True
         )
-    ] + list(policies)
+    ]
+    described += [({**cell_options(cell), "beam": beam}, one) for (cell, beam), one in beams]
+    fixed = len(described)
+    described += policies
     comparison = scoring.compare([*(one.lines for _, one in described), oracle_lines], references)
     *system_scores, oracle_scores = (
         {
@@ -95,8 +113,7 @@ def score_grid(
         {**description, **scores, **decoding.costs(full)}
         for (description, decoding), scores in zip(described, system_scores, strict=True)
     ]
-    cells = rows[: len(decodings)]
-    front = pareto_front([(cell["speedup"], cell["bleu"]) for cell in cells])
+    marked = frontier(rows[:fixed])
     if len(chosen) == 1:  # The oracle is that cell, which has been timed.
         oracle_costs = decodings[choices[0]].costs(full)
     else:
@@ -104,8 +121,9 @@ def score_grid(
     report = {
         "sentences": len(references),
         "signatures": comparison.signatures,
-        "cells": [{**cell, "pareto": best} for cell, best in zip(cells, front, strict=True)],
-        "policies": rows[len(decodings) :],
+        "cells": marked[: len(decodings)],
+        "other_beams": marked[len(decodings) :],
+        "policies": rows[fixed:],
         "oracle": {
             **oracle_scores,
             "mean_sentence_chrf": fmean(map(max, table)),

@@ -9,12 +9,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from depthplug.evaluation.plots import write_figure
-from depthplug.evaluation.selection import cell_name, cell_of
+from depthplug.evaluation.plots import label_points, write_figure
+from depthplug.evaluation.selection import Row, at_full_depth, fixed_rows, row_name
 from depthplug.evaluation.significance import format_p
 from depthplug.evaluation.typesetting import escape_csv, latex, markdown
-
-Row = dict[str, Any]
 
 _CSV_FIGURES = (
     *("bleu", "bleu_interval", "bleu_p_value", "chrf", "chrf_interval", "chrf_p_value"),
@@ -40,7 +38,7 @@ def _policy_name(number: int, policy: Row) -> str:
 
 def _named_rows(report: Row) -> list[tuple[str, Row]]:
     policies = enumerate(report.get("policies", ()), 1)
-    cells = [(cell_name(cell_of(one)), one) for one in report["cells"]]
+    cells = [(row_name(one), one) for one in fixed_rows(report)]
     return cells + [(_policy_name(number, one), one) for number, one in policies]
 
 
@@ -49,11 +47,12 @@ def caption(report: Row) -> str:
         f" Policy {number}: {_settings({x: one for x, one in policy.items() if _is_setting(x)})}."
         for number, policy in enumerate(report.get("policies", ()), 1)
     )
+    beams = ", and bK a beam of K" * bool(report.get("other_beams"))
     return (
         f"{report['label']}, {report['sentences']} sentences. n+m is n encoder and m decoder "
-        f"layers. Search: {_settings(report['settings'])}.{''.join(policies)} Intervals are 95% "
-        "bootstrap intervals, of BLEU over the sentences, and of the seconds beside full depth's "
-        "over the parts of the text. p is from the paired test against full depth. "
+        f"layers{beams}. Search: {_settings(report['settings'])}.{''.join(policies)} Intervals "
+        "are 95% bootstrap intervals, of BLEU over the sentences, and of the seconds beside full "
+        "depth's over the parts of the text. p is from the paired test against full depth. "
         f"BLEU: {report['signatures']['bleu']}. Timed on: {report['machine']}."
     )
 
@@ -98,17 +97,16 @@ def _draw(axes: Axes, rows: list[Row], **style: Any) -> None:
 
 
 def plot(report: Row, path: Path) -> None:
-    """The cells of the whole encoder are joined by a line."""
+    """One line joins the frontier over depth and beam, and one the beams of full depth."""
     figure = Figure(figsize=(6.5, 4.8), layout="constrained")
-    axes, cells = figure.subplots(), report["cells"]
-    main = [one for one in cells if one["encoder_depth"] == cells[0]["encoder_depth"]]
-    _draw(axes, main, marker="o", color="black", linewidth=1, label="fixed depth")
-    for cell in main:
-        place = cell["seconds"], cell["bleu"]
-        axes.annotate(cell_name(cell_of(cell)), place, (4, -11), textcoords="offset points", size=8)
-    if others := [one for one in cells if one not in main]:
+    axes, rows = figure.subplots(), fixed_rows(report)
+    front = sorted((one for one in rows if one["pareto"]), key=lambda one: one["seconds"])
+    full = at_full_depth(rows)
+    _draw(axes, full, marker="s", color="darkorange", linestyle="--", label="full depth, by beam")
+    _draw(axes, front, marker="o", markersize=4, color="black", linewidth=1, label="the frontier")
+    if others := [one for one in rows if one not in front + full]:
         seconds, scores = ([one[name] for one in others] for name in ("seconds", "bleu"))
-        axes.scatter(seconds, scores, 12, color="silver", label="fewer encoder layers")
+        axes.scatter(seconds, scores, 12, color="silver", label="other depths and beams")
     for number, policy in enumerate(report.get("policies", ()), 1):
         marker = _POLICY_MARKERS[(number - 1) % len(_POLICY_MARKERS)]
         style = {"marker": marker, "markersize": 8, "linestyle": ""}
@@ -117,6 +115,9 @@ def plot(report: Row, path: Path) -> None:
     axes.margins(0.08)
     axes.grid(alpha=0.25)
     axes.legend(loc="lower right", fontsize=8)
+    shown = [*rows, *report.get("policies", ())]
+    named = {row_name(one): one for one in full + front}
     footer = textwrap.fill(caption(report), 125)
     figure.supxlabel(footer, x=0.01, ha="left", fontsize=6.5, color="dimgrey", parse_math=False)
+    label_points(axes, named, shown, "seconds", 8)
     write_figure(figure, path)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from depthplug.base.outputs import whole_file
-from depthplug.evaluation.selection import cell_name, cell_of
+from depthplug.evaluation.selection import Row, at_full_depth, fixed_rows, row_name
 from depthplug.evaluation.significance import SIGNIFICANCE_LEVEL
 
 _LABEL_OFFSETS = (4, 6), (4, 18), (16, 12), (-20, 18), (4, 30), (16, 24), (-24, -16)
@@ -21,7 +21,7 @@ def plot_grid(report: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(12, 5.2), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[1, 1.25])
     _depth_map(left, report["cells"])
-    _speed_and_quality(right, report["cells"], report.get("policies", []))
+    _speed_and_quality(right, fixed_rows(report), report.get("policies", []))
     title = f"{report['label']} (per-sentence oracle: {report['oracle']['bleu']:.1f} BLEU)"
     save_figure(figure, title, report, path)
 
@@ -91,7 +91,11 @@ def _speed_and_quality(
     depths = sorted({cell[axis] for cell in cells})
     for depth, colour in zip(depths, depth_colours(len(depths)), strict=True):
         group = [cell for cell in cells if cell[axis] == depth]
-        axes.scatter(*_points(group), color=colour, label=str(depth), zorder=2)
+        own, others = ([one for one in group if ("beam" in one) == x] for x in (False, True))
+        axes.scatter(*_points(own), color=colour, label=str(depth), zorder=2)
+        axes.scatter(*_points(others), color=colour, marker="^", zorder=2)
+    if len(full := at_full_depth(cells)) > 1:
+        axes.plot(*_points(full), "--", color="black", linewidth=1.2, label="full depth", zorder=1)
     front = sorted((cell for cell in cells if cell["pareto"]), key=lambda cell: cell["speedup"])
     axes.plot(*_points(front), color="grey", linewidth=1, zorder=1)
     axes.scatter(*_points(policies), color="crimson", marker="*", s=110, zorder=3)
@@ -99,22 +103,24 @@ def _speed_and_quality(
     axes.margins(0.1, 0.18)
     axes.grid(alpha=0.25)
     axes.set(xlabel="speed, relative to full depth", ylabel="BLEU")
-    axes.set_title("The Pareto front, labelled encoder+decoder", fontsize=11)
-    named = front if cells[0] in front else [cells[0], *front]
-    names = {cell_name(cell_of(cell)): cell for cell in named}
+    axes.set_title(
+        "The Pareto front, as encoder+decoder" + " (▲ bK: a beam of K)" * (len(full) > 1),
+        fontsize=11,
+    )
+    names = {row_name(cell): cell for cell in (*full, *front)}
     names = {f"policy {number}": one for number, one in enumerate(policies, 1)} | names
-    _label(axes, names, [*cells, *policies])
+    label_points(axes, names, [*cells, *policies], "speedup", 9)
 
 
-def _label(axes: Axes, named: dict[str, dict[str, Any]], shown: list[dict[str, Any]]) -> None:
+def label_points(axes: Axes, named: dict[str, Row], shown: list[Row], x: str, size: int) -> None:
     """Name each point at the first place around it that covers no point or name, if any."""
     axes.autoscale_view()
-    places = axes.transData.transform(np.transpose(_points(shown)))
+    places = axes.transData.transform(np.transpose(_points(shown, x)))
     taken = [Bbox([place, place]).padded(2) for place in places]
     for name, cell in named.items():
-        point = cell["speedup"], cell["bleu"]
+        point = cell[x], cell["bleu"]
         for offset in _LABEL_OFFSETS:
-            text = axes.annotate(name, point, offset, textcoords="offset points", fontsize=9)
+            text = axes.annotate(name, point, offset, textcoords="offset points", fontsize=size)
             box = text.get_window_extent()
             if not box.count_overlaps(taken):
                 taken.append(box)
@@ -124,5 +130,5 @@ def _label(axes: Axes, named: dict[str, dict[str, Any]], shown: list[dict[str, A
             text.remove()
 
 
-def _points(cells: list[dict[str, Any]]) -> tuple[list[float], list[float]]:
-    return [cell["speedup"] for cell in cells], [cell["bleu"] for cell in cells]
+def _points(cells: list[Row], x: str = "speedup") -> tuple[list[float], list[float]]:
+    return [cell[x] for cell in cells], [cell["bleu"] for cell in cells]

@@ -1,10 +1,11 @@
-"""Choosing among cells: the per-sentence oracle and the Pareto front."""
+"""Choosing among cells: the per-sentence oracle, and the frontier over depth and beam."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 Cell = tuple[int, ...]
 """An encoder depth and a decoder depth, and for a model that lets one choose, its thoughts."""
+Row = dict[str, Any]
 _AXES = "encoder_depth", "decoder_depth", "decode_thoughts"
 
 
@@ -40,3 +41,33 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:
         )
         for point in points
     ]
+
+
+def fixed_rows(report: Mapping[str, Any]) -> list[Row]:
+    """Those of a `grid.json` with a fixed depth. Only those with another beam have a "beam"."""
+    return [*report["cells"], *report.get("other_beams", ())]
+
+
+def row_name(row: Mapping[str, Any]) -> str:
+    """Such as 6+2, or with a beam of 1 that is not the grid's own, 6+2b1."""
+    return cell_name(cell_of(row)) + (f"b{row['beam']}" if "beam" in row else "")
+
+
+def at_full_depth(rows: Sequence[Row]) -> list[Row]:
+    """Those with the first row's cell, from slow to fast."""
+    own = (one for one in rows if cell_of(one) == cell_of(rows[0]))
+    return sorted(own, key=lambda one: one["speedup"])
+
+
+def frontier(rows: Sequence[Row]) -> list[Row]:
+    """Each row with its "pareto", and its "gain" in BLEU over full depth that takes no longer.
+
+    The gain is None where no beam makes full depth so fast.
+    """
+    front, full = pareto_front([(one["speedup"], one["bleu"]) for one in rows]), at_full_depth(rows)
+
+    def gain(row: Row) -> float | None:
+        rivals = [one["bleu"] for one in full if one["speedup"] >= row["speedup"]]
+        return row["bleu"] - max(rivals) if rivals else None
+
+    return [{**one, "pareto": x, "gain": gain(one)} for one, x in zip(rows, front, strict=True)]

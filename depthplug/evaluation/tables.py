@@ -4,11 +4,15 @@ from typing import Any
 
 from tabulate import tabulate
 
-from depthplug.evaluation.selection import cell_name, cell_of
+from depthplug.evaluation.selection import at_full_depth, fixed_rows, row_name
 from depthplug.evaluation.significance import METRICS, SIGNIFICANCE_LEVEL, Comparison, format_p
 from depthplug.search.exit_rules import POLICIES
 
 _LATENCY = "ms, p95: the median and the 95th percentile of the milliseconds for one sentence alone"
+_BEAMS = (
+    "bK: with a beam of K",
+    "gain: BLEU over the best full depth that takes no longer; faster: there is none",
+)
 
 
 def grid_table(report: dict[str, Any]) -> str:
@@ -32,27 +36,36 @@ def grid_table(report: dict[str, Any]) -> str:
             *_latency(row),
         ]
 
+    def gain(row: dict[str, Any]) -> str:
+        if row in rivals or len(rivals) == 1:
+            return ""
+        return "faster" if row["gain"] is None else f"{row['gain']:+.2f}"
+
+    shares = {name: f"{x / report['sentences']:.1%}" for name, x in oracle["histogram"].items()}
+    rivals = at_full_depth(fixed_rows(report))
     rows = [
         [
-            name := cell_name(cell_of(cell)),
+            name := row_name(cell),
             *quality(cell),
             *speed(cell),
             "yes" if cell["pareto"] else "",
-            f"{oracle['histogram'][name] / report['sentences']:.1%}",
+            gain(cell),
+            shares.get(name, ""),
         ]
-        for cell in report["cells"]
+        for cell in fixed_rows(report)
     ]
     policies = list(enumerate(report.get("policies", ()), 1))
     rows += [[f"policy {number}", *quality(one), *speed(one)] for number, one in policies]
     rows.append(["oracle", *quality(oracle), *(speed if "speedup" in oracle else _work)(oracle)])
     headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p"]
-    headers += ["exit", "MFLOPs", "tokens/s", "speed", "ms", "p95", "Pareto", "picked"]
+    headers += ["exit", "MFLOPs", "tokens/s", "speed", "ms", "p95", "Pareto", "gain", "picked"]
     return "\n".join(
         [
             _title(report),
             _table(rows, headers),
             *(f"policy {number}: {_described(one)}, {one['file']}" for number, one in policies),
             *["tK: with K thoughts after each token"] * ("decode_thoughts" in full),
+            *_BEAMS * (len(rivals) > 1),
             *[_LATENCY] * ("latency" in full),
             "oracle: each sentence at its best cell by chrF; picked: how often that is this cell",
             *_footnotes("full depth", report["signatures"]),

@@ -67,6 +67,10 @@ def read_folder(folder: Path) -> Export:
         precision_dtype(precision)
         if not (0 < encoder <= options.encoder_layers and 0 < decoder <= options.decoder_layers):
             raise ValueError("its depths are not those of its layers")
+        for name, routes in traits.routes.items():
+            layers = range(1, options.flags[f"{name}_layers"] + 1)
+            if not all(one and list(one) == [x for x in layers if x in one] for one in routes):
+                raise ValueError("its routes are not those of its layers")
         for name, expected in checksums.items():
             if not (folder / name).is_file():
                 raise DepthplugError(f"it needs {name}, which is missing")
@@ -171,6 +175,7 @@ def _unreached(model: TranslationModel, ceilings: list[int]) -> Iterator[str]:
         pairs = range(len(stack.config.pairs) or 1)
         depths = [depth, *(one for one in stack.config.exit_blocks if one < depth)]
         used = {x.index for pair in pairs for m in depths for x in stack.view(m, pair).route}
+        used |= {x for m, route in stack.routes.items() if m <= depth for x in route}
         yield from (f"{name}.blocks.{one}." for one in stack.config.exit_blocks if one > depth)
         for index in () if stack.config.shared_layers else range(stack.config.layers):
             if index not in used:

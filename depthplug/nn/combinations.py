@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 ENSEMBLE, STOCK_SEARCH = "an ensemble", "fairseq's search"
 EXPORT = "an export to fairseq or CTranslate2"
 PROBE, SELECTOR, TUNE = (f"depthplug {one}" for one in ("probe", "selector", "tune"))
-_NO_FLAGS = ENSEMBLE, STOCK_SEARCH, EXPORT, PROBE, SELECTOR, TUNE
+SKIPPING = "depthplug retrofit --minutes 0"
+_NO_FLAGS = ENSEMBLE, STOCK_SEARCH, EXPORT, PROBE, SELECTOR, TUNE, SKIPPING
 _OFF: dict[str, tuple[object, ...]] = {  # The values beside None. For others, 0 and "none".
     "loops": (1,),
     "exit_block_layers": (1,),
@@ -100,6 +101,12 @@ RULES = (
         ["--halting", "--exit-untied", "--exit-policy", SELECTOR, "--latent-layers", *_RECURRENT],
         "each of its depths takes a way of its own",
     ),
+    _excludes(
+        [SKIPPING],
+        ["--halting", "--exit-untied", "--latent-layers", *_RECURRENT],
+        "each of its depths takes a way of its own",
+    ),
+    _excludes([SKIPPING], partial(_designs_without, "is_stock"), "it takes pre and post"),
     _excludes(["--exit-blocks"], partial(_designs_without, "is_stock"), "blocks take pre and post"),
     _excludes(["--draft-depth"], ["--exit-policy"]),
     _excludes(["--exit-policy"], [ENSEMBLE]),

@@ -14,7 +14,6 @@ from depthplug.nn import combinations, presets
 from depthplug.nn.decoder import Decoder, ExitClassifier
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.encoder import Encoder
-from depthplug.nn.layers import Layer
 from depthplug.nn.masked_head import MaskedHead
 from depthplug.nn.model_config import ModelConfig
 from depthplug.nn.precision import precision_dtype
@@ -78,6 +77,8 @@ class Model(nn.Module):
         self.traits = traits
         for name, stack in self.stacks.items():
             stack.only_depths = traits.only_depths.get(name)
+            routes = traits.routes.get(name, ())
+            stack.routes = {len(one): tuple(layer - 1 for layer in one) for one in routes}
 
     @classmethod
     def check_kind(cls, name: str, origin: object) -> None:
@@ -112,7 +113,8 @@ class Model(nn.Module):
     def at_depth(self, *depths: int | None) -> Self:
         """A view of so many layers of each stack.
 
-        They are the lowest, or with gates the likeliest. None means all, or those selected.
+        They are the lowest, the chosen `routes`, or with gates the likeliest. None means all, or
+        those selected.
         """
         chosen = zip(self.stacks.items(), depths, strict=True)
         return self._with(**{name: _view(one, depth, name) for (name, one), depth in chosen})
@@ -189,11 +191,24 @@ class TranslationModel(Model):
         """Exit blocks have seen only the whole encoder, so a shallower one gets plain layers."""
         view = super().at_depth(*depths)
         decoder, depth = view.decoder, view.decoder.depth
+        if not self.offers(view.encoder.depth, depth):
+            raise DepthplugError(f"--decoder-depth {depth} was trained only for the whole encoder")
         if view.encoder.depth == view.encoder.config.layers or not decoder.blocks.at(depth):
             return view
-        if depth not in decoder.plain_depths:
-            raise DepthplugError(f"--decoder-depth {depth} was trained only for the whole encoder")
-        return view._with(decoder=decoder.along(cast(list[Layer], list(decoder.layers)[:depth])))
+        return view._with(decoder=decoder.along(decoder.plain_route(depth)))
+
+    def offers(self, encoder_depth: int, decoder_depth: int) -> bool:
+        """Whether two depths that their stacks allow go together."""
+        needs_block = self.decoder.blocks.at(decoder_depth) and (
+            decoder_depth not in self.decoder.plain_depths
+        )
+        return encoder_depth == self.encoder.config.layers or not needs_block
+
+    @property
+    def has_every_exit(self) -> bool:
+        """Whether a policy may choose among the depths within one walk."""
+        decoder = self.decoder
+        return not (decoder.only_depths or decoder.config.exit_blocks or self.traits.routes)
 
     def for_pair(self, pair: str) -> Self:
         """The view of a multilingual model for a pair such as "en-de"."""
@@ -283,6 +298,8 @@ def _view(stack: Stack, depth: int | None, name: str) -> Stack:
         fix = "fine-tune it with `fairseq-train --criterion nxm_loss`"
         if name == "decoder":
             fix = f"run `depthplug retrofit MODEL --text FILE --decoder-depth {depth} --out DIR`"
+        if not stack.routes:
+            fix += ", or let `depthplug retrofit --minutes 0` find the layers that it can spare"
         raise DepthplugError(
             f"--{name}-depth {depth}: this model was trained only for "
             f"{' or '.join(map(str, stack.depths))} {name} layers, and would write nonsense; {fix}"

@@ -38,6 +38,7 @@ class Stack(nn.Module):
         pair: in a view of a multilingual stack, its place in `config.pairs`.
         ceiling: the greatest depth that it has weights for. An export may have cut layers off.
         only_depths: if it is known that only some depths were trained, those.
+        routes: by depth, the layers, from 0, that were chosen in place of the lowest ones.
         table: for decoding, what looks tokens up in place of `embed_tokens`.
         replay: for decoding, what may do a method's work in its place, or else returns None.
     """
@@ -89,6 +90,7 @@ class Stack(nn.Module):
         self.pair: int | None = None
         self.ceiling = config.layers
         self.only_depths: tuple[int, ...] | None = None
+        self.routes: dict[int, tuple[int, ...]] = {}
         self._route: list[Layer] | None = None
         self.table: Kernel | None = None
         self.replay: Any = None
@@ -116,7 +118,7 @@ class Stack(nn.Module):
 
     @property
     def route(self) -> list[Layer]:
-        """What runs: the lowest layers and any exit block, or the likeliest of a pair's gates."""
+        """What runs: a depth's layers and any exit block, or the likeliest of a pair's gates."""
         return self._route or self._choose(None)
 
     @property
@@ -131,28 +133,32 @@ class Stack(nn.Module):
 
     @property
     def plain_depths(self) -> list[int]:
-        """Those that need no exit block. An export that ends in one lacks the layers beside it."""
-        present = range(1, self.shared_layers(self.ceiling) + 1)
-        return [one for one in self.only_depths or present if one in present]
-
-    @property
-    def has_every_exit(self) -> bool:
-        """Whether a walk may leave after any layer of its route."""
-        return not (self.only_depths or self.config.exit_blocks)
+        """Those that need no exit block. An export lacks the layers that its depths do not run."""
+        route = self.routes.get(self.ceiling, ()) if not self.blocks.at(self.ceiling) else ()
+        lowest = sum(index == place for place, index in enumerate(route))
+        present = range(1, (lowest if route else self.shared_layers(self.ceiling)) + 1)
+        cut = (one for one in self.only_depths or present if one in present)
+        return sorted({*cut, *(one for one in self.routes if one <= self.ceiling)})
 
     def shared_layers(self, depth: int) -> int:
-        """How many of the layers at `depth` are the lowest of full depth."""
+        """How many layers lie below the exit block of `depth`."""
         return depth - len(self.blocks.at(depth))
+
+    def plain_route(self, depth: int) -> list[Layer]:
+        """The layers of `depth` without any exit block."""
+        return [cast(Layer, self.layers[one]) for one in self.routes.get(depth, range(depth))]
 
     def _choose(self, depth: int | None) -> list[Layer]:
         layers = cast(list[Layer], list(self.layers))
         if depth is None and self.ceiling < len(layers):
             depth = self.ceiling
-        if self.gates is None:
-            own = self.blocks.at(depth)
-            return layers[: depth and depth - len(own)] + own
-        logits = self.gates.logits[self.chosen_pair()].tolist()
-        return [layers[index] for index in select_layers(logits, depth)]
+        if self.gates is not None:
+            logits = self.gates.logits[self.chosen_pair()].tolist()
+            return [layers[index] for index in select_layers(logits, depth)]
+        if depth is None:
+            return layers
+        own = self.blocks.at(depth)
+        return layers[: depth - len(own)] + own if own else self.plain_route(depth)
 
     def chosen_pair(self) -> int:
         """`pair`, which a model of several pairs cannot do without."""
@@ -289,8 +295,8 @@ class Stack(nn.Module):
         return self.read_exit(self.run(stream, context, depth), depth)
 
     def read_exits(self, stream: Stream, context: Context, depths: list[int]) -> list[Tensor]:
-        """The exits at some ascending depths, from one walk unless they have blocks."""
-        if self.config.exit_blocks:
+        """The exits at some ascending depths, from one walk unless their routes differ."""
+        if self.config.exit_blocks or self.routes:
             return [self.view(one).read_top(stream, context) for one in depths]
         return [
             self.read_exit(reached, depth)

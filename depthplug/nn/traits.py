@@ -14,12 +14,14 @@ class Traits:
         only_depths: by stack, if it is known that no others were trained.
         block_pair: of a model with several language pairs, the one that its exit blocks learned.
         default_pair: of such a model, the one for which no language need be named.
+        routes: by stack, the layers, from 1, of each depth that skips others than the top ones.
     """
 
     generation: Mapping[str, Any] = field(default_factory=dict)
     only_depths: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     block_pair: str | None = None
     default_pair: str | None = None
+    routes: Mapping[str, tuple[tuple[int, ...], ...]] = field(default_factory=dict)
 
     def record(self) -> dict[str, Any]:
         """Plain data, which is empty for a model without any."""
@@ -30,4 +32,5 @@ class Traits:
         """The inverse of `record`. Other keys are left alone."""
         depths = {name: tuple(one) for name, one in record.get("only_depths", {}).items()}
         pairs = record.get("block_pair"), record.get("default_pair")
-        return cls(dict(record.get("generation", {})), depths, *pairs)
+        routes = {name: tuple(map(tuple, one)) for name, one in record.get("routes", {}).items()}
+        return cls(dict(record.get("generation", {})), depths, *pairs, routes)

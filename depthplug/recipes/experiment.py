@@ -172,7 +172,8 @@ class Experiment:
             if isinstance(entry, list):
                 yield depthplug_step(file, "tune", *decoding, *tuning, *entry, "--out", file.parent)
         title = ", ".join(filter(None, [name, suffix[1:], f"seed {seed}"]))
-        flags = *decoding, *text("test"), *run.grid, *policies, "--label", title
+        beams = () if "--other-beams" in " ".join(run.grid) else ("--other-beams", "none")
+        flags = *decoding, *text("test"), *run.grid, *beams, *policies, "--label", title
         yield depthplug_step(out / "grid.json", "grid", *flags, "--out", out)
 
 

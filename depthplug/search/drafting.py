@@ -50,9 +50,11 @@ class Drafting:
         self._drafter, self._guesses, self._eos = drafter, guesses, eos
         decoder = classifier.decoder
         routes = zip(drafter.route, decoder.route, strict=False)
-        # The check starts above the shared layers. Gates may give both routes a higher one too.
+        # The check starts above the shared layers. Both routes may have a higher one too,
+        # whose keys and values the draft then keeps apart.
         self._shared = sum(takewhile(bool, (one is other for one, other in routes)))
-        self._offset = 0 if decoder.gates is None else decoder.config.layers
+        meets = any(one in decoder.route for one in drafter.route[self._shared :])
+        self._offset = max(one.index for one in decoder.route + drafter.route) + 1 if meets else 0
         self._cache = cache_for(
             source, 1 if len(source.mask) == 1 else 2, decoder.config.max_positions
         )

@@ -69,7 +69,7 @@ class Plan:
                 self._drafter = for_guesses(self.model.at_depth(None, draft.depth).decoder)
             except DepthplugError as error:
                 raise DepthplugError(str(error).replace("decoder", "draft", 1)) from error
-        if name != "fixed" and not decoder.has_every_exit:
+        if name != "fixed" and not model.has_every_exit:
             raise DepthplugError(
                 f"--exit-policy {name} needs a model whose every exit was trained: "
                 "fine-tune it with `fairseq-train --criterion nxm_loss`"

@@ -130,8 +130,9 @@ class DepthTask(FairseqTask):
             pair = f"{vocabulary.source_lang}-{vocabulary.target_lang}"
         blocks, own = pair if criterion == "exit_block_loss" else None, self.traits.default_pair
         default = own if blocks and own in vocabulary.offered_pairs else pair
+        routes = self.traits.routes if criterion == "exit_block_loss" else {}
         self.traits = replace(
-            self.traits, only_depths=only, block_pair=blocks, default_pair=default
+            self.traits, only_depths=only, block_pair=blocks, default_pair=default, routes=routes
         )
 
     def get_batch_iterator(self, dataset: Any, *args: Any, epoch: int = 1, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The sentences that exit blocks learn from: a sample of the user's text, with translations."""
+"""The sentences that a retrofit goes by: a sample of the user's text, with translations."""
 
 import hashlib
 import heapq
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
 from depthplug.base.progress import progress
 from depthplug.corpus.cleaning import Cleaning
@@ -22,7 +23,7 @@ Row = tuple[str, ...]
 """A source, and its translation if the user has one."""
 
 MOST_TOKENS = 512
-_MOST_ROWS = 1_000_000
+_FEWEST_ROWS, _MOST_ROWS = 20, 1_000_000
 _FIRST_PART, _LARGEST_PART, _BATCH = 32, 4096, 96
 
 
@@ -41,6 +42,34 @@ def sample(rows: Iterable[Row]) -> list[Row]:
     """In a random order that follows from the words alone, without blanks or a repeated source."""
     chosen = heapq.nsmallest(_MOST_ROWS, (one for one in rows if all(map(str.strip, one))), _key)
     return list({_key(one): one for one in chosen}.values())
+
+
+def split(rows: list[Row], most: int) -> tuple[list[Row], list[Row]]:
+    """At `most` so many rows to hold out, and the others."""
+    if len(rows) < _FEWEST_ROWS:
+        raise DepthplugError(
+            f"--text has {len(rows)} different lines with text, but needs {_FEWEST_ROWS}, "
+            "and to train a good model tens of thousands"
+        )
+    count = min(most, len(rows) // 10)
+    return rows[:count], rows[count:]
+
+
+def write_held_out(translator: Translator, rows: list[Row], folder: Path) -> tuple[Path, Path]:
+    """The files of their sources, and of their translations or else the model's own."""
+    sources, targets = [one[0] for one in rows], [one[-1] for one in rows]
+    paths = folder / "held-out.source", folder / "held-out.target"
+    if not paths[1].is_file():
+        if len(rows[0]) == 1:
+            targets = translator.translate(sources, bare=True, shortlist=False, warn=False)
+        for path, lines in zip(paths, (sources, targets), strict=True):
+            write_text(path, "".join(f"{one}\n" for one in lines))
+    return paths
+
+
+def check_usable(found: list[Example]) -> None:
+    if not found:
+        raise DepthplugError(f"--text has no sentence of at most {MOST_TOKENS} tokens")
 
 
 def fingerprint(rows: list[Row]) -> str:

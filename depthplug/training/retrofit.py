@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from depthplug.base.errors import DepthplugError
-from depthplug.base.outputs import whole_folder, write_text
+from depthplug.base.outputs import whole_folder
 from depthplug.corpus.binarize import write_sentences
 from depthplug.corpus.cooccurrence import build_shortlist
 from depthplug.formats.checkpoint import Checkpoint
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 SHORTLIST = "shortlist.json"
 _TRANSLATING_SHARE, _WORKING_SHARE = 0.3, 0.95  # of the budget. The rest is for files and the grid.
 _RELATIVE_RATE = 0.01  # Adam's, as a share of a typical weight. T5's are ten times others'.
-_HELD_OUT, _FEWEST_ROWS, _CHOOSING_TOKENS = 200, 20, 1000
+_HELD_OUT, _CHOOSING_TOKENS = 200, 1000
 _MISSED_SHARE = 0.015  # of the held-out tokens may be missing from their shortlists.
 _FREQUENT_SHARE = 0.995  # of the target tokens are in every sentence's shortlist.
 
@@ -46,11 +46,13 @@ class Retrofit:
     Attributes:
         original: on the CPU and not packed, with its language pair chosen.
         precision: in which the original's weights are stored.
+        quick_precision: in which it translates.
         depths, block_layers: as --exit-blocks and --exit-block-layers.
     """
 
     original: Translator
     precision: str
+    quick_precision: str
     rows: list[Row]
     depths: tuple[int, ...]
     block_layers: int
@@ -59,17 +61,8 @@ class Retrofit:
     out: Path
 
     def __post_init__(self) -> None:
-        if len(self.rows) < _FEWEST_ROWS:
-            raise DepthplugError(
-                f"--text has {len(self.rows)} different lines with text, but needs {_FEWEST_ROWS}, "
-                "and for a good model tens of thousands"
-            )
-        model, defaults = self.original.model, self.original.defaults
-        if defaults is not None and defaults.exit_policy != "fixed":
-            raise DepthplugError(
-                f"its default --exit-policy {defaults.exit_policy} would not run beside exit "
-                "blocks: retrofit the model that it was exported from"
-            )
+        examples.split(self.rows, _HELD_OUT)
+        model = self.original.model
         layers, pair = model.decoder.config.block_layers, model.traits.block_pair
         if (kept := sorted({*self.all_depths} - {*self.depths})) and (
             layers != self.block_layers or pair not in (None, self.original.pair)
@@ -91,11 +84,7 @@ class Retrofit:
 
     @property
     def held_out(self) -> list[Row]:
-        return self.rows[: min(_HELD_OUT, len(self.rows) // 10)]
-
-    @property
-    def quick_precision(self) -> str:
-        return "int8" if self.device.type == "cpu" else self.precision
+        return examples.split(self.rows, _HELD_OUT)[0]
 
     def begun(self) -> AbstractContextManager[None]:
         vocabulary, weights = self.original.vocabulary, self.original.model.parameters()
@@ -115,8 +104,7 @@ class Retrofit:
     def run(self) -> tuple[Path, Path]:
         """Write the model and its shortlist. Returns the files of held-out sources and targets."""
         found, spent, paths = self._translate()
-        if not found:
-            raise DepthplugError(f"--text has no sentence of at most {examples.MOST_TOKENS} tokens")
+        examples.check_usable(found)
         tokens = sum(len(one.target) for one in found)
         logger.info("training on %d sentences with %d target tokens", len(found), tokens)
         flags = [*self._write_data(found), *self._training_flags(self._copies(found))]
@@ -135,15 +123,9 @@ class Retrofit:
         return whole.for_pair(vocabulary.source_lang, vocabulary.target_lang)
 
     def _translate(self) -> tuple[list[Example], float, tuple[Path, Path]]:
-        teacher, held_out = self._teacher, self.held_out
-        sources, targets = [one[0] for one in held_out], [one[-1] for one in held_out]
-        paths = self.work / "held-out.source", self.work / "held-out.target"
-        if not paths[1].is_file():
-            if len(held_out[0]) == 1:
-                targets = teacher.translate(sources, beam=1, bare=True, warn=False)
-            for path, lines in zip(paths, (sources, targets), strict=True):
-                write_text(path, "".join(f"{one}\n" for one in lines))
-        rows, seconds = self.rows[len(held_out) :], self.seconds * _TRANSLATING_SHARE
+        teacher, (held_out, rows) = self._teacher, examples.split(self.rows, _HELD_OUT)
+        paths = examples.write_held_out(teacher, held_out, self.work)
+        seconds = self.seconds * _TRANSLATING_SHARE
         if (self.work / "data").is_dir():  # Training has begun, so it gets any further minutes.
             seconds = 0
         return *examples.collect(teacher, rows, seconds, self.work / "examples"), paths

@@ -60,7 +60,7 @@ def test_flags_overrule_a_policy_file(translator, sources, expected, tmp_path, e
     Policy(exit_policy="confidence", exit_thresholds=0.1, decoder_depth=2).write(path, {})
     path.write_text(path.read_text(), encoding, newline="\r\n")
     options = {"policy_file": path, "exit_thresholds": [0.6, 0.6], "decoder_depth": 3, "beam": 2}
-    assert list(translator.stream(sources, **options)) == expected
+    assert list(translator.stream(sources, bare=True, **options)) == expected
 
 
 @pytest.mark.parametrize(

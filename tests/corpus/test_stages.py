@@ -1,6 +1,5 @@
 """The standard preparations. Every archive comes from the test's own server or folder."""
 
-import re
 import tracemalloc
 from dataclasses import replace
 
@@ -100,14 +99,18 @@ def test_a_rerun_skips_stages_and_the_model_reads_raw_text(server, cli, cli_erro
     assert not list(out.glob(".*"))
     assert "is not from iwslt14" in cli_error("corpus iwslt14", out, *server.flags)
 
-    flags = "--max-update 60 --disable-validation"
+    flags = "--disable-validation"
     translator = depthplug.load(fairseq_train(out / "bin", tmp_path, OURS, flags))
     raw, tokenised = (lines(out / name)[0] for name in ("bin/text/test.en", "tok/test.en"))
     text = TextProcessor(translator.vocabulary, "en")
     assert text.words(raw) == tokenised != raw
     assert text.words("\u201cA well-known\u200b U.S.") == "&quot; A well @-@ known U.S ."
-    (output,) = translator.translate([raw], max_len_b=30)
-    assert re.fullmatch(r"[^@]*\w\.+", output)
+    (output,) = translator.stream([raw], max_len_b=5, bare=True)
+    target = TextProcessor(translator.vocabulary, "fr")
+    assert output.text == target.decode(output.symbols[:-1])
+    assert (
+        target.decode(target.encode("Der Fluss-Hund, die Katze.")) == "Der Fluss-Hund, die Katze."
+    )
 
 
 def test_the_published_checksum_refuses_a_miniature(server, cli_error, tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from depthplug.evaluation.decoding import decode_in_turns
 from depthplug.evaluation.grid import fixed_policies
-from depthplug.evaluation.selection import oracle_cell, pareto_front
+from depthplug.evaluation.selection import frontier, oracle_cell, pareto_front
 from depthplug.text.lines import read_lines
 
 
@@ -23,6 +23,13 @@ def test_the_pareto_front_covers_every_point_and_has_no_beaten_one(points):
     assert qualities == sorted(set(qualities), reverse=True)
 
 
+def test_a_depth_gains_only_over_full_depth_that_takes_no_longer():
+    points = [(6, 1.0, 30), (2, 1.5, 29), (2, 2.0, 28.5), (6, 1.6, 29.5), (6, 2.4, 28), (2, 3, 27)]
+    rows = frontier([{"decoder_depth": m, "speedup": x, "bleu": y} for m, x, y in points])
+    assert [one["gain"] for one in rows] == [0, -0.5, 0.5, 0, 0, None]
+    assert [one["pareto"] for one in rows] == [True, False, True, True, True, True]
+
+
 def test_the_grid_reports_what_translate_and_sacrebleu_give(
     cli, checkpoint, translator, corpus, sources, tmp_path
 ):
@@ -33,6 +40,15 @@ def test_the_grid_reports_what_translate_and_sacrebleu_give(
     report = json.loads((tmp_path / "grid.json").read_text())
     references = list(read_lines(corpus / "test.en"))
     assert len(report["cells"]) == 9
+    assert [(x["decoder_depth"], x["beam"]) for x in report["other_beams"]] == [
+        (3, 1),
+        (2, 1),
+        (1, 1),
+    ]
+    for row in report["other_beams"]:
+        lines = translator.translate(sources, decoder_depth=row["decoder_depth"], beam=1, bare=True)
+        assert list(read_lines(tmp_path / f"translations/3+{row['decoder_depth']}b1.txt")) == lines
+        assert row["bleu"] == pytest.approx(sacrebleu.corpus_bleu(lines, [references]).score)
     for cell in report["cells"]:
         n, m = cell["encoder_depth"], cell["decoder_depth"]
         lines = translator.translate(sources, encoder_depth=n, decoder_depth=m, beam=2, bare=True)
@@ -67,11 +83,20 @@ def test_a_policy_for_each_sentence_gives_each_its_own_output(translator, source
         assert (found.text, found.exits) == (expected.text, expected.exits)
 
 
-def test_chosen_depths_keep_the_baseline(cli, checkpoint, corpus, tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--encoder-depth 1 --decoder-depth 1,2 --other-beams none", "3+3 1+2 1+1"),
+        ("--cells 1+2,2+1 --beam 1", "3+3 1+2 2+1"),
+        ("--cells 1+2 --beam 1 --other-beams 1,3", "3+3 1+2 3+3b3 1+2b3"),
+        ("--encoder-depth 1 --decoder-depth 1", "3+3 1+1 3+3b2 1+1b2 3+3b1 1+1b1"),
+    ],
+)
+def test_chosen_depths_keep_the_baseline(cli, checkpoint, corpus, tmp_path, flags, expected):
     files = "--source", corpus / "test.de", "--reference", corpus / "test.en"
-    cli("grid", checkpoint, *files, "--encoder-depth 1 --decoder-depth 1,2 --out", tmp_path)
+    cli("grid", checkpoint, *files, flags, "--latency-lines 0 --max-len-b 3 --out", tmp_path)
     names = {path.stem for path in (tmp_path / "translations").iterdir()}
-    assert names == {"3+3", "1+2", "1+1", "oracle"}
+    assert names == {*expected.split(), "oracle"}
 
 
 def test_mistakes_leave_no_output(cli_error, checkpoint, corpus, tmp_path):
@@ -81,6 +106,10 @@ def test_mistakes_leave_no_output(cli_error, checkpoint, corpus, tmp_path):
         ((source, corpus / "train.en"), "", "has 24 lines, but"),
         ((tmp_path / "empty", tmp_path / "empty"), "", "is empty"),
         ((source, corpus / "test.en"), "--decoder-depth 2,9", "--decoder-depth 9 is out of range"),
+        ((source, corpus / "test.en"), "--cells 4+1", "--encoder-depth 4 is out of range"),
+        ((source, corpus / "test.en"), "--cells 1+1 --decoder-depth 2", "cannot be combined"),
+        ((source, corpus / "test.en"), "--other-beams 0", "--other-beams"),
+        ((source, corpus / "test.en"), "--other-beams 999", "999"),
     ):
         command = "grid", checkpoint, "--source", files[0], "--reference", files[1], flags
         assert message in cli_error(*command, "--out", out)

@@ -21,8 +21,10 @@ def test_a_grid_as_tables_and_a_figure(cli, cli_error, checkpoint, corpus, tmp_p
     (out / "grid.json").write_text(json.dumps(report))
 
     rows = list(csv.DictReader(io.StringIO(cli("table", out, "--format csv"))))
-    assert [one["system"] for one in rows] == ["3+3", "3+1", "1+1", "confidence (1)"]
-    for row, found in zip(rows[1:], report["cells"][1:] + report["policies"], strict=True):
+    cells = ["3+3", "3+1", "1+1"]
+    assert [one["system"] for one in rows] == [*cells, *(f"{x}b1" for x in cells), "confidence (1)"]
+    measured = report["cells"] + report["other_beams"] + report["policies"]
+    for row, found in zip(rows[1:], measured[1:], strict=True):
         for name in "bleu", "bleu_interval", "seconds", "seconds_interval":
             assert float(row[name]) == pytest.approx(found[name], abs=1e-4)
     assert rows[0]["method"].startswith(f"'{label}")

@@ -106,7 +106,9 @@ def test_it_resumes_only_the_same_run(
     ("flags", "lines", "cause"),
     [
         ("--decoder-depth 3", 30, "must be from 1 to 2"),
-        ("--minutes 0", 30, "--minutes"),
+        ("--minutes -1", 30, "--minutes"),
+        ("--minutes 0 --decoder-depth 1", 30, "has no effect with --minutes 0"),
+        ("--minutes 0", 5, "has 5 different lines"),
         ("", 5, "has 5 different lines"),
     ],
 )

@@ -50,8 +50,8 @@ def test_a_long_line_is_translated_in_pieces(checkpoint, sources, tmp_path, capl
     torch.save(state, tmp_path / "short.pt")
     translator = depthplug.load(tmp_path / "short.pt")
     lines = [sources[0], " ".join(sources[:6]), "Hund " * 70]
-    first, long, endless = translator.translate(lines, split_sentences=False)
-    parts = translator.translate(sources[:6])
+    first, long, endless = translator.translate(lines, bare=True)
+    parts = translator.translate(sources[:6], bare=True)
     assert (first, long) == (parts[0], " ".join(parts))
     assert endless
     assert "line 2 is longer than the model's limit of 29 tokens" in caplog.text

@@ -81,7 +81,7 @@ runs:
       --criterion exit_oracle_loss --exit-freeze-model --halting geometric --exit-oracle likelihood
       --exit-lambda 0.2 --optimizer adam --lr 0.01 --warmup-updates {more_warmup}
       --max-update {more_updates} --total-num-update {more_updates}
-    grid: --encoder-depth 3,6
+    grid: --encoder-depth 3,6 --other-beams 1,2
     policies:
       learned-low: --exit-policy learned {tuning} {low}
       learned-high: --exit-policy learned {tuning} {high}
