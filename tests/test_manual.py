@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from tests.corpus.archives import write_archives, write_ted
 from tests.helpers import BIN, ROOT, environment, free_port, lines_of, run, write_lines
@@ -78,6 +79,8 @@ SMALLER = {
     "--out flexible": "--minutes 0.01",
     "--out runs/two-pass": "--updates 2",
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
+    "--out t5-skip": "--minutes 0",
+    "grid t5-skip": "--encoder-depth 5 --decoder-depth 5 --latency-lines 0",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/wholeness.py": "--max-len-b 3",
     "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
@@ -292,6 +295,10 @@ def test_the_pages_on_retrofitting(shell, corpus):
         for code, name in (("de", "German"), ("fr", "French"))
     }
     save("t5", model, corpus, num_layers=6, num_decoder_layers=6, task_specific_params=tasks)
+    weights = load_file(model / "model.safetensors")
+    for name, one in weights.items():  # Each stack gets a layer that it can spare.
+        weights[name] = one * (re.search(r"\.block\.2\..*\.w?o\.", name) is None)
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
     (shell.folder / "raw").symlink_to(corpus)
     for lang in "en", "de":
         lines = lines_of(corpus / f"train.{lang}")
@@ -301,6 +308,8 @@ def test_the_pages_on_retrofitting(shell, corpus):
     output_of = follow(shell, ["retrofit", "published"])
     assert re.search(r"\| default .*\| 2 of 2 ", output_of("--tags"))
     assert re.findall(r"\b6\+\d\b", output_of("--out t5-flex"))[:3] == ["6+6", "6+3", "6+2"]
+    routes = json.loads((shell.folder / "t5-skip/model.json").read_text())["routes"]
+    assert routes["encoder"][-1] == routes["decoder"][-1] == [1, 2, 4, 5, 6]
     assert (shell.folder / "t5-tuned/checkpoint_last.pt").is_file()
     assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
     assert "CTranslate2 int8" in output_of("benchmarks/published.py")

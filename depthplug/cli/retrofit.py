@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_FEW_HELD_OUT = 100
+# The report of --minutes 0 must not take longer than the choice, so a large model gets fewer lines.
+_FEWEST_LINES, _MOST_LINES, _LINES_BY_WEIGHTS = 24, 100, 4e9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -124,7 +125,8 @@ class _Job:
         from depthplug.training import examples, skipping
 
         args, original = self.args, self.original
-        held_out, rows = examples.split(self.rows, _FEW_HELD_OUT)
+        lines = int(_LINES_BY_WEIGHTS / original.model.size().inner_parameters)
+        held_out, rows = examples.split(self.rows, min(max(lines, _FEWEST_LINES), _MOST_LINES))
         with tempfile.TemporaryDirectory() as scratch:
             with whole_folder(args.out) as folder:
                 quick = model_flags.load_plain(args, str(self.device), self.quick_precision)
@@ -141,7 +143,8 @@ class _Job:
                     precision=self.precision,
                     defaults=original.defaults,
                 )
-            self.report(paths, [tuple(map(len, one)) for one in steps], latency_lines=0)
+            shown = steps[0], steps[len(steps) // 2], steps[-1]
+            self.report(paths, [tuple(map(len, one)) for one in shown], latency_lines=0)
         for name, stack in model.stacks.items():
             depths = " or ".join(map(str, stack.depths))
             logger.info("%s now decodes with --%s-depth %s", args.out, name, depths)

@@ -31,7 +31,7 @@ Routes = tuple[Route, Route]
 MOST_DIVERGENCE = 0.2
 """From full depth, in nats a token. A model that strays further garbles its sentences."""
 _SAVINGS = 1, 3  # A decoder layer takes about three times an encoder layer's time.
-_TOKENS, _BATCH = 2000, 16
+_TOKENS, _BATCH = 1000, 8
 
 
 def chain(divergence: Callable[[Routes], float], full: Routes) -> Iterator[tuple[Routes, float]]:
