@@ -400,6 +400,19 @@ def test_the_manual_has_the_figures_of_the_retrofit():
             assert f"{bleu}| {one['speed']:.2f} |" in section
 
 
+def test_the_manual_has_the_figures_of_skipped_layers():
+    section = PAGES["published"].read_text("utf-8").split("## Skipping")[1].split("\n## ")[0]
+    shown = re.findall(r"\| (\d+)\+(\d+) \|.*\| (\d) \| (\S+) \|[^|]*\| (\S+) \|\n", section)
+    found = set()
+    for path in (ROOT / "docs/results/published").glob("skipping-*.json"):
+        report = json.loads(path.read_text())
+        for one in report["cells"] + report["other_beams"]:
+            one = {"beam": report["settings"]["beam"], **one}
+            row = "{encoder_depth} {decoder_depth} {beam} {bleu:.2f} {speedup:.2f}".format(**one)
+            found.add(tuple(row.split()))
+    assert len(found & set(shown)) == len(shown) == 10
+
+
 def test_the_readme_offline(shell):
     """`scripts/test.sh` is what runs this test, and the tests of two pages run those of T5."""
     elsewhere = [*commands(PAGES["published-models"]), *commands(PAGES["retrofit"])]
