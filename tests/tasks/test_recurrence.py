@@ -65,7 +65,7 @@ def test_fine_tuning_back_to_a_plain_model(trained, data, tmp_path):
 
 def test_the_grid_has_an_axis_of_thoughts(trained, corpus, cli, tmp_path):
     text = "--source", corpus / "test.de", "--reference", corpus / "test.en", "--max-len-b 8"
-    printed = cli("grid", trained, *text, "--encoder-depth 2 --out", tmp_path)
+    printed = cli("grid", trained, *text, "--encoder-depth 2 --other-beams none --out", tmp_path)
     names = [line.split()[0] for line in printed.splitlines() if line[1:4] == "+3t"]
     assert names == ["3+3t2", "2+3t2", "2+3t1", "2+3t0"]
     cells = json.loads((tmp_path / "grid.json").read_text())["cells"]

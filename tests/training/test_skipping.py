@@ -165,6 +165,10 @@ def test_the_command_trains_nothing(
     flexible, original = depthplug.load(out), depthplug.load(folder, target_lang="en")
     assert flexible.translate(sources, **SHORT) == original.translate(sources, **SHORT)
     assert [list(one.depths) for one in flexible.model.parts] == [[1, 2], [1, 2, 3]]
+    few = [write_lines(tmp_path / f"few.{x.name}", lines_of(x)[:2]) for x in (text, reference)]
+    goal = "--max-bleu-loss 100 --beam 1 --precision fp32 --max-len-b 2 --latency-lines 0"
+    cli("tune", out, "--source", few[0], "--reference", few[1], goal, "--out", tmp_path / "best")
+    assert flexible.translate(sources[:1], policy_file=tmp_path / "best/policy.json", **SHORT)
     record = json.loads((out / "model.json").read_text())
     (out / "model.json").write_text(json.dumps(record | {"routes": {"decoder": [[3, 1]]}}))
     assert "its routes are not those of its layers" in cli_error("translate --input", text, out)
