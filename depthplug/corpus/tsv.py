@@ -31,7 +31,10 @@ def read_tsv(
     start = list(islice(rows, _LOOKAHEAD))
     filled = [row for row in start if _has_text(row[1])]
     number, first, named = _header(filled, request, columns)
-    width = len(first)
+    if (width := len(first)) == 1 and named_columns(re.split("[;,]", first[0]), request.langs):
+        raise DepthplugError(
+            f"{request.name}, line {number}: its columns are not tab-separated: save it with tabs"
+        )
     while width > 2 and columns is None and not first[width - 1].strip():
         width -= 1  # Spreadsheets export empty columns.
     places = named or ([0, 1] if width <= 2 else [width, width])

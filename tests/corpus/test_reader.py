@@ -117,3 +117,10 @@ def test_a_row_that_follows_a_pair_is_no_header():
 def test_an_encodings_label_is_read_as_in_a_browser():
     *_, last = Reader(("en", "ja")).pairs([CASES / "sjis-windows.tmx"])
     assert last == ("Step one.", "手順①。")
+
+
+@pytest.mark.parametrize("mark", ";,")
+def test_a_tsv_file_that_was_saved_as_csv_is_refused(tmp_path, mark):
+    (path := tmp_path / "in.tsv").write_text(f"de{mark}en\nEin Hund.{mark}A dog.\n")
+    with pytest.raises(DepthplugError, match="line 1: its columns are not tab-separated"):
+        list(Reader(("de", "en")).sources(path))

@@ -21,7 +21,7 @@ _URL_REST = rf"(?:{_IN_URL}|\({_IN_URL}*+\)|\{{\w*+\}}|\[\w*+\]|'(?=\w))*(?<![.,
 _NAME = r"[\w.~$%-]"
 _FILE = rf"{_NAME}*(?<!\.)"
 _BRANCH = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
-_NOTE = r"<!--.{0,4000}?-->|<sup>[^<>]{1,9}</sup>"
+_NOTE = r"<!--.{0,4000}?-->|<sup>[^<>]{1,9}</sup>|\x1b\[[0-9;]{0,40}+m"  # The last is a colour.
 _WHOLE = {
     "code": r"<(?P<verbatim>code|codeph|kbd|samp|tt|pre|script|style)\b[^<>]*+>"
     r".{0,4000}?</(?P=verbatim)>",

@@ -109,6 +109,7 @@ def test_what_the_model_reads(read, line, seen):
         ("a **big [old](x.md) dog**, yes", "A **BIG [OLD](x.md) DOG**, YES"),
         ("<i>One dog. Two</i> cats <b></b>go.", "<i>ONE DOG. TWO</i> CATS <b></b>GO."),
         ("a dog<sup>1</sup> runs", "A DOG<sup>1</sup> RUNS"),
+        ("\x1b[1;32ma dog\x1b[0m", "\x1b[1;32mA DOG\x1b[0m"),
         ("see <a href='x'>{n} (new)</a>.", "SEE <a href='x'>{n} (NEW)</a>."),
     ],
 )
