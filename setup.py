@@ -51,7 +51,7 @@ setup(
     },
     python_requires=">=3.10",
     install_requires=[
-        "huggingface-hub>=1.3",
+        "huggingface-hub>=1.31",
         "langcodes[data]>=3.4",
         "matplotlib>=3.7",
         "numpy>=1.25",
@@ -59,14 +59,14 @@ setup(
         "pyyaml",
         "regex",
         "requests",
-        "safetensors>=0.5",
+        "safetensors>=0.8",
         "sacrebleu[ja,ko]>=2.4",
         "sacremoses>=0.1.1",
         "sentencepiece>=0.2",
         "sentencex>=1.0.32",
         "subword-nmt>=0.3.8",
         "tabulate",
-        "tokenizers>=0.22,<1",  # 1.0 has another interface.
+        "tokenizers>=0.23.1,<1",  # 1.0 has another interface.
         "torch>=2.10",
         "tqdm",
         "webencodings>=0.6",

@@ -9,7 +9,6 @@ site=$(mktemp -d)
 trap 'rm -rf "$site"' EXIT
 sed -n '/install_requires/,/^    \],/p' "$root/setup.py" |
   sed -nE '/"torch/d; s/^ *"([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' > "$site/lowest.txt"
-echo transformers==5.0.0 >> "$site/lowest.txt" # The tests compare with it, and it must accept the rest.
 python -m pip install --quiet --no-deps --target "$site" --requirement "$site/lowest.txt"
 python -m pip install --quiet --target "$site" httpx # An older huggingface-hub needs it.
 # The environment's own libraries may name pytest plugins that their lowest versions lack.
