@@ -37,7 +37,7 @@ scales:
     save_every: 1
     average: 2
     lines: 4
-    search: --max-len-a 0 --max-len-b 2 --beam 1
+    search: --max-len-b 2 --beam 1
 train: >-
   {precision} --dropout {dropout} {smoothing} --optimizer adam --adam-betas '(0.9,0.98)'
   --clip-norm {clip} --lr {rate} --lr-scheduler inverse_sqrt --warmup-updates {warmup}
