@@ -104,14 +104,15 @@ def run(args: argparse.Namespace) -> None:
         check_at_least("other_beams", beam, 1)
     translator, sources, references, scoring = scored_text.load(args)
     from depthplug.evaluation import decoding, grid, plots, tables
-    from depthplug.evaluation.selection import cell_options, fixed_rows, row_name
+    from depthplug.evaluation.selection import fixed_rows, row_name
 
     lists = args.encoder_depths, args.decoder_depths, args.thoughts, args.cells
     cells, beam = grid.choose_cells(translator, *lists), translator.options(**options).beam
     are_named = bool(args.cells or args.encoder_depths)
     others = grid.with_beams(cells, beam, args.other_beams, every_encoder=are_named)
     # Each way brings its own beam, as the flag would overrule it.
-    everything = [Policy(**cell_options(x), beam=y) for x, y in [(x, beam) for x in cells] + others]
+    everything = [grid.fixed_policy(cell, beam) for cell in cells]
+    everything += [grid.fixed_policy(cell, other) for cell, other in others]
     everything += [replace(one, beam=args.beam or one.beam) for one in policies]
     search = {**options, "beam": None}
     for policy in everything[len(cells) :]:

@@ -57,8 +57,12 @@ def with_beams(
     return [(cell, one) for one in sorted(beams, reverse=True) for cell in chosen]
 
 
+def fixed_policy(cell: Cell, beam: int | None = None) -> Policy:
+    return Policy(**cell_options(cell), beam=beam)
+
+
 def fixed_policies(cells: Sequence[Cell]) -> list[Policy]:
-    return [Policy(**cell_options(cell)) for cell in cells]
+    return list(map(fixed_policy, cells))
 
 
 def cost_of_choices(
