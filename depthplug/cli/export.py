@@ -50,7 +50,7 @@ def _write_own(translator: "Translator", args: argparse.Namespace, folder: Path)
         if depth is not None and (getattr(policy, name) or 0) > depth:
             raise DepthplugError(f"{flag(name)} {depth}: the policy needs {getattr(policy, name)}")
     defaults = policy if translator.defaults or any(given.values()) else None
-    if model.decoder.config.exit_blocks and cell.encoder.depth < model.encoder.config.layers:
+    if model.decoder.config.exit_blocks and not model.suits_blocks(cell.encoder.depth):
         raise DepthplugError(f"--encoder-depth {depths[0]}: its exit blocks need the whole encoder")
     if translator.has_pair and len(translator.vocabulary.offered_pairs) > 1:
         model.traits = replace(model.traits, default_pair=translator.pair)

@@ -1,21 +1,21 @@
 """Teach a trained model to decode with fewer layers, from source-language text alone."""
 
 import argparse
+import json
 import logging
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from depthplug.base.errors import DepthplugError, check_at_least, check_between
+from depthplug.base.errors import DepthplugError, check_between, flag
 from depthplug.base.outputs import whole_folder
 from depthplug.cli import grid, model_flags, text_flags
 from depthplug.cli.parser import number_list
 from depthplug.nn import combinations
 
 if TYPE_CHECKING:
-    from depthplug.nn.model import TranslationModel
+    from depthplug.nn.model_config import ModelConfig
     from depthplug.training.examples import Row
     from depthplug.translator.api import Translator
 
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # The report of --minutes 0 must not take longer than the choice, so a large model gets fewer lines.
 _FEWEST_LINES, _MOST_LINES, _LINES_BY_WEIGHTS = 24, 100, 4e9
+_SHAPES = "exit_block_layers", "exit_block_ffn_dim"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,32 +46,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for all the work; 0 trains nothing, and finds layers to skip (default: 60)",
     )
     parser.add_argument(
+        "--encoder-depth",
+        type=number_list,
+        metavar="N,...",
+        help="the encoder depths to add (default, if no depth is named: five sixths of the layers)",
+    )
+    parser.add_argument(
         "--decoder-depth",
-        dest="depths",
         type=number_list,
         metavar="M,...",
-        help="the depths to add, which share the time (default: a third and half of the layers)",
+        help="the decoder depths to add (default: two thirds and half of the layers)",
     )
     parser.add_argument(
         "--exit-block-layers",
         type=int,
         metavar="N",
-        help="how many of such a depth's layers are new; the rest are the model's (default: 2)",
+        help="how many of such a depth's layers are new; the rest are the model's (default: all)",
+    )
+    parser.add_argument(
+        "--exit-block-ffn-dim",
+        type=int,
+        metavar="N",
+        help="their feed-forward width, or 0 for the model's (default: half of that)",
     )
     model_flags.add_device(parser)
     text_flags.add_reading(parser)
 
 
-def _depths(given: list[int] | None, model: "TranslationModel") -> tuple[int, ...]:
-    if (layers := model.decoder.config.layers) == 1:
-        raise DepthplugError("this model has one decoder layer, so there is no shallower depth")
-    depths = sorted(set(given or (max(layers // 3, 1), layers // 2)))
-    for depth in (one for one in depths if not 0 < one < layers):
-        raise DepthplugError(f"--decoder-depth {depth}: must be from 1 to {layers - 1}")
+def _options(args: argparse.Namespace, had: "ModelConfig") -> "ModelConfig":
+    """With the blocks that are to be trained. By default they are shaped like any that it has."""
+    from depthplug.nn.blocks import FLAGS, NONE
     from depthplug.nn.presets import TRANSLATION, resolve
 
-    resolve(TRANSLATION, {**model.options.flags, "exit_blocks": ",".join(map(str, depths))})
-    return tuple(depths)
+    if (layers := had.decoder_layers) == 1:
+        raise DepthplugError("this model has one decoder layer, so there is no shallower depth")
+    spared = [] if args.decoder_depth or had.encoder_layers == 1 else [5 * had.encoder_layers // 6]
+    wanted = args.encoder_depth or spared, args.decoder_depth or [2 * layers // 3, layers // 2]
+    values = had.flags
+    if had.exit_blocks == NONE:
+        values["exit_block_layers"] = max(had.encoder_layers, layers)
+        values["exit_block_ffn_dim"] = (
+            min(had.encoder_ffn_embed_dim, had.decoder_ffn_embed_dim) // 2
+        )
+    for (name, key), depths in zip(FLAGS.items(), wanted, strict=True):
+        most = values[f"{name}_layers"] - 1
+        for depth in (one for one in depths if not 0 < one <= most):
+            raise DepthplugError(f"--{name}-depth {depth}: must be from 1 to {most}")
+        values[key] = ",".join(map(str, sorted({*depths}))) or NONE
+    given = {key: vars(args)[key] for key in _SHAPES if vars(args)[key] is not None}
+    return resolve(TRANSLATION, values | given)
 
 
 def _check(args: argparse.Namespace, original: "Translator") -> None:
@@ -121,7 +145,6 @@ class _Job:
         grid.run_on(self.args.out, values | more)
 
     def skip_layers(self) -> None:
-        from depthplug.formats.folder import write_folder
         from depthplug.training import examples, skipping
 
         args, original = self.args, self.original
@@ -133,54 +156,52 @@ class _Job:
                 steps = skipping.choose(quick := quick.for_pair(), rows)
                 paths = examples.write_held_out(quick, held_out, Path(scratch))
                 del quick
-                skipping.adopt(model := original.model, steps)
-                if len(original.vocabulary.offered_pairs) > 1 and not model.traits.default_pair:
-                    model.traits = replace(model.traits, default_pair=original.pair)
-                write_folder(
-                    model,
-                    original.vocabulary,
-                    folder,
-                    precision=self.precision,
-                    defaults=original.defaults,
-                )
+                skipping.write(original, steps, folder, self.precision)
             shown = steps[0], steps[len(steps) // 2], steps[-1]
             self.report(paths, [tuple(map(len, one)) for one in shown], latency_lines=0)
-        for name, stack in model.stacks.items():
+        for name, stack in original.model.stacks.items():
             depths = " or ".join(map(str, stack.depths))
             logger.info("%s now decodes with --%s-depth %s", args.out, name, depths)
 
     def train_blocks(self) -> None:
         from depthplug.training.retrofit import SHORTLIST, Retrofit
 
-        args, config = self.args, self.original.model.decoder.config
-        layers = args.exit_block_layers or (config.block_layers if config.exit_blocks else 2)
+        args = self.args
         job = Retrofit(
             original=self.original,
             precision=self.precision,
             quick_precision=self.quick_precision,
             rows=self.rows,
-            depths=_depths(args.depths, self.original.model),
-            block_layers=layers,
+            options=_options(args, self.original.model.options),
             seconds=60 * args.minutes,
             device=self.device,
             out=args.out,
         )
-        cells: list[tuple[int, ...]] = [(self.original.encoder_layers, x) for x in job.all_depths]
         with job.begun():
-            self.report(job.run(), cells, shortlist=args.out / SHORTLIST, latency_lines=20)
+            self.report(job.run(), job.cells, shortlist=args.out / SHORTLIST, latency_lines=20)
             shutil.rmtree(job.work)
-        depths = " or ".join(map(str, job.all_depths))
-        logger.info("%s now decodes with --decoder-depth %s", args.out, depths)
+        _offer(args.out)
+
+
+def _offer(out: Path) -> None:
+    """Name the depths of the grid's frontier, from the slowest on."""
+    from depthplug.evaluation.selection import cell_name, cell_of, fixed_rows
+
+    rows = fixed_rows(json.loads((out / "grid/grid.json").read_bytes()))
+    best = sorted((one for one in rows if one["pareto"]), key=lambda one: one["speedup"])
+    names = ", ".join(dict.fromkeys(cell_name(cell_of(one)) for one in best))
+    logger.info("%s is ready. The depths that nothing beats in both BLEU and time: %s", out, names)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.exit_block_layers is not None:
-        check_at_least("exit_block_layers", args.exit_block_layers, 1)
     if args.minutes:
         check_between("minutes", args.minutes, 0.01, 1e6)
         _Job(args).train_blocks()
-    elif args.depths or args.exit_block_layers:
-        name = "--decoder-depth" if args.depths else "--exit-block-layers"
-        raise DepthplugError(f"{name} has no effect with --minutes 0, which finds its own depths")
-    else:
-        _Job(args).skip_layers()
+        return
+    for name in (
+        x for x in ("encoder_depth", "decoder_depth", *_SHAPES) if vars(args)[x] is not None
+    ):
+        raise DepthplugError(
+            f"{flag(name)} has no effect with --minutes 0, which finds its own depths"
+        )
+    _Job(args).skip_layers()

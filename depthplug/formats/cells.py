@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
 from depthplug.nn import combinations
 from depthplug.nn.model import TranslationModel
-from depthplug.nn.model_config import ADDITIONS, ModelConfig
+from depthplug.nn.model_config import ADDITIONS, BLOCK_OPTIONS, ModelConfig
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.tags import Frame, PublishedTags
 from depthplug.text.vocabulary import Vocabulary
@@ -49,14 +50,15 @@ def plain_cell(cell: TranslationModel, vocabulary: Vocabulary) -> Cell:
             languages, source_dictionary=source, target_dictionary=target, pairs=()
         )
     decoder = cell.decoder
+    widths = {name: max(x.fc1.out_features for x in one.route) for name, one in cell.stacks.items()}
+    plain = ModelConfig().flags
     options = replace(
         cell.options,
         encoder_layers=cell.encoder.depth,
         decoder_layers=decoder.depth,
-        halting="none",
-        exit_blocks="none",
-        exit_block_layers=1,
-        exit_block_copies="even",
+        encoder_ffn_embed_dim=widths["encoder"],
+        decoder_ffn_embed_dim=widths["decoder"],
+        **{key: plain[key] for key in ("halting", *BLOCK_OPTIONS, "exit_block_copies")},
     )
     if (
         cell.pair is not None
@@ -65,11 +67,11 @@ def plain_cell(cell: TranslationModel, vocabulary: Vocabulary) -> Cell:
         options = replace(
             options, share_all_embeddings=False, share_decoder_input_output_embed=False
         )
-    return Cell(options, _stock_weights(cell), vocabulary)
+    return Cell(options, _stock_weights(cell, widths), vocabulary)
 
 
-def _stock_weights(cell: TranslationModel) -> Weights:
-    """With the layers that run, numbered from 0."""
+def _stock_weights(cell: TranslationModel, widths: dict[str, int]) -> Weights:
+    """With the layers that run, numbered from 0. Idle neurons fill each up to its stack's width."""
     own = tuple(name for names in ADDITIONS.values() for name in names)
     weights = {
         name: tensor
@@ -78,7 +80,11 @@ def _stock_weights(cell: TranslationModel) -> Weights:
     }
     for name, stack in cell.stacks.items():
         for place, layer in enumerate(stack.route):
-            weights.update(layer.state_dict(prefix=f"{name}.layers.{place}."))
+            weights.update(layer.state_dict(prefix=(start := f"{name}.layers.{place}.")))
+            if idle := widths[name] - layer.fc1.out_features:
+                sides = {"fc1.weight": (0, 0, 0, idle), "fc1.bias": (0, idle)}
+                for key, side in {**sides, "fc2.weight": (0, idle)}.items():
+                    weights[start + key] = F.pad(weights[start + key], side)
     decoder = cell.decoder
     weights["decoder.output_projection.weight"] = decoder.classifier(decoder.depth).detach()
     if cell.pair is not None:  # Stock decoding starts from the end of sentence.

@@ -7,9 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
-from depthplug.nn.blocks import parse_copies, parse_depths
+from depthplug.formats.new_blocks import new_blocks
 from depthplug.nn.model import Model
-from depthplug.nn.model_config import ModelConfig
 
 _NUMBERED_NORMS = {
     "encoder": ("self_attn_layer_norm", "final_layer_norm"),
@@ -72,19 +71,12 @@ def _with_new_parameters(
     An exit block starts as a copy of some of the layers that it stands in for.
     """
     result = {name: tensor for name, tensor in weights.items() if not name.startswith(new)}
+    blocks = new_blocks(model.options, weights) if "decoder.blocks." in new else {}
     for name, tensor in initial.items():
         if name.startswith(new):
             origin = "decoder.output_projection.weight" if ".exit_projections." in name else ""
-            if found := re.fullmatch(r"decoder\.blocks\.(\d+)\.(\d+)\.(.*)", name):
-                copied = _copies(model.options)[int(found[1])][int(found[2])]
-                origin = f"decoder.layers.{copied}.{found[3]}"
-            result[name] = weights.get(origin, tensor)
+            result[name] = blocks.get(name, weights.get(origin, tensor))
     return result
-
-
-def _copies(options: ModelConfig) -> dict[int, list[int]]:
-    depths = parse_depths(options.exit_blocks, layers := options.decoder_layers)
-    return parse_copies(options.exit_block_copies, depths, options.exit_block_layers, layers)
 
 
 def _check_fit(weights: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:

@@ -151,3 +151,8 @@ def let_go(mapped: Tensor) -> None:
     if mapped.is_contiguous() and start < end:
         size = ctypes.c_size_t(end - start)
         ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
+
+
+def floats_of(weight: Tensor | Panels) -> Tensor:
+    """A stored weight as a plain tensor."""
+    return weight.matrix().floats(torch.float32) if isinstance(weight, Panels) else weight

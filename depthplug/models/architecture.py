@@ -8,14 +8,14 @@ from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 from depthplug.base.errors import DepthplugError, flag
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.fairseq_config import architecture_name, flatten, model_options
-from depthplug.nn.model_config import ADDITIONS, STACKS, TRAINING_OPTIONS, Options
+from depthplug.nn.model_config import ADDITIONS, BLOCK_OPTIONS, STACKS, TRAINING_OPTIONS, Options
 from depthplug.nn.presets import resolve
 
 __all__ = ["given_options", "inherit", "resolve"]
 
 _DEPENDENTS = {
     "latent_layers": ("gate_speed",),
-    "exit_blocks": ("exit_block_layers", "exit_block_copies"),
+    "exit_blocks": (*BLOCK_OPTIONS, "exit_block_copies"),
     "recurrence": (
         *("thought_tokens", "sample_thought_tokens", "refinement_passes", "loops"),
         *("no_cross_token_recurrence", "no_kv_feedback"),

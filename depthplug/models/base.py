@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, ClassVar
 
-import torch
 from fairseq.models import BaseFairseqModel
 from omegaconf import DictConfig, open_dict
 from torch import Tensor
@@ -12,7 +11,7 @@ from typing_extensions import Self
 
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.weights import fitting_weights
-from depthplug.kernels.matrices import Panels
+from depthplug.kernels.matrices import floats_of
 from depthplug.kernels.packing import pack, unpack
 from depthplug.models.adapters import DepthDecoder, DepthEncoder
 from depthplug.models.architecture import given_options, inherit
@@ -73,7 +72,7 @@ class DepthModel(Model, BaseFairseqModel):
             model._new = tuple(name for key in changed for name in ADDITIONS[key])
             fitting_weights(model, start.weights, model._new)
             if start.path.is_dir():  # fairseq itself loads only its own files.
-                model.load_state_dict({name: _floats(x) for name, x in start.weights.items()})
+                model.load_state_dict({name: floats_of(x) for name, x in start.weights.items()})
         return model
 
     def load_state_dict(
@@ -111,7 +110,3 @@ class DepthModel(Model, BaseFairseqModel):
             unpack(self)
         super().train(mode)
         return self
-
-
-def _floats(weight: Tensor | Panels) -> Tensor:
-    return weight.matrix().floats(torch.float32) if isinstance(weight, Panels) else weight

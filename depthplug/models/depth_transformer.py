@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from fairseq.models import FairseqEncoderDecoderModel, register_model, register_model_architecture
+from torch import nn
 
 from depthplug.kernels import native
 from depthplug.kernels.packing import pack, projections
@@ -16,13 +17,17 @@ from depthplug.nn.model import TranslationModel
 @register_model("depth_transformer", dataclass=DepthTransformerConfig)
 class DepthTransformerModel(DepthModel, TranslationModel, FairseqEncoderDecoderModel):
     flags = DepthTransformerConfig
-    _learner: str | None = None  # the one part of the decoder that trains
+    _learner: str | None = None  # the name of the stacks' one part that trains
     _rounded = False
+
+    def _learning(self, part: str) -> list[nn.Module]:
+        return [getattr(one, part) for one in self.parts if hasattr(one, part)]
 
     def freeze_all_but(self, part: str) -> None:
         """The "halting" or the "blocks". The rest runs without dropout, as it will in decoding."""
         self.requires_grad_(False)
-        getattr(self.decoder, part).requires_grad_(True)
+        for one in self._learning(part):
+            one.requires_grad_(True)
         self._learner = part
         self.train(self.training)
 
@@ -30,7 +35,8 @@ class DepthTransformerModel(DepthModel, TranslationModel, FairseqEncoderDecoderM
         super().train(mode)
         if self._learner is not None:
             super().train(False)
-            getattr(self.decoder, self._learner).train(mode)
+            for one in self._learning(self._learner):
+                one.train(mode)
         self.training = mode
         return self
 
@@ -41,7 +47,7 @@ class DepthTransformerModel(DepthModel, TranslationModel, FairseqEncoderDecoderM
             if is_fp32 and self.decoder.device.type == "cpu" and native.library() is not None:
                 self.int8 = True
                 pack(self)
-                for one in projections(self.decoder.blocks):
+                for one in projections(nn.ModuleList(self._learning("blocks"))):
                     one.kernel = None
         return super().forward(*inputs, **more)
 

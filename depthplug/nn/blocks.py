@@ -1,48 +1,52 @@
-"""Exit blocks: layers of its own on top of a shallow decoder depth, so that the rest can be frozen.
+"""Exit blocks: layers of its own on top of a shallow depth, so that the rest can be frozen.
 
 The idea is Balcony's (Jamialahmadi et al. 2025, arXiv 2503.05005). A depth counts its block too.
 """
 
+from dataclasses import replace
+from itertools import zip_longest
 from typing import cast
 
 from torch import nn
 
-from depthplug.base.errors import DepthplugError
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.nn.config import StackConfig
 from depthplug.nn.layers import Layer
 
 NONE, EVEN = "none", "even"
+FLAGS = {"encoder": "encoder_blocks", "decoder": "exit_blocks"}
+"""By stack, the option that lists the depths of its blocks."""
+Copies = dict[int, list[int]]
+"""By depth, the layers, from 0, that a new block's layers start as."""
 
 
-def parse_depths(text: str, layers: int) -> tuple[int, ...]:
-    """The value of --exit-blocks, ascending."""
+def parse_depths(text: str, layers: int, stack: str) -> tuple[int, ...]:
+    """The value of one of the `FLAGS`, ascending."""
     parts = [] if text == NONE else text.replace(" ", "").split(",")
     if not all(one.isdecimal() and 0 < int(one) < layers for one in parts):
         raise DepthplugError(
-            f"--exit-blocks {text}: must be depths below the decoder's {layers}, as in 2,3, or none"
+            f"{flag(FLAGS[stack])} {text}: must be depths below the {stack}'s {layers}, "
+            "as in 2,3, or none"
         )
     return tuple(sorted(set(map(int, parts))))
 
 
-def own_layers(depth: int, most: int) -> int:
-    """The lowest layer is shared where there is room: a copy of it learns nothing more."""
-    return min(most, max(depth - 1, 1))
+def own_layers(depth: int, config: StackConfig) -> int:
+    """The lowest layer is shared where there is room, unless a copy of it would be narrower."""
+    return min(config.block_layers, depth if config.block_ffn_width else max(depth - 1, 1))
 
 
-def spread(depth: int, most: int, layers: int) -> list[int]:
+def spread(depth: int, config: StackConfig) -> list[int]:
     """The layers, from 0, in the middles of equal parts of those that a block stands in for."""
-    own = own_layers(depth, most)
-    shared = depth - own
-    if not shared:
-        return [0]  # No other can read an embedding.
-    return [shared + (layers - shared) * (2 * place + 1) // (2 * own) for place in range(own)]
+    own = own_layers(depth, config)
+    first = [0] * (own == depth)  # No other can read an embedding.
+    low, count = max(depth - own, 1), own - len(first)
+    return first + [low + (config.layers - low) * (2 * x + 1) // (2 * count) for x in range(count)]
 
 
-def parse_copies(
-    text: str, depths: tuple[int, ...], most: int, layers: int
-) -> dict[int, list[int]]:
-    """The value of --exit-block-copies: by depth, the layers, from 0, that a new block copies."""
-    spaced = {depth: spread(depth, most, layers) for depth in depths}
+def parse_copies(text: str, config: StackConfig) -> Copies:
+    """The value of --exit-block-copies."""
+    spaced, layers = {depth: spread(depth, config) for depth in config.exit_blocks}, config.layers
     if text == EVEN:
         return spaced
     parts, count = text.replace(" ", "").split(","), sum(map(len, spaced.values()))
@@ -54,15 +58,25 @@ def parse_copies(
     return {depth: [int(next(given)) - 1 for _ in own] for depth, own in spaced.items()}
 
 
+def trained_cells(encoder: StackConfig, decoder: StackConfig) -> list[tuple[int, int]]:
+    """The depths that learn together, paired from the shallowest on.
+
+    A decoder block that is left over gets the whole encoder, and an encoder block the deepest one.
+    """
+    encoders, decoders = encoder.exit_blocks, decoder.exit_blocks
+    return [(n or encoder.layers, m or decoders[-1]) for n, m in zip_longest(encoders, decoders)]
+
+
 class ExitBlocks(nn.ModuleDict):
     """By depth. Their layers are numbered on from the stack's, so each has a place in the cache."""
 
     def __init__(self, config: StackConfig, source_width: int | None) -> None:
         super().__init__()
         index = config.layers
+        narrow = replace(config, ffn_width=config.block_ffn_width or config.ffn_width)
         for depth in config.exit_blocks:
-            places = range(index, index := index + own_layers(depth, config.block_layers))
-            self[str(depth)] = nn.ModuleList(Layer(config, one, source_width) for one in places)
+            places = range(index, index := index + own_layers(depth, config))
+            self[str(depth)] = nn.ModuleList(Layer(narrow, one, source_width) for one in places)
 
     def at(self, depth: int | None) -> list[Layer]:
         """A depth without a block has no such layers."""

@@ -125,6 +125,7 @@ RULES = (
     _needs("--criterion latent_depth_loss", "--latent-layers"),
     _needs("--exit-blocks", "--criterion", "exit_block_loss", "--exit-blocks none drops them"),
     _needs("--criterion exit_block_loss, --exit-block-layers", "--exit-blocks"),
+    _needs("--encoder-blocks, --exit-block-ffn-dim", "--exit-blocks"),
     _needs("--gate-encoder-target", "--latent-layers", "encoder both"),
     _needs("--gate-decoder-target", "--latent-layers", "decoder both"),
     _needs("--residual-block", "--residual", "block-attnres"),

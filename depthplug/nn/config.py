@@ -35,6 +35,9 @@ class StackConfig:
     own_head_width: int | None = None
     relative_buckets: int = 0
     relative_distance: int = 128
+    exit_blocks: tuple[int, ...] = ()  # their depths
+    block_layers: int = 1
+    block_ffn_width: int | None = None
     # For the residual design:
     sublayers: int = 2  # of a layer. A stack with cross-attention sets it to 3.
     decoder_layers: int = 0  # of the decoder that reads this encoder, if any
@@ -44,8 +47,6 @@ class StackConfig:
     starts_from_bos: bool = False
     halting: str | None = None  # or a key of HALTING
     untied_exits: bool = False
-    exit_blocks: tuple[int, ...] = ()  # their depths
-    block_layers: int = 1
     recurrence: str | None = None  # or "lrt", or "ponder"
     thought_tokens: int = 0
     sampled_thoughts: bool = False

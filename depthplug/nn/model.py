@@ -188,12 +188,15 @@ class TranslationModel(Model):
         return self.encoder, self.decoder
 
     def at_depth(self, *depths: int | None) -> Self:
-        """Exit blocks have seen only the whole encoder, so a shallower one gets plain layers."""
+        """An encoder that exit blocks cannot read gets the decoder's plain layers."""
         view = super().at_depth(*depths)
         decoder, depth = view.decoder, view.decoder.depth
         if not self.offers(view.encoder.depth, depth):
-            raise DepthplugError(f"--decoder-depth {depth} was trained only for the whole encoder")
-        if view.encoder.depth == view.encoder.config.layers or not decoder.blocks.at(depth):
+            others = "".join(f" or --encoder-depth {x}" for x in self.encoder.config.exit_blocks)
+            raise DepthplugError(
+                f"--decoder-depth {depth} was trained only for the whole encoder{others}"
+            )
+        if self.suits_blocks(view.encoder.depth) or not decoder.blocks.at(depth):
             return view
         return view._with(decoder=decoder.along(decoder.plain_route(depth)))
 
@@ -202,7 +205,11 @@ class TranslationModel(Model):
         needs_block = self.decoder.blocks.at(decoder_depth) and (
             decoder_depth not in self.decoder.plain_depths
         )
-        return encoder_depth == self.encoder.config.layers or not needs_block
+        return self.suits_blocks(encoder_depth) or not needs_block
+
+    def suits_blocks(self, encoder_depth: int) -> bool:
+        """Whether it is the whole encoder, or a block that has learned to give the same states."""
+        return encoder_depth in (self.encoder.config.layers, *self.encoder.config.exit_blocks)
 
     @property
     def has_every_exit(self) -> bool:
@@ -295,9 +302,7 @@ def _view(stack: Stack, depth: int | None, name: str) -> Stack:
             f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
         )
     if depth is not None and depth not in stack.depths:
-        fix = "fine-tune it with `fairseq-train --criterion nxm_loss`"
-        if name == "decoder":
-            fix = f"run `depthplug retrofit MODEL --text FILE --decoder-depth {depth} --out DIR`"
+        fix = f"run `depthplug retrofit MODEL --text FILE --{name}-depth {depth} --out DIR`"
         if not stack.routes:
             fix += ", or let `depthplug retrofit --minutes 0` find the layers that it can spare"
         raise DepthplugError(

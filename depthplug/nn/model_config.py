@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice, flag
-from depthplug.nn.blocks import parse_depths
+from depthplug.nn.blocks import FLAGS, parse_depths
 from depthplug.nn.config import StackConfig
 from depthplug.nn.halting import HALTING
 from depthplug.nn.layers import ACTIVATIONS
@@ -19,10 +19,11 @@ DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 LAYERDROPS = tuple(f"{stack}_layerdrop" for stack in STACKS)
 TRAINING_OPTIONS = (*DROPOUTS, *LAYERDROPS, "checkpoint_activations", "refinement_passes")
 """Those that leave no trace in the network."""
+BLOCK_OPTIONS = ("exit_blocks", "encoder_blocks", "exit_block_layers", "exit_block_ffn_dim")
 ADDITIONS: dict[str, tuple[str, ...]] = {
     "halting": ("decoder.halting.",),
     "exit_untied": ("decoder.exit_projections.",),
-    **dict.fromkeys(("exit_blocks", "exit_block_layers"), ("decoder.blocks.",)),
+    **dict.fromkeys(BLOCK_OPTIONS, ("encoder.blocks.", "decoder.blocks.")),
     "latent_layers": ("encoder.gates.", "decoder.gates."),
     **dict.fromkeys(("recurrence", "no_kv_feedback"), ("decoder.feedback.",)),
     **dict.fromkeys(("thought_tokens", "sample_thought_tokens", "no_cross_token_recurrence"), ()),
@@ -64,9 +65,13 @@ class ModelConfig:
     exit_blocks: str = _option(
         "none", "decoder depths, such as 2,3, that end in layers of their own; all else is frozen"
     )
+    encoder_blocks: str = _option("none", "encoder depths that have such layers too")
+    exit_block_ffn_dim: int = _option(
+        0, "feed-forward width of a block's layers, if they are to be narrower than the model's"
+    )
     exit_block_layers: int = _option(1, "how many of such a depth's layers are its own; default 1")
     exit_block_copies: str = _option(
-        "even", "the layers, such as 4,3,5, that new blocks' layers start as, depth after depth"
+        "even", "the layers, such as 4,3,5, that new decoder blocks start as, depth after depth"
     )
     shared_layers: str = _option(
         "none", "use one layer's weights at every depth of: encoder, decoder, both or none"
@@ -134,7 +139,15 @@ class ModelConfig:
         options = vars(self)
         check_at_least("attention_head_dim", self.attention_head_dim, 0)
         check_at_least("exit_block_layers", self.exit_block_layers, 1)
-        parse_depths(self.exit_blocks, self.decoder_layers)
+        check_at_least("exit_block_ffn_dim", self.exit_block_ffn_dim, 0)
+        for stack, key in FLAGS.items():
+            width = options[f"{stack}_ffn_embed_dim"]
+            depths = parse_depths(options[key], options[f"{stack}_layers"], stack)
+            if depths and self.exit_block_ffn_dim > width:
+                raise DepthplugError(
+                    f"--exit-block-ffn-dim {self.exit_block_ffn_dim}: "
+                    f"must be at most the {stack}'s {width}"
+                )
         if self.relative_buckets:
             check_at_least("relative_buckets", self.relative_buckets, 4)
             check_at_least("relative_distance", self.relative_distance, self.relative_buckets)
@@ -189,8 +202,6 @@ class ModelConfig:
         of_decoder = {
             "halting": None if self.halting == "none" else self.halting,
             "untied_exits": self.exit_untied,
-            "exit_blocks": parse_depths(self.exit_blocks, self.decoder_layers),
-            "block_layers": self.exit_block_layers,
             "classifier_bias": self.classifier_bias,
             "starts_from_bos": self.start_from_bos,
             "recurrence": None if self.recurrence == "none" else self.recurrence,
@@ -213,6 +224,9 @@ class ModelConfig:
             shared_layers=self.shared_layers in (name, "both"),
             gated=self.latent_layers in (name, "both"),
             pairs=pairs,
+            exit_blocks=parse_depths(vars(self)[FLAGS[name]], own["layers"], name),
+            block_layers=self.exit_block_layers,
+            block_ffn_width=self.exit_block_ffn_dim or None,
             own_head_width=self.attention_head_dim or None,
             **{
                 x: own[x]

@@ -27,6 +27,14 @@ def _buckets(count: int, reach: int, causal: bool, device: torch.device) -> Tens
         return torch.tensor(found, device=device)
 
 
+@lru_cache(maxsize=1024)
+def _history(count: int, reach: int, slots: int, device: torch.device) -> Tensor:
+    """Those of a lone hypothesis' newest token, which a search needs at every step."""
+    with torch.inference_mode(False):
+        offsets = torch.arange(1 - slots, 1, device=device).clamp_(min=-reach)
+        return _buckets(count, reach, True, device).take(offsets + reach)
+
+
 class RelativeBias(nn.Module):
     """All layers of a stack share it. It turns their mask into one for each head."""
 
@@ -39,11 +47,12 @@ class RelativeBias(nn.Module):
     def forward(self, mask: Tensor | None, slots: int) -> Tensor:
         """A (batch, 1, queries or 1, `slots`) mask to (batch or 1, heads, queries, `slots`)."""
         reach, device = self._reach, self.weight.device
-        if not self._causal:
+        if self._causal and mask is None:
+            chosen = _history(len(self.weight), reach, slots, device)
+            return self.weight.t().index_select(1, chosen).view(1, -1, 1, slots)
+        if mask is None or not self._causal:
             places = torch.arange(slots, device=device)
             offsets = (places - places[:, None])[None]
-        elif mask is None:
-            offsets = torch.arange(1 - slots, 1, device=device).view(1, 1, slots)
         else:  # Wherever the cache has put them, the slots that a query sees are its history.
             ranks = mask[:, 0].eq(0).cumsum(dim=2)
             offsets = ranks - ranks[:, :, -1:]

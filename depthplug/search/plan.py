@@ -90,7 +90,7 @@ class Plan:
         self.cost = DecoderCost(
             width=decoder.config.width,
             source_width=model.encoder.config.width,
-            ffn_width=decoder.config.ffn_width,
+            ffn_width=sum(one.fc1.out_features for one in decoder.route) // decoder.depth,
             types=len(decoder.dictionary),
             layers=decoder.depth,
             method="fixed" if name == "selector" else self._method,
@@ -103,12 +103,13 @@ class Plan:
 
     def check_pair(self, pair: str) -> None:
         """Refuse an exit block that has learned other languages than such as "en-de"."""
-        decoder, learned = self.model.decoder, self.model.traits.block_pair
-        if decoder.blocks.at(decoder.depth) and learned not in (None, pair):
-            raise DepthplugError(
-                f"--decoder-depth {decoder.depth} was trained for {learned} alone: "
-                f"run `depthplug retrofit` with text for {pair}"
-            )
+        learned = self.model.traits.block_pair
+        for name, stack in self.model.stacks.items():
+            if stack.blocks.at(stack.depth) and learned not in (None, pair):
+                raise DepthplugError(
+                    f"--{name}-depth {stack.depth} was trained for {learned} alone: "
+                    f"run `depthplug retrofit` with text for {pair}"
+                )
 
     def _checked_thresholds(self) -> tuple[float, ...]:
         given = self.policy.exit_thresholds

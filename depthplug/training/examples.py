@@ -1,12 +1,13 @@
-"""The sentences that a retrofit goes by: a sample of the user's text, with translations."""
+"""What a model learns from its teacher: a sample of the user's text, with translations."""
 
 import hashlib
 import heapq
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,9 +23,9 @@ from depthplug.translator.api import Translator
 Row = tuple[str, ...]
 """A source, and its translation if the user has one."""
 
-MOST_TOKENS = 512
-_FEWEST_ROWS, _MOST_ROWS = 20, 1_000_000
-_FIRST_PART, _LARGEST_PART, _BATCH = 32, 4096, 96
+MOST_TOKENS, BEAM = 512, 2
+FEWEST_ROWS, _MOST_ROWS = 20, 1_000_000
+_FIRST_PART, _LARGEST_PART, _BATCH, _SMALL_BATCH = 32, 4096, 64, 8
 
 
 class Example(NamedTuple):
@@ -38,17 +39,17 @@ def _key(row: Row) -> bytes:
     return hashlib.blake2b(" ".join(row[0].split()).encode(), digest_size=8).digest()
 
 
-def sample(rows: Iterable[Row]) -> list[Row]:
+def sample(rows: Iterable[Row], most: int = _MOST_ROWS) -> list[Row]:
     """In a random order that follows from the words alone, without blanks or a repeated source."""
-    chosen = heapq.nsmallest(_MOST_ROWS, (one for one in rows if all(map(str.strip, one))), _key)
+    chosen = heapq.nsmallest(most, (one for one in rows if all(map(str.strip, one))), _key)
     return list({_key(one): one for one in chosen}.values())
 
 
 def split(rows: list[Row], most: int) -> tuple[list[Row], list[Row]]:
     """At `most` so many rows to hold out, and the others."""
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < FEWEST_ROWS:
         raise DepthplugError(
-            f"--text has {len(rows)} different lines with text, but needs {_FEWEST_ROWS}, "
+            f"--text has {len(rows)} different lines with text, but needs {FEWEST_ROWS}, "
             "and to train a good model tens of thousands"
         )
     count = min(most, len(rows) // 10)
@@ -77,24 +78,48 @@ def fingerprint(rows: list[Row]) -> str:
 
 
 def collect(
-    translator: Translator, rows: list[Row], seconds: float, folder: Path
-) -> tuple[list[Example], float]:
-    """Of as many rows as `seconds` allow, and the time taken. `folder` keeps them for a rerun."""
+    work: Callable[[list[Row]], Iterable[Any]], rows: list[Row], seconds: float, folder: Path
+) -> tuple[list[Any], float]:
+    """The pairs that `work` makes of as many rows as `seconds` allow, and the time taken.
+
+    `folder` keeps them for a rerun.
+    """
     folder.mkdir(exist_ok=True)
     parts = [json.loads(one.read_bytes()) for one in sorted(folder.glob("[0-9]*.json"))]
     done, spent = (sum(one[key] for one in parts) for key in ("rows", "seconds"))
     label = "translating" if len(rows[0]) == 1 else "reading"
     with progress(None, label, "lines", initial=done) as bar:
         while done < len(rows) and (spent < seconds or not done):
-            fitting = int(done / spent * (seconds - spent)) if done else 0
-            part = rows[done : done + max(min(fitting, 4 * done, _LARGEST_PART), _FIRST_PART)]
+            fitting = done / spent * (seconds - spent) if done else 0
+            part = rows[done : done + max(int(min(fitting, 4 * done, _LARGEST_PART)), _FIRST_PART)]
             started = time.monotonic()
-            found = list(translated(translator, part))
+            found = list(work(part))
             parts.append({"rows": len(part), "seconds": time.monotonic() - started, "pairs": found})
             write_text(folder / f"{done:09}.json", json.dumps(parts[-1]))
             done, spent = done + len(part), spent + parts[-1]["seconds"]
             bar.update(len(part))
-    return [Example(*pair) for one in parts for pair in one["pairs"]], spent
+    return [pair for one in parts for pair in one["pairs"]], spent
+
+
+def first_translated(translator: Translator, rows: list[Row], tokens: int) -> list[Example]:
+    """As many of the first rows as have so many target `tokens`."""
+    found: list[Example] = []
+    for start in range(0, len(rows), _SMALL_BATCH):
+        found += translated(translator, rows[start : start + _SMALL_BATCH])
+        if sum(len(one.target) for one in found) >= tokens:
+            break
+    check_usable(found)
+    return found
+
+
+def as_batches(translator: Translator, found: list[Example], tokens: int) -> list[Batch]:
+    """Of the first so many target `tokens`, sorted by length and on the model's device."""
+    starts = accumulate((len(one.target) for one in found), initial=0)
+    some = [one for one, start in zip(found, starts, strict=False) if start < tokens]
+    some.sort(key=lambda one: len(one.target))
+    parts = (some[start : start + _SMALL_BATCH] for start in range(0, len(some), _SMALL_BATCH))
+    device = translator.model.decoder.device
+    return [Batch(*(x.to(device) for x in as_batch(translator, one))) for one in parts]
 
 
 def as_batch(translator: Translator, some: list[Example]) -> Batch:
@@ -125,7 +150,7 @@ def translated(translator: Translator, rows: list[Row]) -> Iterator[Example]:
         targets = [codec.target_text.encode(rows[place][1]) for place in kept]
     else:
         lines = [texts[place] for place in kept]
-        plain = {"beam": 1, "shortlist": False, "bare": True}
+        plain = {"beam": BEAM, "shortlist": False, "bare": True}
         found = translator.stream(lines, batch_size=_BATCH, warn=False, **plain)
         targets = [[] if x.reached_limit else [*x.symbols[len(codec.prefix) : -1]] for x in found]
     cleaning = Cleaning(max_length=limit, max_ratio=limit)

@@ -1,28 +1,31 @@
 """Giving a trained model exit blocks and a shortlist. Its own weights stay as they are."""
 
-import copy
 import logging
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from depthplug.base.errors import DepthplugError
+from depthplug.base.errors import DepthplugError, flag
 from depthplug.base.outputs import whole_folder
 from depthplug.corpus.binarize import write_sentences
 from depthplug.corpus.cooccurrence import build_shortlist
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.folder import read_folder, write_folder
-from depthplug.losses.blocks import best_copies
-from depthplug.losses.exits import Batch
+from depthplug.nn.blocks import FLAGS, NONE
 from depthplug.nn.model import TranslationModel
+from depthplug.nn.model_config import BLOCK_OPTIONS, ModelConfig
+from depthplug.nn.traits import Traits
 from depthplug.search.shortlist import Shortlist
 from depthplug.training import examples
 from depthplug.training.budget import Budget, as_flags, train_for
+from depthplug.training.copying import starting_blocks
 from depthplug.training.examples import Example, Row
 from depthplug.training.folders import UNFINISHED, begun
 from depthplug.translator.api import Translator
@@ -32,11 +35,13 @@ from depthplug.translator.loading import Stock, load_translator
 logger = logging.getLogger(__name__)
 
 SHORTLIST = "shortlist.json"
-_TRANSLATING_SHARE, _WORKING_SHARE = 0.3, 0.95  # of the budget. The rest is for files and the grid.
-_RELATIVE_RATE = 0.01  # Adam's, as a share of a typical weight. T5's are ten times others'.
-_HELD_OUT, _CHOOSING_TOKENS = 200, 1000
+# Of the budget. The rest is for files and the grid.
+_TRANSLATING_SHARE, _WORKING_SHARE = 0.25, 0.95
+_RELATIVE_RATE = 0.003  # Adam's, as a share of a typical weight. T5's are ten times others'.
+_HELD_OUT = 200
 _MISSED_SHARE = 0.015  # of the held-out tokens may be missing from their shortlists.
 _FREQUENT_SHARE = 0.995  # of the target tokens are in every sentence's shortlist.
+_NAMES = {key: flag(key) for key in BLOCK_OPTIONS} | {x: f"--{y}-depth" for y, x in FLAGS.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,36 +52,49 @@ class Retrofit:
         original: on the CPU and not packed, with its language pair chosen.
         precision: in which the original's weights are stored.
         quick_precision: in which it translates.
-        depths, block_layers: as --exit-blocks and --exit-block-layers.
+        options: the original's, but with the new blocks in place of any that it has.
     """
 
     original: Translator
     precision: str
     quick_precision: str
     rows: list[Row]
-    depths: tuple[int, ...]
-    block_layers: int
+    options: ModelConfig
     seconds: float
     device: torch.device
     out: Path
 
     def __post_init__(self) -> None:
         examples.split(self.rows, _HELD_OUT)
-        model = self.original.model
-        layers, pair = model.decoder.config.block_layers, model.traits.block_pair
-        if (kept := sorted({*self.all_depths} - {*self.depths})) and (
-            layers != self.block_layers or pair not in (None, self.original.pair)
-        ):
-            raise DepthplugError(
-                f"its --decoder-depth {kept[0]} has --exit-block-layers {layers}"
-                f"{f' and is for {pair}' * bool(pair)}, as all its blocks must: "
-                "ask for that depth too, or retrofit the original model"
-            )
+        model, joined = self.original.model, self._joined
+        had, pair = model.options, model.traits.block_pair
+        shapes = {(one.exit_block_layers, one.exit_block_ffn_dim) for one in (had, joined)}
+        if len(shapes) == 1 and pair in (None, self.original.pair):
+            return
+        for name in FLAGS:
+            kept = {*joined.stack(name).exit_blocks} - {*self.options.stack(name).exit_blocks}
+            if kept:
+                raise DepthplugError(
+                    f"its --{name}-depth {min(kept)} has --exit-block-layers "
+                    f"{had.exit_block_layers} and --exit-block-ffn-dim {had.exit_block_ffn_dim}"
+                    f"{f' and is for {pair}' * bool(pair)}, as all its blocks must: "
+                    "ask for that depth too, or retrofit the original model"
+                )
 
     @property
-    def all_depths(self) -> list[int]:
-        """With those of an earlier retrofit."""
-        return sorted({*self.original.model.decoder.config.exit_blocks, *self.depths})
+    def _joined(self) -> ModelConfig:
+        """With the blocks of an earlier retrofit."""
+        both, lists = (self.original.model.options, self.options), {}
+        for name, key in FLAGS.items():
+            depths = sorted({depth for one in both for depth in one.stack(name).exit_blocks})
+            lists[key] = ",".join(map(str, depths)) or NONE
+        return replace(self.options, **lists)  # type: ignore[arg-type]
+
+    @property
+    def cells(self) -> list[tuple[int, ...]]:
+        """All that have an exit block in the decoder, and will read what their encoder gives."""
+        encoder, decoder = map(self._joined.stack, FLAGS)
+        return list(product((encoder.layers, *encoder.exit_blocks), decoder.exit_blocks))
 
     @property
     def work(self) -> Path:
@@ -92,7 +110,7 @@ class Retrofit:
             "model": [float(one.detach().flatten()[-1]) for one in weights],
             "-s or -t": [vocabulary.source_lang, vocabulary.target_lang],
             "--text": examples.fingerprint(self.rows),
-            "--decoder-depth or --exit-block-layers": [*self.depths, self.block_layers],
+            **{_NAMES[key]: self.options.flags[key] for key in BLOCK_OPTIONS},
         }
 
         def fill(folder: Path) -> None:
@@ -107,13 +125,21 @@ class Retrofit:
         examples.check_usable(found)
         tokens = sum(len(one.target) for one in found)
         logger.info("training on %d sentences with %d target tokens", len(found), tokens)
-        flags = [*self._write_data(found), *self._training_flags(self._copies(found))]
+        flags = [*self._write_data(found), *self._training_flags(self._write_start(found))]
         seconds = max(self.seconds * _WORKING_SHARE - spent, self.seconds * _TRANSLATING_SHARE)
         flags += ["--disable-validation", "--valid-subset", "train"]  # fairseq opens it even so.
         checkpoint, updates = train_for(Budget(seconds=seconds), flags, self.work / "training")
         logger.info("the exit blocks have had %d updates", updates)
         self._write_shortlist(found)
-        self._write_model(Checkpoint.read(checkpoint))
+        trained, new = Checkpoint.read(checkpoint), tuple(f"{name}.blocks." for name in FLAGS)
+        blocks = {name: one for name, one in trained.weights.items() if name.startswith(new)}
+        write_folder(
+            self._with_blocks(self._joined, blocks, trained.traits),
+            self.original.vocabulary,
+            self.out,
+            precision=self.precision,
+            defaults=self.original.defaults,
+        )
         return paths
 
     @cached_property
@@ -128,7 +154,9 @@ class Retrofit:
         seconds = self.seconds * _TRANSLATING_SHARE
         if (self.work / "data").is_dir():  # Training has begun, so it gets any further minutes.
             seconds = 0
-        return *examples.collect(teacher, rows, seconds, self.work / "examples"), paths
+        work = partial(examples.translated, teacher)
+        found, spent = examples.collect(work, rows, seconds, self.work / "examples")
+        return [Example(*one) for one in found], spent, paths
 
     def _write_data(self, found: list[Example]) -> list[str]:
         """Returns the flags that name it."""
@@ -144,17 +172,31 @@ class Retrofit:
                     write_sentences(scratch / name, stack.dictionary, list(sentences))
         return [str(folder.absolute()), "-s", langs[0], "-t", langs[1]]
 
-    def _copies(self, found: list[Example]) -> str:
-        """The value of --exit-block-copies, chosen on sentences of a middling length."""
-        model = self.original.model
-        model = model if self.device.type == "cpu" else copy.deepcopy(model).to(self.device)
-        ordered = sorted(found, key=lambda one: len(one.target))[len(found) // 2 :]
-        some = ordered[: max(_CHOOSING_TOKENS // len(ordered[0].target), 1)]
-        batch = Batch(*(one.to(self.device) for one in examples.as_batch(self.original, some)))
-        copies = best_copies(*model.parts, batch, self.depths, self.block_layers)
-        return ",".join(str(one + 1) for one in copies)
+    def _write_start(self, found: list[Example]) -> Path:
+        """The model with its new blocks, as they are before any training."""
+        model, folder = self.original.model, self.work / "blocks"
+        if not folder.is_dir():
+            blocks = starting_blocks(self._teacher, model.state_dict(), self.options, found)
+            with whole_folder(folder) as scratch:
+                start = self._with_blocks(self.options, blocks, model.traits)
+                write_folder(start, self.original.vocabulary, scratch)
+        return folder
 
-    def _training_flags(self, copies: str) -> list[str]:
+    def _with_blocks(
+        self, options: ModelConfig, blocks: dict[str, Tensor], traits: Traits
+    ) -> TranslationModel:
+        """The original with those of its blocks that the `options` name, or else with `blocks`."""
+        start = read_folder(self.work / "start")
+        replaced = {".".join(name.split(".")[:3]) + "." for name in blocks}
+        for name, stack in self.original.model.stacks.items():
+            gone = {*stack.config.exit_blocks} - {*options.stack(name).exit_blocks}
+            replaced |= {f"{name}.blocks.{depth}." for depth in gone}
+        kept = {x: one for x, one in start.weights.items() if not x.startswith(tuple(replaced))}
+        joined = replace(start, options=options, weights=kept | blocks, traits=traits)
+        vocabulary = self.original.vocabulary
+        return build_model(TranslationModel, joined, vocabulary, torch.device("cpu"), None)
+
+    def _training_flags(self, start: Path) -> list[str]:
         layer, is_cpu = self.original.model.decoder.layers[-1], self.device.type == "cpu"
         typical = median(float(one.std()) for one in layer.state_dict().values() if one.dim() == 2)
         values: dict[str, Any] = {
@@ -162,16 +204,16 @@ class Retrofit:
             "task": "depth_translation",
             "arch": "depth_transformer",
             "criterion": "exit_block_loss",
-            "finetune-from-model": (self.work / "start").absolute(),
-            "exit-blocks": ",".join(map(str, self.depths)),
-            "exit-block-layers": self.block_layers,
-            "exit-block-copies": copies,
+            "finetune-from-model": start.absolute(),
+            "exit-block-types": 2048 if is_cpu else 4096,
+            # What a beam has found teaches a block to need none.
+            "exit-block-targets": 0.5 if len(self.rows[0]) == 1 else 0,
             "optimizer": "adam",
             "adam-betas": "(0.9, 0.98)",
             "lr": f"{_RELATIVE_RATE * typical:.2g}",
             "dropout": 0,
             "autocast": "auto",
-            "max-tokens": 2048 if is_cpu else 8192,
+            "max-tokens": 1536 if is_cpu else 8192,
             "required-batch-size-multiple": 1,
             "num-workers": 0 if is_cpu else 1,
             "distributed-world-size": 1,
@@ -190,20 +232,6 @@ class Retrofit:
         )
         checked = list(examples.translated(self._teacher, [one[:1] for one in self.held_out]))
         _widened(shortlist, checked).write(self.out / SHORTLIST, self.original.vocabulary)
-
-    def _write_model(self, trained: Checkpoint) -> None:
-        """Of the checkpoint, only the blocks count."""
-        start, vocabulary = read_folder(self.work / "start"), self.original.vocabulary
-        new = tuple(f"decoder.blocks.{depth}." for depth in self.depths)
-        blocks = {name: one for name, one in trained.weights.items() if name.startswith(new)}
-        kept = {name: one for name, one in start.weights.items() if not name.startswith(new)}
-        depths = ",".join(map(str, self.all_depths))
-        options = replace(start.options, exit_blocks=depths, exit_block_layers=self.block_layers)
-        joined = replace(start, options=options, weights=kept | blocks, traits=trained.traits)
-        model = build_model(TranslationModel, joined, vocabulary, torch.device("cpu"), None)
-        write_folder(
-            model, vocabulary, self.out, precision=self.precision, defaults=self.original.defaults
-        )
 
 
 def _widened(shortlist: Shortlist, held_out: list[Example]) -> Shortlist:

@@ -50,11 +50,13 @@ class Origin(NamedTuple):
         defaults: what an export carries, for all that a call leaves open.
         reload: gives the whole model in another precision, if a policy may choose that.
         reopen: loads it again, and can be pickled.
+        on_cut: is called when a depth leaves layers out.
     """
 
     defaults: Policy | None = None
     reload: Callable[[str], TranslationModel] | None = None
     reopen: "Callable[[], Translator] | None" = None
+    on_cut: Callable[[], None] | None = None
 
 
 class Translator:
@@ -70,7 +72,7 @@ class Translator:
     ) -> None:
         self.model, self.vocabulary, self.tokenized = model, vocabulary, tokenized
         self._origin = origin or Origin()
-        self.defaults, self._reload, _ = self._origin
+        self.defaults, self._reload, *_ = self._origin
         dictionaries = model.encoder.dictionary, model.decoder.dictionary
         positions = model.encoder.config.max_positions
         self.codec = Codec(vocabulary, *dictionaries, positions, tokenized=tokenized)
@@ -225,6 +227,8 @@ class Translator:
         plan = Plan(model, policy, shortlist=shortlist, draft=options.draft)
         if self.has_pair:
             plan.check_pair(self.pair)
+        if self._origin.on_cut and any(x.depth < x.config.layers for x in plan.model.parts):
+            self._origin.on_cut()
         return plan
 
     def glossary(self, given: Any) -> Glossary | None:

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.folder import Export
 from depthplug.formats.weights import fitting_weights
-from depthplug.kernels.matrices import Panels
+from depthplug.kernels.matrices import floats_of
 from depthplug.kernels.packing import matrices, pack
 from depthplug.nn.embeddings import SinusoidalPositions, sinusoids
 from depthplug.nn.model import Model
@@ -59,8 +59,7 @@ def build_model(
     for_kernels = set() if precision is None else matrices(model)
     for parameter, found in stored.items():
         if parameter not in for_kernels:
-            found = found.matrix().floats(torch.float32) if isinstance(found, Panels) else found
-            value = found.to(
+            value = floats_of(found).to(
                 device, torch.float32, copy=True, memory_format=torch.contiguous_format
             )
             torch.utils.swap_tensors(

@@ -18,6 +18,8 @@ from depthplug.formats.opening import is_hub_name, read_model
 from depthplug.formats.releases import release_traits, release_vocabulary
 from depthplug.nn.config import PRECISIONS
 from depthplug.nn.model import LanguageModel, MaskedModel, TranslationModel
+from depthplug.nn.model_config import LAYERDROPS
+from depthplug.nn.presets import PRESETS
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.prompts import with_pair
 from depthplug.text.vocabulary import Vocabulary
@@ -90,9 +92,21 @@ def load_translator(
     reopen = partial(
         _reopened, checkpoint.path.absolute(), version, path, stock, device, precision, packed
     )
-    origin = Origin(defaults, reload, reopen)
+    origin = Origin(defaults, reload, reopen, _advice(checkpoint))
     translator = Translator(model, vocabulary, tokenized=tokenized, origin=origin)
     return translator.for_pair(source_lang, target_lang) if len(pairs) == 1 else translator
+
+
+def _advice(checkpoint: Checkpoint) -> Callable[[], None] | None:
+    """A stock model knows only its full depth, unless it had LayerDrop. This says so, once."""
+    options = checkpoint.options.flags
+    if checkpoint.architecture in PRESETS or any(options[one] for one in LAYERDROPS):
+        return None
+    message = (
+        "%s was trained for full depth alone, and loses much without its top layers: "
+        "`depthplug retrofit --minutes 0` finds the layers that it can best spare"
+    )
+    return cache(partial(logger.warning, message, checkpoint.path))
 
 
 def _reopened(

@@ -1,10 +1,11 @@
-"""What the depths that `depthplug retrofit` adds cost in BLEU and save in seconds.
+"""The depths that `depthplug retrofit` adds, on single sentences and as drafts.
 
-Beside each stands the original model, cut to as many layers. Use an idle machine.
+It also sets full depth beside the original model, and beside that cut short. Use an idle machine.
 """
 
 import argparse
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from shortcuts import Variant, compare
 from timing import add_common_arguments, add_text_arguments, report
 
 import depthplug
+from depthplug.evaluation.selection import cell_name, cell_options
 from depthplug.text.lines import read_columns
 from depthplug.training.retrofit import SHORTLIST
 
@@ -28,18 +30,27 @@ def rows(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         return depthplug.load(name, device=args.device, precision=precision, **given)
 
     flexible, original = load(args.checkpoint, "int8"), load(args.original, "int8")
-    *depths, full = flexible.model.decoder.depths
+    (encoder, decoder), full = (
+        (one.config for one in flexible.model.parts),
+        {"full": (flexible, listed)},
+    )
+    depths = decoder.exit_blocks
     original.model.decoder.only_depths = None  # This allows what the commands refuse.
-    dial: dict[str, Variant] = {f"{full} layers": (flexible, listed)}
-    for depth in reversed(depths):
-        dial[f"{depth} with an exit block"] = flexible, {**listed, "decoder_depth": depth}
-    if "curve" in args.parts:
-        whole = {"original": (original, listed), "no shortlist": (flexible, {})}
-        cut = {f"cut to {one}": (original, {**listed, "decoder_depth": one}) for one in args.cuts}
-        yield from compare(dial | whole | cut, sources, references, batch_size=32, **shared)
+    if "original" in args.parts:
+        others: dict[str, Variant] = {
+            "original": (original, listed),
+            "no shortlist": (flexible, {}),
+            "original without its top layer": (
+                original,
+                {**listed, "decoder_depth": decoder.layers - 1},
+            ),
+        }
+        yield from compare(full | others, sources, references, batch_size=32, **shared)
     some = sources[::step], references[::step]
     if "single" in args.parts:
-        yield from compare(dial, *some, batch_size=1, **shared)
+        cells = product((encoder.layers, *encoder.exit_blocks[::-1]), depths[::-1])
+        dial = {cell_name(one): (flexible, listed | cell_options(one)) for one in cells}
+        yield from compare(full | dial, *some, batch_size=1, **shared)
     for precision in ("fp32", "int8") if "drafting" in args.parts else ():
         model = load(args.checkpoint, precision)
         drafts: dict[str, Variant] = {precision: (model, listed)}
@@ -58,11 +69,10 @@ def main() -> None:
     parser.add_argument("--reference", type=Path, required=True)
     parser.add_argument("-s", "--source-lang")
     parser.add_argument("-t", "--target-lang")
-    parts = "curve", "single", "drafting"
+    parts = "original", "single", "drafting"
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--beam", type=int, default=1)
     parser.add_argument("--max-len-a", type=float, default=2)
-    parser.add_argument("--cuts", type=int, nargs="*", default=[5, 4, 3, 2])
     parser.add_argument("--single-lines", type=int, default=200, help="for batch 1")
     parser.add_argument("--draft-depths", type=int, nargs="+")
     parser.add_argument("--draft-tokens", type=int, nargs="+", default=[4])

@@ -10,6 +10,7 @@ import torch
 import depthplug
 from depthplug import DepthplugError
 from depthplug.cli.main import main
+from depthplug.evaluation.selection import cell_options
 from depthplug.search.shortlist import Shortlist
 from depthplug.training import budget, examples, retrofit
 from depthplug.translator.loading import Stock, load_translator
@@ -52,23 +53,29 @@ def test_full_depth_stays_and_a_shallow_one_follows_it(
 ):
     quick(60)
     text = write_lines(tmp_path / "text", lines_of(corpus / "train.de")[:600])
-    out, flags = tmp_path / "out", "--decoder-depth 1,2 --exit-block-layers 1 --minutes 5"
+    out, flags = tmp_path / "out", "--minutes 5"
     printed = cli("retrofit", stock_checkpoint, "--data", data, "--text", text, "--out", out, flags)
     assert "against the original's translations" in printed
     assert not (out / retrofit.UNFINISHED).exists()
     cells = json.loads((out / "grid/grid.json").read_text())["cells"]
-    assert [(x["encoder_depth"], x["decoder_depth"]) for x in cells] == [(3, 3), (3, 2), (3, 1)]
+    shallow = [(3, 2), (3, 1), (2, 2), (2, 1)]
+    assert [(x["encoder_depth"], x["decoder_depth"]) for x in cells] == [(3, 3), *shallow]
     original, flexible = depthplug.load(stock_checkpoint, data=data), depthplug.load(out)
     assert flexible.translate(sources, nbest=2) == original.translate(sources, nbest=2)
     unseen = lines_of(corpus / "train.de")[600:900]
-    for depth in 1, 2:
-        before, after = (agreement(x, unseen, decoder_depth=depth) for x in (original, flexible))
+    for cell in shallow:
+        before, after = (agreement(x, unseen, **cell_options(cell)) for x in (original, flexible))
         assert after > before
     assert agreement(flexible, sources, draft_depth=2) == 1
     assert agreement(flexible, sources, shortlist=out / retrofit.SHORTLIST) > 0.9
-    cli("export --format depthplug --decoder-depth 2", out, "--out", tmp_path / "cut")
+    cli(
+        "export --format depthplug --encoder-depth 2 --decoder-depth 2",
+        out,
+        "--out",
+        tmp_path / "cut",
+    )
     cut = depthplug.load(tmp_path / "cut")
-    assert cut.translate(sources) == flexible.translate(sources, decoder_depth=2)
+    assert cut.translate(sources) == flexible.translate(sources, **cell_options((2, 2)))
 
 
 def test_it_resumes_only_the_same_run(
@@ -88,6 +95,7 @@ def test_it_resumes_only_the_same_run(
     monkeypatch.setattr(retrofit, "_TRANSLATING_SHARE", 0.3)  # There would be time for more.
     assert "was begun with another -s or -t" in cli_error(*command, "-t fr")
     assert "another --decoder-depth" in cli_error(*command, "-t en --decoder-depth 2")
+    assert "another --exit-block-ffn-dim" in cli_error(*command, "-t en --exit-block-ffn-dim 0")
     monkeypatch.setattr(examples, "write_text", interrupt)  # They are not made again.
     quick(1)
     cli(*command, "-t en")
@@ -106,6 +114,9 @@ def test_it_resumes_only_the_same_run(
     ("flags", "lines", "cause"),
     [
         ("--decoder-depth 3", 30, "must be from 1 to 2"),
+        ("--encoder-depth 0", 30, "--encoder-depth 0: must be from 1 to"),
+        ("--exit-block-layers 0", 30, "--exit-block-layers 0"),
+        ("--exit-block-ffn-dim 9999", 30, "must be at most"),
         ("--minutes -1", 30, "--minutes"),
         ("--minutes 0 --decoder-depth 1", 30, "has no effect with --minutes 0"),
         ("--minutes 0", 5, "has 5 different lines"),

@@ -12,6 +12,7 @@ from depthplug import DepthplugError
 from depthplug.formats.folder import write_folder
 from depthplug.losses.exits import Batch
 from depthplug.training import skipping
+from depthplug.training.divergence import Divergence, all_layers
 from depthplug.translator.loading import Stock, load_translator
 from tests.helpers import (
     block_model,
@@ -76,11 +77,11 @@ def test_the_divergence_is_that_of_a_model_with_only_those_layers():
     with torch.no_grad():
         models = small_model(), with_only(small_model(), routes).at_depth(2, 2)
         full, cut = (one(*inputs)[0][real].log_softmax(1) for one in models)
-        found = skipping.Divergence(models[0], [Batch(inputs[0], inputs[2], batch.target)])
+        found = Divergence(models[0], [Batch(inputs[0], inputs[2], batch.target)])
         assert found(routes) == pytest.approx(
             (full.exp() * (full - cut)).sum(1).mean().item(), rel=1e-4
         )
-        assert found(skipping.all_layers(models[0])) == pytest.approx(0, abs=1e-5)
+        assert found(all_layers(models[0])) == pytest.approx(0, abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["t5", "marian"])
@@ -179,3 +180,14 @@ def test_further_training_drops_the_routes(checkpoint, data, tmp_path):
     flags = "--task depth_translation --arch depth_transformer --criterion nxm_loss"
     trained = fairseq_train(data, tmp_path, flags, "--finetune-from-model", folder)
     assert not depthplug.load(trained).model.traits.routes
+
+
+def test_a_stock_checkpoint_that_is_cut_short_tells_of_it_once(
+    stock_checkpoint, data, translator, sources, caplog
+):
+    stock = depthplug.load(stock_checkpoint, data=data)
+    for model, depths in (translator, [1]), (stock, [None, 3]), (stock, [1, 2]):
+        assert "--minutes 0" not in caplog.text
+        for depth in depths:
+            model.translate(sources[:1], decoder_depth=depth, max_len_b=3)
+    assert caplog.text.count("retrofit --minutes 0") == 1

@@ -1,0 +1,56 @@
+"""How far a model strays from its full depth when it runs only some of its layers."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import cast
+
+from torch import Tensor
+
+from depthplug.losses.exits import Batch
+from depthplug.nn.layers import Layer, Source
+from depthplug.nn.model import TranslationModel
+from depthplug.nn.stack import Stack
+from depthplug.search.scorers import log_probabilities
+
+Route = tuple[int, ...]
+"""The layers that run, from 1."""
+Routes = tuple[Route, Route]
+"""Of the encoder and of the decoder."""
+
+TOKENS = 1000
+"""So many are enough to measure it on."""
+
+
+class Divergence:
+    """KL(full depth ‖ some routes) in nats a target token, under teacher forcing."""
+
+    def __init__(self, model: TranslationModel, batches: list[Batch]) -> None:
+        self._encoder, self._decoder = model.parts
+        self._batches = batches
+        self._sources = lru_cache(maxsize=4)(self._encode)
+        self._full = [(x.exp(), (x.exp() * x).sum()) for x in self._scores(all_layers(model))]
+
+    def __call__(self, routes: Routes) -> float:
+        pairs = zip(self._full, self._scores(routes), strict=True)
+        total = sum(own - chances.flatten() @ scores.flatten() for (chances, own), scores in pairs)
+        return float(total) / sum(len(chances) for chances, _ in self._full)
+
+    def _encode(self, route: Route) -> list[Source]:
+        encoder = self._encoder.along(layers_of(self._encoder, route))
+        return [encoder.encode_batch(one.src_tokens) for one in self._batches]
+
+    def _scores(self, routes: Routes) -> Iterator[Tensor]:
+        decoder = self._decoder.along(layers_of(self._decoder, routes[1]))
+        for batch, source in zip(self._batches, self._sources(routes[0]), strict=True):
+            states = decoder.decode_top(batch.prev_output_tokens, source)
+            real = states[batch.target.ne(decoder.pad)]
+            yield log_probabilities(decoder.classify_at(real, decoder.depth))
+
+
+def layers_of(stack: Stack, route: Route) -> list[Layer]:
+    return [cast(Layer, stack.layers[one - 1]) for one in route]
+
+
+def all_layers(model: TranslationModel) -> Routes:
+    encoder, decoder = (tuple(range(1, one.config.layers + 1)) for one in model.parts)
+    return encoder, decoder
