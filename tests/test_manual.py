@@ -28,6 +28,7 @@ GUIDE = (
 )
 SHORT = "--max-tokens 200 --max-update 2"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
+AT_ONCE = "--set 'search=--max-len-a 0 --max-len-b 2 --beam 1'"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
     "--out raw": "&& gunzip raw/*",
@@ -37,7 +38,7 @@ SMALLER = {
     "iwslt15.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
-    "--scale medium": "--scale smoke",
+    "--scale medium": f"--scale smoke {AT_ONCE}",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3 --latency-lines 2",
     "grid lrt/": "--decoder-depth 6",
     "fairseq-eval-lm": "2>&1",
@@ -59,7 +60,7 @@ SMALLER = {
     "benchmarks/agreement.py": "--max-len-b 3",
     "benchmarks/exports.py": "--max-len-b 3",
     "benchmarks/loss_memory.py": "--types 300 --tokens 20",
-    "flexible/finetune": "--runs finetuned",
+    "flexible/finetune": f"--runs finetuned {AT_ONCE}",
     "studies/nxm_vs_fixed": "--scale smoke --runs fixed-1+1",
     "residuals/language_model": "--runs hc-1",
     "studies/residual_rates": "--runs pre-1-0.005",
@@ -79,6 +80,8 @@ SMALLER = {
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
     "--out t5-skip": "--minutes 0",
     "grid t5-skip": "--encoder-depth 5 --decoder-depth 5 --latency-lines 0",
+    "grid t5-flex": "--cells 5+4 --other-beams 2",
+    "--out student": "--minutes 0.01",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/wholeness.py": "--max-len-b 3",
     "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
@@ -162,7 +165,7 @@ def follow(shell, pages):
 
 def test_these_are_all_pages_with_commands():
     others = "latent-depth", "residual-designs", "new-design", "recurrence", "new-policy"
-    published = "published-models", "real-text", "retrofit", "published"
+    published = "published-models", "real-text", "retrofit", "teacher", "published"
     found = {name for name, page in PAGES.items() if list(commands(page))}
     assert found == {*GUIDE, *others, *published, "development", "gpu"}
 
@@ -253,6 +256,13 @@ def test_the_page_on_published_models(shell, t5_small):
     assert (shell.folder / "t5-small/model.safetensors").stat().st_size < 70e6
 
 
+def test_the_page_on_a_teacher(shell, t5_small, corpus):
+    write_lines(shell.folder / "text.en", lines_of(corpus / "train.en")[:100])
+    output_of = follow(shell, ["teacher"])
+    assert "against the teacher's translations" in output_of("--teacher")
+    assert output_of("translate student").count("\n") == 1
+
+
 def test_the_page_on_real_text(shell, t5_small):
     text = PAGES["real-text"].read_text("utf-8")
     shown = re.findall(r"```text\n(.*?)```", text, re.S)
@@ -305,13 +315,15 @@ def test_the_pages_on_retrofitting(shell, corpus):
         write_lines(shell.folder / f"help.{lang}", [f"<b>{one}</b>" for one in lines[30:32]])
     output_of = follow(shell, ["retrofit", "published"])
     assert re.search(r"\| default .*\| 2 of 2 ", output_of("--tags"))
-    assert re.findall(r"\b6\+\d\b", output_of("--out t5-flex"))[:3] == ["6+6", "6+3", "6+2"]
+    assert {"6+6", "6+4", "6+3", "5+4", "5+3"} == set(
+        re.findall(r"\b\d\+\d\b", output_of("--out t5-flex"))
+    )
     routes = json.loads((shell.folder / "t5-skip/model.json").read_text())["routes"]
     assert routes["encoder"][-1] == routes["decoder"][-1] == [1, 2, 4, 5, 6]
     assert (shell.folder / "t5-tuned/checkpoint_last.pt").is_file()
     assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
     assert "CTranslate2 int8" in output_of("benchmarks/published.py")
-    for setting in "original", "fp32, 4 drafted at depth 2":
+    for setting in "original", "fp32, 4 drafted at depth 3":
         assert re.search(rf"\| {setting} [^|]*(\|[^|]*){{3}}\| +1 ", output_of("retrofitted.py"))
 
 

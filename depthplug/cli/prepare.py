@@ -97,7 +97,9 @@ def _languages(args: argparse.Namespace) -> list[tuple[str, str]]:
     return [(args.source_lang, target)]
 
 
-def _check(args: argparse.Namespace) -> None:
+def check(args: argparse.Namespace) -> None:
+    """The flags alone."""
+    _languages(args)
     if args.vocab_size is not None:
         check_at_least("vocab_size", args.vocab_size, 5, most=10**6)
     if args.character_coverage is not None and not 0.98 <= args.character_coverage <= 1:
@@ -124,8 +126,8 @@ def _vocabulary(args: argparse.Namespace, source: str, target: str) -> Vocabular
 
 
 def run(args: argparse.Namespace) -> None:
+    check(args)
     languages = _languages(args)
-    _check(args)
     limits = {name: vars(args)[name] for name in ("max_length", "max_ratio")}
     cleaning = Cleaning(**{name: one for name, one in limits.items() if one is not None})
     from depthplug.corpus.prefixes import locate

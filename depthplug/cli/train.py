@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_between, flag
-from depthplug.cli import grid, model_flags, prepare, text_flags
+from depthplug.cli import grid, model_flags, prepare, teacher, text_flags
 from depthplug.cli.parser import Parser
 from depthplug.text.vocabulary import Vocabulary, binarised_pairs, split_pair
 
@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--like", type=Path, metavar="MODEL", help="fine-tune it, or use a data folder's vocabulary"
     )
+    teacher.add_arguments(parser)
     text_flags.add_steps(parser)
     text_flags.add_tokenized(parser)
     text_flags.add_reading(parser)
@@ -60,11 +61,15 @@ def _check(args: argparse.Namespace) -> None:
         raise DepthplugError(
             f"{name} follows from --minutes or --updates: run fairseq-train itself"
         )
+    if args.teacher_data is not None and args.teacher is None:
+        raise DepthplugError("--teacher-data needs --teacher")
     if args.data is not None:
-        for name in (one for one in _PREPARING if vars(args)[one] not in (None, False)):
+        for name in (x for x in (*_PREPARING, "teacher") if vars(args)[x] not in (None, False)):
             raise DepthplugError(f"{flag(name)} is for raw text, but {args.data} is prepared")
     elif None in (args.train, args.source_lang, args.target_lang):
         raise DepthplugError("name a folder of prepared data, or give --train with -s and -t")
+    else:
+        prepare.check(_preparing(args, args.out))
 
 
 def _preparing(args: argparse.Namespace, out: Path) -> argparse.Namespace:
@@ -97,8 +102,9 @@ def _identity(args: argparse.Namespace, langs: tuple[str, str]) -> dict[str, obj
     for name in *_PREPARING, "tokenized":
         value = vars(args)[name]
         is_text = name in _SPLITS and value is not None
-        found[flag(name)] = _digest(locate(value, list(langs))) if is_text else str(value)
-    return found
+        sides = langs[:1] if name == "train" and args.teacher else langs
+        found[flag(name)] = _digest(locate(value, sides)) if is_text else str(value)
+    return {**found, "--teacher": args.teacher and str(args.teacher)}
 
 
 def _languages(args: argparse.Namespace) -> tuple[str, str]:
@@ -115,6 +121,9 @@ def _grid(args: argparse.Namespace, data: Path, langs: tuple[str, str], device: 
     for split, label in ("test", "test set"), ("valid", "validation set"):
         source, reference = (data / "text" / f"{split}.{lang}" for lang in langs)
         if source.is_file() and reference.is_file():
+            label += ", against the teacher's translations" * bool(
+                args.teacher and not vars(args)[split]
+            )
             values = {"source": source, "reference": reference, "out": args.out / "grid"}
             values |= {"label": args.label or f"{'-'.join(langs)}, {label}", "device": device}
             limits = {"max-len-a": 2, "max-len-b": 10}
@@ -138,17 +147,26 @@ def run(args: argparse.Namespace) -> None:
     if args.like is not None and is_model(args.like) and not is_given:
         start = ["--finetune-from-model", str(args.like)]
 
-    def fill(folder: Path) -> None:
-        if args.data is None:
-            prepare.run(_preparing(args, folder / DATA))
-        else:
-            measure(data, Vocabulary.read(data, *langs))  # Bad data then leaves no folder.
+    seconds = 0 if args.updates else 60 * (args.minutes or _MINUTES)
+    identity, is_taught = _identity(args, langs), args.teacher and not any(data.glob("dict.*"))
+    teaching = teacher.Teacher(args, str(device)) if is_taught else None
 
-    with begun(args.out, "train", _identity(args, langs), fill):
+    def fill(folder: Path) -> None:
+        if args.data is not None:
+            measure(data, Vocabulary.read(data, *langs))  # Bad data then leaves no folder.
+        elif args.teacher:
+            (folder / DATA).mkdir()  # Translating takes long, so a rerun must go on with it.
+        else:
+            prepare.run(_preparing(args, folder / DATA))
+
+    with begun(args.out, "train", identity, fill):
+        if teaching is not None:
+            prepare.run(_preparing(teaching.teach(seconds, args.out / UNFINISHED), data))
+            del teaching  # Training needs the memory.
         Training(
             data=data,
             vocabulary=Vocabulary.read(data, *langs),
-            seconds=0 if args.updates else 60 * (args.minutes or _MINUTES),
+            seconds=seconds,
             updates=args.updates or 0,
             device=device,
             passed_on=[*start, *args.passed_on],

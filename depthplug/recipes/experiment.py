@@ -63,7 +63,12 @@ class Experiment:
     def model(self, name: str, seed: int) -> Path:
         if name == GIVEN:
             if self.start is None or not self.start.is_file():
-                raise DepthplugError(f"this recipe needs --start with a checkpoint: {self.start}")
+                other = " (`depthplug train --like` and `--teacher` take any model)" * bool(
+                    self.start
+                )
+                raise DepthplugError(
+                    f"this recipe needs --start with a checkpoint{other}: {self.start}"
+                )
             return self.start
         run = self.recipe.runs[name]
         if not run.train and run.start is not None:

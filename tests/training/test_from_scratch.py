@@ -11,7 +11,8 @@ import torch
 import depthplug
 from depthplug.cli.main import main
 from depthplug.tasks import monitoring
-from depthplug.training import budget, choices
+from depthplug.text.lines import read_lines
+from depthplug.training import budget, choices, examples
 from depthplug.training.choices import Corpus, Machine
 from tests.helpers import (
     OURS,
@@ -86,6 +87,46 @@ def test_it_resumes_the_same_run_with_its_first_plan(
     assert "already exists" in cli_error(*command)
 
 
+def test_a_student_gets_what_its_teacher_makes_of_source_text(
+    cli, cli_error, legs, checkpoint, corpus, tmp_path, monkeypatch
+):
+    lines = list(dict.fromkeys(lines_of(corpus / "train.de")))[:60]
+    (text := tmp_path / "text").write_bytes("\r\n".join([*lines, "", "Füße"]).encode("cp1252"))
+    flags = "-s de -t en --encoding cp1252 --updates 1 --out", (out := tmp_path / "out")
+    command = "train", SMALL, "--train", text, *flags, "--teacher"
+    with monkeypatch.context() as patch:
+        patch.setattr("depthplug.cli.prepare.run", Mock(side_effect=KeyboardInterrupt))
+        assert main(arguments(*command, checkpoint)) != 0
+    prefix = out / "unfinished/translations"
+    sources, targets = (
+        list(read_lines(prefix.with_suffix(f".{x}"), "cp1252")) for x in ("de", "en")
+    )
+    teacher = depthplug.load(checkpoint, precision="int8").stream([*lines, "Füße"], beam=2)
+    expected = zip([*lines, "Füße"], teacher, strict=True)
+    assert dict(zip(sources, targets, strict=True)) == {
+        source: one.text for source, one in expected if not one.reached_limit
+    }
+    (other := tmp_path / "other.pt").symlink_to(checkpoint)
+    assert "another --teacher" in cli_error(*command, other)
+    monkeypatch.setattr(examples, "write_text", Mock(side_effect=AssertionError))  # Not again.
+    assert "against the teacher's translations" in cli(*command, checkpoint)
+    assert depthplug.load(out).decoder_layers == 2
+
+
+def test_a_bad_teacher_or_text_shows_before_any_work(
+    cli_error, stock_checkpoint, checkpoint, text, corpus, tmp_path
+):
+    command = "train", *text, "--out", tmp_path / "out", "--teacher"
+    assert "pass --teacher-data" in cli_error(*command, stock_checkpoint)
+    write_lines(tmp_path / "valid.en", ["one line"])
+    assert "valid.en" in cli_error(*command, checkpoint)
+    few = "--train", write_lines(tmp_path / "few", ["Hund"] * 30), "--out", tmp_path / "out"
+    assert "has 1 different lines" in cli_error("train -s de -t en --teacher", checkpoint, *few)
+    other = "--train", corpus / "train.de", "--out", tmp_path / "out"
+    assert "-t fr" in cli_error("train -s de -t fr --teacher", checkpoint, *other)
+    assert not (tmp_path / "out").exists()
+
+
 def test_prepared_data_in_the_other_direction_for_some_minutes(cli, legs, data, tmp_path):
     flags = "--criterion label_smoothed_cross_entropy --decoder-layers 1 --max-valid-steps 1"
     cli("train", data, "-s en -t de --minutes 0.01", SMALL, flags, "--out", tmp_path / "out")
@@ -104,6 +145,8 @@ def test_prepared_data_in_the_other_direction_for_some_minutes(cli, legs, data, 
         ("DATA -s de", "both -s and -t"),
         ("DATA -s de -t fr", "dict.fr.txt"),
         ("-s de -t en --train nowhere", "nowhere"),
+        ("DATA --teacher old.pt", "--teacher is for raw text"),
+        ("DATA --teacher-data old", "--teacher-data needs --teacher"),
     ],
 )
 def test_bad_input_leaves_nothing(cli_error, data, tmp_path, flags, cause):
