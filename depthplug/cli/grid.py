@@ -111,11 +111,11 @@ def run(args: argparse.Namespace) -> None:
     are_named = bool(args.cells or args.encoder_depths)
     others = grid.with_beams(cells, beam, args.other_beams, every_encoder=are_named)
     # Each way brings its own beam, as the flag would overrule it.
-    everything = [grid.fixed_policy(cell, beam) for cell in cells]
-    everything += [grid.fixed_policy(cell, other) for cell, other in others]
+    fixed = [*((cell, beam) for cell in cells), *others]
+    everything = [grid.fixed_policy(*one) for one in fixed]
     everything += [replace(one, beam=args.beam or one.beam) for one in policies]
     search = {**options, "beam": None}
-    for policy in everything[len(cells) :]:
+    for policy in everything:
         translator.options(**search, policy_file=policy)
         translator.plan(policy_file=policy)
     args.out.mkdir(parents=True, exist_ok=True)
@@ -123,14 +123,13 @@ def run(args: argparse.Namespace) -> None:
     decoding.warn_of_limits(translator, decodings)
     ways = [decoding.Way.under(translator, search, one) for one in everything]
     decodings = decoding.with_latencies(decodings, ways, sources, args.latency_lines)
+    remaining = iter(decodings)
+    by_cell = {cell: next(remaining) for cell in cells}
+    by_beam = [(one, next(remaining)) for one in others]
     described = [
         ({"file": str(path), **policy.settings(), **_setup(translator, options, policy)}, one)
-        for path, policy, one in zip(
-            args.policy_files, policies, decodings[len(cells) + len(others) :], strict=True
-        )
+        for path, policy, one in zip(args.policy_files, policies, remaining, strict=True)
     ]
-    by_cell = dict(zip(cells, decodings, strict=False))
-    by_beam = list(zip(others, decodings[len(cells) :], strict=False))
     time_choices = partial(grid.cost_of_choices, translator, sources, options)
     scores, oracle = grid.score_grid(by_cell, references, scoring, described, time_choices, by_beam)
     head = decoding.describe_run(translator, args.label or args.source.name, options)
