@@ -29,7 +29,8 @@ class NxMCriterionConfig(FairseqDataclass):
         "exact",
     )
     nxm_weights: Optional[str] = option(
-        "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5'; default all 1"
+        "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5', or 'focused' for nearly all on "
+        "full depth and on a third of the decoder; default all 1"
     )
     nxm_exits_per_token: Optional[int] = option(
         "in sampled mode, a sentence draws only K exits, and runs no higher layer; default all"

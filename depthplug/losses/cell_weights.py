@@ -8,15 +8,38 @@ from depthplug.base.errors import DepthplugError
 CellWeights = list[list[float]]
 """`weights[n - 1][m - 1]` belongs to cell (n, m). They are not negative, and sum to 1."""
 
+FOCUSED = "focused"
 _RULE = re.compile(r"(\*|\d+)\+(\*|\d+)=(.+)")
+_OTHERS = 0.05  # of a stack's weight
+
+
+def _stack_weights(layers: int, favoured: dict[int, float]) -> list[float]:
+    others = layers - len(favoured)
+    scale = (1 - _OTHERS * bool(others)) / sum(favoured.values())
+    return [
+        favoured[x] * scale if x in favoured else _OTHERS / others for x in range(1, layers + 1)
+    ]
+
+
+def _focused(encoder_layers: int, decoder_layers: int) -> CellWeights:
+    """Nearly all on the whole encoder, with a third of the decoder and with all of it.
+
+    The shallow exit has the larger share, as the layers above it learn from the top one alone. The
+    weights are a product, since the sampled loss draws the two depths independently.
+    """
+    rows = _stack_weights(encoder_layers, {encoder_layers: 1})
+    columns = _stack_weights(decoder_layers, {math.ceil(decoder_layers / 3): 3, decoder_layers: 2})
+    return [[row * column for column in columns] for row in rows]
 
 
 def parse_cell_weights(rules: str | None, encoder_layers: int, decoder_layers: int) -> CellWeights:
-    """Read rules such as `*+*=0,6+*=1,6+6=5`.
+    """Read `FOCUSED`, or rules such as `*+*=0,6+*=1,6+6=5`.
 
     Every cell starts at 1. Each rule `N+M=WEIGHT` then sets a cell, or with `*` a whole row or
     column, and a later rule wins.
     """
+    if rules == FOCUSED:
+        return _focused(encoder_layers, decoder_layers)
 
     def refuse(reason: str) -> DepthplugError:
         return DepthplugError(f"--nxm-weights {rules}: {reason}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from depthplug.losses.cell_weights import FOCUSED
 from depthplug.nn.precision import has_fast_bf16
 from depthplug.training.budget import SAVING_SECONDS
 
@@ -133,7 +134,7 @@ def flags_for(plan: Plan, corpus: Corpus, machine: Machine) -> tuple[dict[str, A
         "share-all-embeddings" if corpus.is_joint else "share-decoder-input-output-embed": True,
         "dropout": plan.dropout,
         **{"criterion": "nxm_loss", "nxm-mode": "sampled", "nxm-exits-per-token": 2},
-        "label-smoothing": 0.1,
+        **{"nxm-weights": FOCUSED, "label-smoothing": 0.1},
         **size.learning(),
         "clip-norm": 1,
         **{"max-tokens": at_once, "update-freq": round(size.batch / (ranks * at_once))},

@@ -290,3 +290,19 @@ def test_extra_padding_changes_nothing(model, left_pad_target):
 def test_bad_weights_are_refused(rules, message):
     with pytest.raises(DepthplugError, match=f"--nxm-weights.*{message}"):
         parse_cell_weights(rules, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("layers", "cells"),
+    [
+        ((6, 6), {(6, 2): 0.5415, (6, 6): 0.361, (6, 1): 0.011875, (1, 2): 0.0057}),
+        ((1, 12), {(1, 4): 0.57, (1, 12): 0.38}),
+        ((2, 2), {(2, 1): 0.57, (2, 2): 0.38}),
+        ((1, 1), {(1, 1): 1}),
+    ],
+)
+def test_focused_weights_favour_two_cells_and_leave_out_none(layers, cells):
+    weights = torch.tensor(parse_cell_weights("focused", *layers))
+    assert weights.sum() == pytest.approx(1)
+    assert weights.min() > 0
+    assert {(n, m): weights[n - 1, m - 1].item() for n, m in cells} == pytest.approx(cells)

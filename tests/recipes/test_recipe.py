@@ -18,7 +18,7 @@ RUNS = {
     "depth_adaptive/wmt14_en_fr": 37,
     "flexible/finetune": 2,
     "flexible/distill": 4,
-    "flexible/iwslt15": 5,
+    "flexible/iwslt15": 6,
     "latent_depth/wmt16_en_de": 4,
     "latent_depth/masked_lm": 4,
     # Each run is scored on two sets.

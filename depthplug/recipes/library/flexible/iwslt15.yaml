@@ -20,6 +20,7 @@ settings:
   low: 1.5
   high: 2.5
   leaning_updates: 1600
+  focused_updates: 22000
   exits_of: nxm
 scales:
   # Two cores train the N×M model in an hour. The length penalty is from the validation set.
@@ -33,6 +34,7 @@ scales:
     gpu_tokens: 4608
     rate: 0.004
     updates: 6000
+    focused_updates: 6600
     warmup: 150
     more_updates: 100
     more_warmup: 10
@@ -49,13 +51,14 @@ scales:
     dropout: 0.12
     rate: 0.003
     updates: 14000
+    focused_updates: 15400
     save_every: 1000
     exits_of: leaning
     # These weights leave the first exit weak.
     low: 2.5
     high: 3.5
   # A model that has learned nothing may miss any other goal.
-  smoke: {low: 6, high: 6, leaning_updates: 2, exits_of: leaning}
+  smoke: {low: 6, high: 6, leaning_updates: 2, focused_updates: 2, exits_of: leaning}
 train: >-
   {model} {precision} --dropout {dropout} {smoothing} {optimizer} --clip-norm 1 --lr {rate}
   --lr-scheduler polynomial_decay --warmup-updates {warmup} --total-num-update {updates}
@@ -86,6 +89,12 @@ runs:
       learned-low: --exit-policy learned {tuning} {low}
       learned-high: --exit-policy learned {tuning} {high}
       confidence: --exit-policy confidence {tuning} {low}
+  # The loss of `depthplug train`, in at most 1.3 times the time of fixed-6+6.
+  focused:
+    train: >-
+      --criterion nxm_loss {loss} --nxm-weights focused --max-update {focused_updates}
+      --total-num-update {focused_updates}
+    grid: --encoder-depth 3,6 --decoder-depth 1,2,3,6
   # All weight on the top cell is the ordinary loss, computed in chunks.
   fixed-6+{m}:
     each: {m: [6, 2]}
@@ -99,6 +108,7 @@ tables:
       - {label: Fixed depth, system: &baseline "fixed-{cell}/{cell}", paper: [28.54, ~]}
       - {label: N×M, system: "nxm/{cell}", against: *baseline}
       - {label: "N×M, trained on for 6+2", system: "leaning/{cell}", against: *baseline}
+      - {label: "N×M, focused weights", system: "focused/{cell}", against: *baseline}
   - title: Exits; the baseline is two decoder layers
     show: [bleu, exit, seconds]
     rows:
