@@ -321,6 +321,7 @@ def test_the_pages_on_retrofitting(shell, corpus):
     routes = json.loads((shell.folder / "t5-skip/model.json").read_text())["routes"]
     assert routes["encoder"][-1] == routes["decoder"][-1] == [1, 2, 4, 5, 6]
     assert (shell.folder / "t5-tuned/checkpoint_last.pt").is_file()
+    assert (shell.folder / "frontier.png").is_file()
     assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
     assert "CTranslate2 int8" in output_of("benchmarks/published.py")
     for setting in "original", "fp32, 4 drafted at depth 3":
@@ -403,11 +404,16 @@ def test_the_manual_has_the_figures_of_the_published_models(name):
 
 
 def test_the_manual_has_the_figures_of_the_retrofit():
-    section = PAGES["published"].read_text("utf-8").split("## Retrofitting")[1].replace("*", "")
-    for path in (ROOT / "docs/results/published").glob("retrofit-*.json"):
-        for one in json.loads(path.read_text())["results"]:
-            bleu = f"| {one['BLEU']:.2f} " * (one["batch"] > 1)
-            assert f"{bleu}| {one['speed']:.2f} |" in section
+    section = PAGES["published"].read_text("utf-8").split("## Retrofitting")[1]
+    grid, others = (
+        json.loads((ROOT / f"docs/results/published/{name}.json").read_text())
+        for name in ("frontier", "retrofit-t5-small")
+    )
+    for one in grid["cells"] + grid["other_beams"]:
+        bold = "**" * one["pareto"]
+        assert f"| {bold}{one['bleu']:.2f}, {one['speedup']:.2f}{bold} |" in section
+    for one in others["results"]:
+        assert one["batch"] > 1 or f"| {one['speed']:.2f} |" in section.replace("*", "")
 
 
 def test_the_manual_has_the_figures_of_skipped_layers():
