@@ -1,5 +1,6 @@
 """The grid's picture, and what all pictures share."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from depthplug.base.outputs import whole_file
 from depthplug.evaluation.selection import Row, at_full_depth, fixed_rows, row_name
 from depthplug.evaluation.significance import SIGNIFICANCE_LEVEL
 
-_LABEL_OFFSETS = (4, 6), (4, 18), (16, 12), (-20, 18), (4, 30), (16, 24), (-24, -16)
+_LABEL_OFFSETS = (4, 6), (5, -12), (4, 18), (16, 12), (-20, 18), (4, 30), (16, 24), (-24, -16)
 
 
 def plot_grid(report: dict[str, Any], path: Path) -> None:
@@ -113,16 +114,22 @@ def _speed_and_quality(
 
 
 def label_points(axes: Axes, named: dict[str, Row], shown: list[Row], x: str, size: int) -> None:
-    """Name each point at the first place around it that covers no point or name, if any."""
+    """Name each point at the first place around it that covers no point or name, if any.
+
+    Places that no line crosses come first.
+    """
     axes.autoscale_view()
     places = axes.transData.transform(np.transpose(_points(shown, x)))
     taken = [Bbox([place, place]).padded(2) for place in places]
+    drawn = [one for one in axes.lines if one.get_linestyle() != "None"]
+    lines = [axes.transData.transform_path(one.get_path()) for one in drawn]
     for name, cell in named.items():
         point = cell[x], cell["bleu"]
-        for offset in _LABEL_OFFSETS:
+        for avoided, offset in product((lines, []), _LABEL_OFFSETS):
             text = axes.annotate(name, point, offset, textcoords="offset points", fontsize=size)
             box = text.get_window_extent()
-            if not box.count_overlaps(taken):
+            is_crossed = any(one.intersects_bbox(box, filled=False) for one in avoided)
+            if not (is_crossed or box.count_overlaps(taken)):
                 taken.append(box)
                 line = {"arrowstyle": "-", "color": "silver", "linewidth": 0.6, "shrinkA": 0}
                 axes.annotate("", point, offset, textcoords="offset points", arrowprops=line)
