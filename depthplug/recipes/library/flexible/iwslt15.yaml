@@ -20,7 +20,7 @@ settings:
   low: 1.5
   high: 2.5
   leaning_updates: 1600
-  focused_updates: 22000
+  focused_updates: 23300
   exits_of: nxm
 scales:
   # Two cores train the N×M model in an hour. The length penalty is from the validation set.
@@ -34,7 +34,7 @@ scales:
     gpu_tokens: 4608
     rate: 0.004
     updates: 6000
-    focused_updates: 6600
+    focused_updates: 7000
     warmup: 150
     more_updates: 100
     more_warmup: 10
@@ -51,7 +51,7 @@ scales:
     dropout: 0.12
     rate: 0.003
     updates: 14000
-    focused_updates: 15400
+    focused_updates: 16300
     save_every: 1000
     exits_of: leaning
     # These weights leave the first exit weak.
