@@ -71,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     model_flags.add_device(parser)
     text_flags.add_reading(parser)
+    text_flags.add_tokenized(parser)
 
 
 def _options(args: argparse.Namespace, had: "ModelConfig") -> "ModelConfig":
@@ -140,7 +141,7 @@ class _Job:
             **{"source": paths[0], "reference": paths[1], "out": self.args.out / "grid"},
             **{"source-lang": vocabulary.source_lang, "target-lang": vocabulary.target_lang},
             **{"precision": self.quick_precision, "device": self.device, "label": label},
-            "cells": ",".join(map(cell_name, cells)),
+            **{"cells": ",".join(map(cell_name, cells)), "tokenized": self.args.tokenized},
         }
         grid.run_on(self.args.out, values | more)
 

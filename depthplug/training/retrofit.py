@@ -110,6 +110,7 @@ class Retrofit:
             "model": [float(one.detach().flatten()[-1]) for one in weights],
             "-s or -t": [vocabulary.source_lang, vocabulary.target_lang],
             "--text": examples.fingerprint(self.rows),
+            "--tokenized": self.original.tokenized or None,
             **{_NAMES[key]: self.options.flags[key] for key in BLOCK_OPTIONS},
         }
 
@@ -144,8 +145,9 @@ class Retrofit:
 
     @cached_property
     def _teacher(self) -> Translator:
-        start, vocabulary = self.work / "start", self.original.vocabulary
-        whole = load_translator(start, Stock(), False, self.device, self.quick_precision)
+        vocabulary, tokenized = self.original.vocabulary, self.original.tokenized
+        start = self.work / "start"
+        whole = load_translator(start, Stock(), tokenized, self.device, self.quick_precision)
         return whole.for_pair(vocabulary.source_lang, vocabulary.target_lang)
 
     def _translate(self) -> tuple[list[Example], float, tuple[Path, Path]]:

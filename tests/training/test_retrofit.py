@@ -1,6 +1,7 @@
 """`depthplug retrofit`, and `fairseq-train` on a published model."""
 
 import json
+import re
 import signal
 from argparse import Namespace
 
@@ -16,6 +17,7 @@ from depthplug.training import budget, examples, retrofit
 from depthplug.translator.loading import Stock, load_translator
 from tests.helpers import (
     CASES,
+    OURS,
     arguments,
     fairseq_generate,
     fairseq_train,
@@ -76,6 +78,27 @@ def test_full_depth_stays_and_a_shallow_one_follows_it(
     )
     cut = depthplug.load(tmp_path / "cut")
     assert cut.translate(sources) == flexible.translate(sources, **cell_options((2, 2)))
+
+
+def test_tokenised_text_teaches_what_raw_text_does(quick, monkeypatch, cli, corpus, tmp_path):
+    quick(1)
+    splits = "--train", corpus / "valid", "--valid", corpus / "test"
+    cli(
+        "prepare -s de -t en --vocab-size 376 --tokenizer moses", *splits, "--out", tmp_path / "bin"
+    )
+    model, seen = fairseq_train(tmp_path / "bin", tmp_path / "model", OURS, "--max-update 1"), []
+    monkeypatch.setattr(examples, "check_usable", lambda found: seen.append(sorted(found)))
+    monkeypatch.setattr(examples, "_key", lambda row: int(re.sub(r"\D", "", row[0])))  # one order
+    for number, form in enumerate(['"{}"', "&quot; {} &quot;"]):
+        text = write_lines(
+            tmp_path / f"{number}.txt", [form.format(f"Hund {x}") for x in range(20)]
+        )
+        copy = write_lines(tmp_path / f"{number}.copy", lines_of(text))
+        flags = "--decoder-depth 1 --minutes 5" + " --tokenized" * number
+        cli("retrofit", model, "--text", text, "--reference", copy, flags, "--out", f"{text}.out")
+    raw, tokenised = seen
+    assert len(raw) == 18
+    assert tokenised == raw
 
 
 def test_it_resumes_only_the_same_run(
