@@ -80,8 +80,8 @@ SMALLER = {
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
     "--out t5-skip": "--minutes 0",
     "grid t5-skip": "--encoder-depth 5 --decoder-depth 5 --latency-lines 0",
-    "grid t5-flex": "--cells 5+4 --other-beams 2",
-    "--out student": "--minutes 0.01",
+    "grid t5-flex": "--cells 5+4 --other-beams 2 --max-len-b 3",
+    "--out student": "--minutes 0.01 --decoder-layers 2",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/wholeness.py": "--max-len-b 3",
     "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
@@ -150,7 +150,7 @@ def follow(shell, pages):
     for command in (one for name in pages for one in commands(PAGES[name])):
         flags = [flags for start, flags in SMALLER.items() if start in command]
         line = command
-        for more in flags:
+        for more in flags[-1:] if "--cells" in command else flags:  # It excludes other depths.
             for flag in re.findall(r"--[\w-]+", more) if line.startswith("depthplug") else ():
                 line = re.sub(rf" {flag}( [^-<>\s]\S*)+", "", line)  # A flag has one value.
             line += f" {more}"

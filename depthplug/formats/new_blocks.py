@@ -36,7 +36,7 @@ def copied_layer(
 
 def new_blocks(options: ModelConfig, weights: Weights) -> dict[str, Tensor]:
     """All that the `options` name, from the `weights` of a model without them."""
-    found = {}
+    found: dict[str, Tensor] = {}
     for stack in STACKS:
         config = options.stack(stack)
         copies = parse_copies(options.exit_block_copies if stack == "decoder" else EVEN, config)

@@ -24,11 +24,13 @@ def _stack_weights(layers: int, favoured: dict[int, float]) -> list[float]:
 def _focused(encoder_layers: int, decoder_layers: int) -> CellWeights:
     """Nearly all on the whole encoder, with a third of the decoder and with all of it.
 
-    The shallow exit has the larger share, as the layers above it learn from the top one alone. The
+    The shallow exit has the larger share, as the layers above it learn from the top one alone. An
+    exit between two that are trained needs little weight, but the first has none below it. The
     weights are a product, since the sampled loss draws the two depths independently.
     """
     rows = _stack_weights(encoder_layers, {encoder_layers: 1})
-    columns = _stack_weights(decoder_layers, {math.ceil(decoder_layers / 3): 3, decoder_layers: 2})
+    third = math.ceil(decoder_layers / 3)
+    columns = _stack_weights(decoder_layers, {1: 1, third: 6, decoder_layers: 4})
     return [[row * column for column in columns] for row in rows]
 
 

@@ -33,8 +33,8 @@ def best_route(divergence: Callable[[Route], float], full: Route, depth: int, lo
 
 def activity(model: TranslationModel, routes: Routes, side: int, batches: list[Batch]) -> Tensor:
     """(layers, neurons): the sums of the squared feed-forward outputs along `routes[side]`."""
-    stacks = zip(model.parts, routes, strict=True)
-    encoder, decoder = (stack.along(layers_of(stack, route)) for stack, route in stacks)
+    encoder = model.encoder.along(layers_of(model.encoder, routes[0]))
+    decoder = model.decoder.along(layers_of(model.decoder, routes[1]))
     watched = (encoder, decoder)[side]
     watched.replay = None  # It would not call the hooks.
     sums = torch.zeros(watched.depth, watched.config.ffn_width, device=watched.device)
@@ -61,7 +61,8 @@ def starting_blocks(
     """The weights of the blocks that the `options` name, cut from the `teacher`'s own `weights`."""
     full = all_layers(teacher.model)
     divergence = cache(Divergence(teacher.model, as_batches(teacher, found, TOKENS)))
-    batches, blocks = as_batches(teacher, found, _ACTIVITY_TOKENS), {}
+    batches = as_batches(teacher, found, _ACTIVITY_TOKENS)
+    blocks: dict[str, Tensor] = {}
 
     def beside_whole(side: int, route: Route) -> Routes:
         return (full[0], route) if side else (route, full[1])

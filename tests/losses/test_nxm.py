@@ -295,14 +295,15 @@ def test_bad_weights_are_refused(rules, message):
 @pytest.mark.parametrize(
     ("layers", "cells"),
     [
-        ((6, 6), {(6, 2): 0.5415, (6, 6): 0.361, (6, 1): 0.011875, (1, 2): 0.0057}),
-        ((1, 12), {(1, 4): 0.57, (1, 12): 0.38}),
+        ((6, 6), {(6, 1): 0.0820, (6, 2): 0.4923, (6, 3): 0.0158, (6, 6): 0.3282, (1, 2): 0.0052}),
+        ((1, 12), {(1, 1): 0.0864, (1, 4): 0.5182, (1, 12): 0.3455}),
         ((2, 2), {(2, 1): 0.57, (2, 2): 0.38}),
         ((1, 1), {(1, 1): 1}),
     ],
 )
-def test_focused_weights_favour_two_cells_and_leave_out_none(layers, cells):
+def test_focused_weights_favour_few_cells_and_leave_out_none(layers, cells):
     weights = torch.tensor(parse_cell_weights("focused", *layers))
     assert weights.sum() == pytest.approx(1)
     assert weights.min() > 0
-    assert {(n, m): weights[n - 1, m - 1].item() for n, m in cells} == pytest.approx(cells)
+    found = {(n, m): weights[n - 1, m - 1].item() for n, m in cells}
+    assert found == pytest.approx(cells, abs=1e-4)

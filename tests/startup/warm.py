@@ -5,6 +5,7 @@ that loads them in the wrong order still fails.
 """
 
 import atexit
+import contextlib
 import gc
 import json
 import os
@@ -65,7 +66,8 @@ class HiddenFairseq:
 
 def end_with(client, command):
     client.recv(1)  # It returns when the client has been killed.
-    os.kill(command, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):  # It has ended by itself.
+        os.kill(command, signal.SIGKILL)
 
 
 def serve(address):
