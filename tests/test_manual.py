@@ -38,6 +38,7 @@ SMALLER = {
     "iwslt15.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "ted.sh": "--mirror $DEPTHPLUG_MULTI30K_URL",
     "--scale small": "--scale smoke",
+    "runs/small": f"--runs focused {AT_ONCE}",
     "--scale medium": f"--scale smoke {AT_ONCE}",
     "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3 --latency-lines 2",
     "grid lrt/": "--decoder-depth 6",
@@ -490,9 +491,13 @@ def test_the_manual_has_the_published_figures_of_iwslt15():
         bleu = {(one["encoder_depth"], one["decoder_depth"]): one["bleu"] for one in cells}
         assert f"| {bleu[6, 6]:.2f} | {bleu[6, 2]:.2f} |" in manual
     folder = folder.with_name("iwslt15-small")
-    (dedicated,) = json.loads((folder / "fixed-6+6.json").read_text())["cells"]
-    for one in dedicated, json.loads((folder / "grid.json").read_text())["cells"][0]:
-        assert f"scores {one['bleu']:.2f} " in manual
+    for name in "fixed-6+6", "fixed-6+2", "focused", "grid":
+        for one in json.loads((folder / f"{name}.json").read_text())["cells"]:
+            is_shown = one["encoder_depth"] == 6 and one["decoder_depth"] in (1, 2, 6)
+            assert not is_shown or f"| {one['bleu']:.2f} |" in manual
+    report = json.loads((folder / "focused-beams.json").read_text())
+    for one in report["cells"] + report["other_beams"]:
+        assert f"| {one['bleu']:.2f}, {one['speedup']:.2f} |" in manual
     for one in json.loads((folder / "exit-bounds.json").read_text())["results"]:
         assert "| {:.3f} | {:.3f} | {:.3f} |".format(*list(one.values())[1:4]) in manual
 
