@@ -415,6 +415,8 @@ def test_the_manual_has_the_figures_of_the_retrofit():
         assert f"| {bold}{one['bleu']:.2f}, {one['speedup']:.2f}{bold} |" in section
     for one in others["results"]:
         assert one["batch"] > 1 or f"| {one['speed']:.2f} |" in section.replace("*", "")
+    (cut,) = (one for one in others["results"] if "top layer" in one["setting"])
+    assert f"scores {cut['BLEU']:.2f}." in section
 
 
 def test_the_manual_has_the_figures_of_skipped_layers():

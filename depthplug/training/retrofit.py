@@ -110,7 +110,7 @@ class Retrofit:
             "model": [float(one.detach().flatten()[-1]) for one in weights],
             "-s or -t": [vocabulary.source_lang, vocabulary.target_lang],
             "--text": examples.fingerprint(self.rows),
-            "--tokenized": self.original.tokenized or None,
+            "--tokenized": self.original.tokenized or None,  # A record may lack the key.
             **{_NAMES[key]: self.options.flags[key] for key in BLOCK_OPTIONS},
         }
 

@@ -295,8 +295,9 @@ def test_bad_weights_are_refused(rules, message):
 @pytest.mark.parametrize(
     ("layers", "cells"),
     [
-        ((6, 6), {(6, 1): 0.0820, (6, 2): 0.4923, (6, 3): 0.0158, (6, 6): 0.3282, (1, 2): 0.0052}),
-        ((1, 12), {(1, 1): 0.0864, (1, 4): 0.5182, (1, 12): 0.3455}),
+        ((6, 6), {(6, 1): 0.9025 / 11, (6, 2): 5.415 / 11, (6, 6): 3.61 / 11}),
+        ((6, 6), {(6, 3): 0.0475 / 3, (1, 2): 0.057 / 11}),
+        ((1, 12), {(1, 1): 0.95 / 11, (1, 4): 5.7 / 11, (1, 12): 3.8 / 11}),
         ((2, 2), {(2, 1): 0.57, (2, 2): 0.38}),
         ((1, 1), {(1, 1): 1}),
     ],
@@ -305,5 +306,4 @@ def test_focused_weights_favour_few_cells_and_leave_out_none(layers, cells):
     weights = torch.tensor(parse_cell_weights("focused", *layers))
     assert weights.sum() == pytest.approx(1)
     assert weights.min() > 0
-    found = {(n, m): weights[n - 1, m - 1].item() for n, m in cells}
-    assert found == pytest.approx(cells, abs=1e-4)
+    assert {(n, m): weights[n - 1, m - 1].item() for n, m in cells} == pytest.approx(cells)
