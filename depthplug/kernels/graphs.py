@@ -1,19 +1,19 @@
 """Replaying a decoding step as a CUDA graph, which spares a GPU the launch of each operation.
 
 A graph reads and writes fixed addresses. So it keeps the tensors that it was captured on, and a
-later batch of the same shapes moves into those.
+later search of the same shapes moves into those.
 """
 
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 Step = Callable[[], object]
 
-_MOST_GRAPHS = 64
+_MOST_KEPT = 64
 _MOST_BYTES = 2**31  # in the tensors of all graphs but the newest
 
 
@@ -21,41 +21,64 @@ def is_gpu(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
-class _Graph(NamedTuple):
-    replay: Step
-    tensors: list[Tensor]
+class _Entry:
+    """Some tensors, and the graphs that were captured on them."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = [one.detach() for one in tensors]
+        self.replays: dict[int, Step] = {}
+        self.holder: Callable[[], object] = lambda: None
+
+
+class Lease:
+    """While it lives, no other search gets its graphs."""
+
+    def __init__(self, graphs: "Graphs", key: Hashable, entry: _Entry) -> None:
+        self.key, self._graphs, self._entry = key, graphs, entry
+        entry.holder = weakref.ref(self)
+
+    def run(self, size: int, step: Step) -> None:
+        """Take one `step`, which does the same whenever it has this `size`."""
+        if (replay := self._entry.replays.get(size)) is None:
+            self._entry.replays[size] = self._graphs._capture(step, self._entry.tensors[0].device)
+        else:
+            replay()
 
 
 class Graphs(threading.local):
     """Those that this thread has captured for one packed decoder, the latest used last."""
 
     def __init__(self) -> None:
-        self._graphs: dict[Hashable, _Graph] = {}
+        self._entries: dict[Hashable, _Entry] = {}
         self._capturing: tuple[torch.cuda.Stream, tuple[int, int]] | None = None
 
-    def run(self, key: Hashable, tensors: Sequence[Tensor], step: Step) -> Step:
-        """Take one `step`, and return what takes the next ones.
+    def __deepcopy__(self, _: object) -> "Graphs":
+        return Graphs()
+
+    def lease(self, key: Hashable, tensors: Sequence[Tensor], held: Lease | None) -> Lease:
+        """In place of any that is `held`.
 
         Args:
-            key: all that decides what the step does, beside the shapes of `tensors`.
+            key: all that decides what a step does, beside the shapes of `tensors`.
             tensors: all that it reads or writes but the weights. It must change nothing else.
         """
         key = key, *(one.shape for one in tensors)
-        if (graph := self._graphs.pop(key, None)) is None:
-            graph = _Graph(
-                self._capture(step, tensors[0].device), [one.detach() for one in tensors]
-            )
+        if held is not None and held.key == key:
+            return held
+        if (entry := self._entries.pop(key, None)) is None or entry.holder() is not None:
+            for one in tensors if held else ():  # The graphs that are let go keep their memory.
+                one.set_(one.clone())  # type: ignore[call-overload]
+            entry = _Entry(tensors)
         else:
-            for own, given in zip(graph.tensors, tensors, strict=True):
+            for own, given in zip(entry.tensors, tensors, strict=True):
                 given.set_(own.copy_(given))  # type: ignore[call-overload]
-            graph.replay()
-        while self._graphs and (len(self._graphs) >= _MOST_GRAPHS or self._bytes() > _MOST_BYTES):
-            del self._graphs[next(iter(self._graphs))]
-        self._graphs[key] = graph
-        return graph.replay
+        while self._entries and (len(self._entries) >= _MOST_KEPT or self._bytes() > _MOST_BYTES):
+            del self._entries[next(iter(self._entries))]
+        self._entries[key] = entry
+        return Lease(self, key, entry)
 
     def _bytes(self) -> int:
-        return sum(one.nbytes for graph in self._graphs.values() for one in graph.tensors)
+        return sum(one.nbytes for entry in self._entries.values() for one in entry.tensors)
 
     def _capture(self, step: Step, device: torch.device) -> Step:
         """It takes one step, which is also the warm-up that a capture needs."""

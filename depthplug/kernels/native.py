@@ -23,7 +23,7 @@ _ARGUMENTS = {
     "select_outputs": "qqqq",
     "sum_weights": "q",
     "product": "qqqq",
-    "advance": "qqqqqqq",
+    "advance": "sqqqqqqqqq",
     "norm_forward": "sq",
     "norm_backward": "sqqqq",
     "dropout": "qqqqq",
@@ -92,5 +92,5 @@ def required() -> ctypes.CDLL:
     return loaded
 
 
-def serves(tensor: torch.Tensor, dtype: torch.dtype = torch.float32) -> bool:
+def supports(tensor: torch.Tensor, dtype: torch.dtype = torch.float32) -> bool:
     return tensor.dtype is dtype and tensor.is_cpu and library() is not None

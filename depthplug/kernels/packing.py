@@ -1,20 +1,19 @@
 """Swapping a whole model's kernels for those of inference, and back."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from depthplug.kernels import attention, native
+from depthplug.kernels import native
+from depthplug.kernels.calls import Calls
+from depthplug.kernels.graphs import Graphs
 from depthplug.kernels.matrices import Matrix, Panels, let_go
 from depthplug.kernels.plain import PlainProduct, multiplies_int8
 from depthplug.kernels.products import Product
-from depthplug.kernels.replay import Replay
-from depthplug.nn.attention import Attention
-from depthplug.nn.decoder import Decoder
 from depthplug.nn.model import Model
-from depthplug.nn.projection import Kernel, Projection
+from depthplug.nn.ops import Kernel
+from depthplug.nn.projection import Projection
 from depthplug.nn.stack import Stack
 
 Stored = Tensor | Panels
@@ -37,11 +36,9 @@ def pack(
         if (weight := projection.linears[0].weight) in (stored or ()) or not weight.is_meta:
             projection.kernel = packer.kernel(projection.linears)
     for stack in model.stacks.values():
-        stack.table, stack.replay = packer.kernel([stack.embed_tokens]), Replay()
+        stack.table, stack.graphs = packer.kernel([stack.embed_tokens]), Graphs()
+        stack.programs = Calls() if packer.by_c and stack.dtype is torch.float32 else None
         stack.scale_stream(_SHRUNK if _is_shrunk(stack) else 1.0)
-    for one in model.modules():
-        if isinstance(one, Attention):
-            one.kernel = attention.attend if packer.by_c else None
 
 
 def _is_shrunk(stack: Stack) -> bool:
@@ -59,36 +56,9 @@ def unpack(model: Model) -> None:
     """Go back to the model's own weights."""
     for projection in projections(model):
         projection.kernel = None
-    for one in model.modules():
-        if isinstance(one, Attention):
-            one.kernel = None
     for stack in model.stacks.values():
-        stack.table = stack.replay = None
+        stack.table = stack.programs = stack.graphs = None
         stack.scale_stream(1.0)
-
-
-def for_guesses(drafter: Decoder) -> Decoder:
-    """A view whose exit block and classifier are in int8, where C multiplies them.
-
-    Guesses need not be exact, and they take as long as their weights take to read.
-    """
-    head = drafter.classify
-    if not isinstance(head.kernel, Product) or (rounded := head.kernel.rounded()) is head.kernel:
-        return drafter
-    known, block = drafter.replay.guessers, drafter.blocks.at(drafter.depth)
-    if head not in known:
-        own = copy.copy(head)
-        own.kernel = rounded
-        known[head] = own
-    for layer in (one for one in block if one not in known):
-        twin = copy.deepcopy(layer, {id(one): one for one in layer.parameters()})
-        for projection in projections(twin):
-            if isinstance(projection.kernel, Product):
-                projection.kernel = projection.kernel.rounded()
-        known[layer] = twin
-    view = drafter.along([known.get(one, one) for one in drafter.route])
-    view.classify = known[head]
-    return view
 
 
 def projections(model: nn.Module) -> Iterator[Projection]:

@@ -55,6 +55,11 @@ class PlainProduct:
         bias = None if self._bias is None else self._bias[outputs]
         return PlainProduct(Matrix(values[:, : self._inputs], scales), bias, self._dtype)
 
+    @property
+    def rounded(self) -> "PlainProduct":
+        """PyTorch's int8 is no faster for few rows."""
+        return self
+
 
 def _padded(matrix: Tensor, rows: int, columns: int) -> Tensor:
     return F.pad(matrix, (0, columns, 0, rows)) if rows or columns else matrix

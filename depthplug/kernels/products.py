@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy
@@ -10,7 +11,6 @@ from torch import Tensor
 
 from depthplug.kernels import native
 from depthplug.kernels.matrices import PANEL, Matrix, Panels
-from depthplug.kernels.symbols import Symbol
 
 _LARGE = 2**16  # floats
 _GROUP = 64  # C reads so many outputs at once.
@@ -87,8 +87,6 @@ class Product:
 
     def __call__(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., outputs)."""
-        if isinstance(states, Symbol):
-            return states.times(self)
         *rows, width = states.shape
         if width != self.inputs or not states.is_cpu:
             raise RuntimeError(f"expected {self.inputs} features on the CPU, not {states.shape}")
@@ -103,8 +101,6 @@ class Product:
 
     def rows(self, outputs: Tensor) -> Tensor:
         """The (..., inputs) weights of some (...) outputs, as a table of embeddings gives them."""
-        if isinstance(outputs, Symbol):
-            return outputs.rows_of(self)
         (whole,) = self._parts
         return whole.matrix(outputs).floats(self._dtype)
 
@@ -131,6 +127,7 @@ class Product:
         native.required().select_outputs(self.data_ptr(), *chosen, part.values.data_ptr())
         return part
 
+    @cached_property
     def rounded(self) -> "Product":
         """The same in int8."""
         if self._parts[0].scales is not None:

@@ -11,9 +11,9 @@ from torch import Tensor
 from depthplug.losses.cross_entropy import CrossEntropy
 from depthplug.losses.exits import Batch, exit_cross_entropy, loss_constant, real_tokens
 from depthplug.losses.oracles import sequence_oracle, token_oracle
+from depthplug.nn.context import Source
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.halting import Halting, SequenceHalting
-from depthplug.nn.layers import Source
 
 
 class HaltingResult(NamedTuple):

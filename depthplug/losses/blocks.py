@@ -1,6 +1,5 @@
 """Teaching exit blocks what the frozen model predicts at full depth."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor
 from depthplug.kernels.training.products import linear
 from depthplug.losses.exits import Batch, real_tokens
 from depthplug.nn.blocks import trained_cells
+from depthplug.nn.context import Context, Source
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
-from depthplug.nn.layers import Context, Source
 from depthplug.nn.residuals import Stream
 from depthplug.nn.stack import Stack
 
@@ -59,11 +58,7 @@ class _Walk:
 
     @torch.no_grad()
     def __init__(self, stack: Stack, stream: Stream, context: Context) -> None:
-        self._stack, self._context, self._streams = (
-            stack,
-            stack.biased(context, stream),
-            {0: stream},
-        )
+        self._stack, self._context, self._streams = stack, context, {0: stream}
         top = stack.config.layers
         for depth in sorted({*map(stack.shared_layers, stack.config.exit_blocks), top} - {0}):
             stream = stack.run(stream, self._context, depth, max(self._streams))
@@ -74,7 +69,7 @@ class _Walk:
         """With another `source`, the shared layers run again."""
         low, context = self._stack.shared_layers(depth), self._context
         if source is not None:
-            low, context = 0, replace(context, source=source)
+            low, context = 0, context._replace(source=source)
         return self._stack.view(depth).exit_from(self._streams[low], context, depth, low)
 
 

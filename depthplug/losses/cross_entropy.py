@@ -87,7 +87,7 @@ def _chunk(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, T
     """
     other = smoothing / (logits.size(1) - 1)
     gold = 1 - smoothing - other
-    if native.serves(logits):
+    if native.supports(logits):
         return cross_entropy(logits, targets[:, 0], gold, other), logits
     largest, total = logits.amax(dim=1), logits.sum(dim=1)
     gold_logits = logits.gather(1, targets)[:, 0]

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from depthplug.kernels import graphs
 from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
+from depthplug.nn.context import Source
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
-from depthplug.nn.layers import Source
 from depthplug.nn.rows import constant
 
 

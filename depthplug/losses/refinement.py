@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from depthplug.losses.cross_entropy import CrossEntropy, chunked_cross_entropy
+from depthplug.nn.context import Source
 from depthplug.nn.decoder import Decoder
-from depthplug.nn.layers import Source
 
 
 def refinement_loss(

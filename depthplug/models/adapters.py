@@ -2,16 +2,16 @@
 
 from typing import Any
 
+import torch
 from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
 from torch import Tensor
 
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.cache import Places
+from depthplug.nn.context import Source
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.encoder import Encoder
-from depthplug.nn.layers import Source
 
 _CACHE = "depthplug.cache"
-_LM_CAPACITY = 64
 
 
 class DepthEncoder(Encoder, FairseqEncoder):
@@ -40,9 +40,13 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
             states = self.decode_top(prev_output_tokens, encoder_out)
         else:
             # fairseq's rows are hypotheses. To the cache, each is a sentence with one hypothesis.
-            capacity = _LM_CAPACITY if encoder_out is None else 2 * encoder_out.states.size(1)
-            cache = incremental_state.setdefault(_CACHE, DecoderCache(capacity))
-            states = self.step(prev_output_tokens[:, -1:], encoder_out, cache, self.depth)
+            rows, time = prev_output_tokens.shape
+            if _CACHE not in incremental_state:
+                incremental_state[_CACHE] = self.cache_of(encoder_out, rows), time
+            cache, first = incremental_state[_CACHE]
+            tokens, position = prev_output_tokens[:, -1:], time - first
+            places = Places(torch.full_like(tokens, position), position + 1, are_even=True)
+            states = self.step(tokens, places, cache)
         return states, {"attn": None}
 
     def output_layer(self, features: Tensor) -> Tensor:
@@ -63,7 +67,7 @@ class DepthDecoder(Decoder, FairseqIncrementalDecoder):
         self, incremental_state: dict[str, Any], new_order: Tensor
     ) -> None:
         if _CACHE in incremental_state:
-            incremental_state[_CACHE].reorder(sentences=new_order)
+            incremental_state[_CACHE][0].select(new_order)
 
     reorder_incremental_state = reorder_incremental_state_scripting
 

@@ -1,164 +1,136 @@
-"""What a decoder remembers between the steps of a search."""
+"""What a decoder remembers between the steps of a search. The caller says where each token goes."""
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
-from depthplug.nn.masks import additive
+from depthplug.nn.context import Source
+from depthplug.nn.layers import Layer
+from depthplug.nn.rows import to_device
+
+ALIGNMENT = 16
+"""Fused attention copies a mask whose rows are no multiple of this."""
 
 
-def own_slots(tokens: Tensor, dtype: torch.dtype) -> Tensor:
-    """The (sentences, 1, hypotheses, hypotheses) mask under which each sees only its new slot."""
-    others = ~torch.eye(tokens.size(1), dtype=torch.bool, device=tokens.device)
-    return additive(others, dtype).expand(len(tokens), 1, -1, -1)
+def bucket(size: int, multiple: int = 1) -> int:
+    """The least of 1, 2, 3, 4, 6, 8, 12... times `multiple` that holds `size`."""
+    units = -(-size // multiple)
+    step = 1 << max(units.bit_length() - 2, 0)
+    return -(-units // step) * step * multiple
 
 
-class LayerCache:
-    """One decoder layer's keys and values, each pair stacked on axis 1.
+@dataclass(eq=False)
+class Places:
+    """Where the (sentences, time) queries of a step are. Taking a token back is a lower position.
 
-    Attributes:
-        source: (sentences, 2, heads, source time, head width), made when the layer first runs.
-        target: (sentences, 2, heads, capacity, head width), of which `used` slots are filled.
-    """
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self.used = 0
-        self.source: Tensor | None = None
-        self.target: Tensor | None = None
-
-    def append(self, new: Tensor) -> Tensor:
-        """Store (sentences, 2, heads, new slots, head width) and return all filled slots."""
-        self.reserve(new, new.shape)
-        filled = self.filled()
-        filled.narrow(3, self.used - new.size(3), new.size(3)).copy_(new)
-        return filled
-
-    def reserve(self, like: Tensor, shape: Sequence[int]) -> None:
-        """Count as filled the slots that `append` would write a tensor of `shape` to."""
-        start, stop = self.used, self.used + shape[3]
-        if self.target is None or stop > self.target.size(3):
-            capacity = self._capacity if stop <= self._capacity else 2 * stop
-            grown = like.new_empty(*shape[:3], capacity, shape[4])
-            if self.target is not None:
-                grown.narrow(3, 0, start).copy_(self.target.narrow(3, 0, start))
-            self.target = grown
-        self.used = stop
-
-    def filled(self) -> Tensor:
-        """(sentences, 2, heads, used, head width)."""
-        assert self.target is not None
-        return self.target.narrow(3, 0, self.used)
-
-    def select(self, moves: "_Moves") -> None:
-        if self.source is not None:
-            self.source = moves.apply(self.source, self.source.size(3))
-        if self.target is not None:
-            self.target = moves.apply(self.target, self.used)
-
-
-class _Moves:
-    """Keeps some rows of a buffer. On a CPU, only those that change place are copied."""
-
-    def __init__(self, rows: Tensor) -> None:
-        self._rows, self._moves = rows, None
-        if rows.is_cpu:
-            moves = [(new, old) for new, old in enumerate(rows.tolist()) if new != old]
-            if not {new for new, _ in moves} & {old for _, old in moves}:
-                self._moves = moves
-
-    def apply(self, buffer: Tensor, used: int) -> Tensor:
-        if self._moves is None or len(self._rows) > len(buffer):
-            return buffer.index_select(0, self._rows)
-        filled = buffer.narrow(3, 0, used)
-        for new, old in self._moves:
-            filled[new] = filled[old]
-        return buffer[: len(self._rows)]
-
-
-class DecoderCache:
-    """The keys and values of a batch of sentences, each with several hypotheses.
-
-    All hypotheses of a sentence write to one row of slots, and a mask says which slots make up
-    each one's history. So they share the source keys, and reordering a beam moves no key.
+    With a `history`, a sentence's queries are its hypotheses. Without, they are the next tokens of
+    its only one, whose slots are their positions.
 
     Attributes:
-        layers: by layer index, counted on through any loops. A layer that never runs has no entry.
-        position: how many tokens each hypothesis has.
-        memory: (sentences, hypotheses, width), the newest state of a recurrent decoder.
-        bindings: where kernels keep what they have worked out about this cache.
+        positions: (sentences, 1 or time), from 0.
+        longest: more than any of them.
+        rows: (sentences,), where the cache has them, unless they are all of its rows in order.
+        history: (cache rows, beam, positions), the slot of each token of each hypothesis, up to the
+            new one. A token at position p has one of the slots from p × beam on.
+        parents: (cache rows, beam), the hypothesis that each continues.
+        are_even: whether all positions are `longest` - 1.
+        are_static: whether a graph may repeat this step, after any other sentences have come in.
+        calls: where kernels keep the calls that they can repeat.
     """
 
-    def __init__(self, capacity: int) -> None:
-        """`capacity` slots are reserved per sentence. It doubles whenever it runs out."""
-        self.layers: dict[int, LayerCache] = defaultdict(lambda: LayerCache(capacity))
-        self.position = 0
+    positions: Tensor
+    longest: int
+    rows: Tensor | None = None
+    history: Tensor | None = None
+    parents: Tensor | None = None
+    are_even: bool = False
+    are_static: bool = False
+    calls: dict[object, Any] = field(default_factory=dict)
+
+    def running(self, by_row: Tensor) -> Tensor:
+        """(cache rows, ...) to (sentences, ...)."""
+        return by_row if self.rows is None else by_row.index_select(0, self.rows)
+
+
+class Cache:
+    """A fixed number of rows, each for one sentence at a time. Nothing in it moves with a beam.
+
+    Attributes:
+        own: (rows, slots, planes, 2 × the heads' features), keys and values. A token that thinks
+            has `per_token` slots in place of each of `Places`.
+        planes: by layer and loop.
+        source: (rows, source time, layers, the same), and (rows, 1, 1, source time) `mask`.
+        source_planes: by layer.
+        sources: each row's source time, and whether it has padding.
+        memory: (rows, beam, width), the newest states of a decoder that feeds them back.
+        room: how many positions it holds.
+    """
+
+    def __init__(
+        self, loops: Sequence[Sequence[Layer]], like: Tensor, rows: int, beam: int, per_token: int
+    ) -> None:
+        """`loops` has the layers that each of a token's walks runs."""
+        visits = [(one.index, loop) for loop, layers in enumerate(loops) for one in layers]
+        self.planes = {one: plane for plane, one in enumerate(visits)}
+        self._crossing = {x.index: x for layers in loops for x in layers if x.has_source}
+        self.source_planes = {one: plane for plane, one in enumerate(self._crossing)}
+        features = 2 * loops[0][0].self_attn.k_proj.out_features
+        self.own = like.new_empty(rows, 0, len(visits), features)
+        self.source = like.new_empty(rows, 0, len(self._crossing), features)
+        self.mask = like.new_empty(rows, 1, 1, 0)
         self.memory: Tensor | None = None
-        self.bindings: dict[object, object] = {}
-        self._slots = 0
-        # (sentences, 1, hypotheses, slots), additive. A lone hypothesis sees all, and needs none.
-        self._history: Tensor | None = None
-        self._own_slots: Tensor | None = None  # the mask of a step's new slots
+        self.sources: dict[int, tuple[int, bool]] = {}
+        self.beam, self.per_token, self.room = beam, per_token, 0
 
-    def next_position(self, first: int, like: Tensor) -> Tensor:
-        """(1, 1), the row in a table of positions whose `first` row is that of the start symbol."""
-        return like.new_full((1, 1), first + self.position)
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.own, self.source, self.mask, *([] if self.memory is None else [self.memory])]
 
-    def advance(self, tokens: Tensor, dtype: torch.dtype) -> Tensor | None:
-        """Give each of (sentences, hypotheses) a new token, and return this step's mask, if any."""
-        self.position += 1
-        return self.new_slot(tokens, dtype)
+    def reserve(self, positions: int) -> None:
+        if positions > self.room:
+            self.room = bucket(positions, ALIGNMENT)
+            self.own = _grown(self.own, self.room * self.beam * self.per_token)
 
-    def new_slot(self, tokens: Tensor, dtype: torch.dtype) -> Tensor | None:
-        """As `advance`, for a slot that is no token."""
-        (sentences, hypotheses), earlier = tokens.shape, self._slots
-        self._slots += hypotheses
-        if self._history is None:
-            if hypotheses == 1:
-                return None
-            self._history = tokens.new_zeros(sentences, 1, hypotheses, earlier, dtype=dtype)
-        mask = self._own_slots
-        if mask is None or mask.shape != (sentences, 1, hypotheses, hypotheses):
-            mask = self._own_slots = own_slots(tokens, dtype)
-        self._history = torch.cat([self._history, mask], dim=3)
-        return self._history
-
-    def advance_from(self, lengths: Tensor, count: int, like: Tensor) -> Tensor:
-        """Roll each sentence's one hypothesis back to its first `lengths` tokens, (sentences,).
-
-        Then give it `count` new slots, and return their (sentences, 1, count, slots) causal mask.
-        The caller keeps track of the positions.
-        """
-        future = torch.ones(count, count, dtype=torch.bool, device=like.device).triu_(1)
-        hidden = future.expand(len(lengths), 1, -1, -1)
-        if self._history is not None:
-            kept = self._history.eq(0)
-            kept &= kept.cumsum(dim=3) <= lengths.view(-1, 1, 1, 1)
-            used = int(kept.nonzero()[:, 3].max()) + 1  # The slots after that are free again.
-            for layer in self.layers.values():
-                layer.used = used
-            hidden = torch.cat([~kept[..., :used].expand(-1, -1, count, -1), hidden], dim=3)
-        mask = additive(hidden, like.dtype)
-        self._history, self._slots = mask[:, :, -1:], mask.size(3)
-        return mask
-
-    def reorder(self, *, sentences: Tensor | None = None, parents: Tensor | None = None) -> None:
-        """Drop, move or repeat sentences, then choose the hypotheses that go on in each.
-
-        Args:
-            sentences: (kept,) old rows.
-            parents: (kept, hypotheses), the old hypothesis that each new one continues.
-        """
-        if sentences is not None:
-            moves = _Moves(sentences)
-            for layer in self.layers.values():
-                layer.select(moves)
-            self._history = None if self._history is None else self._history[sentences]
-        if parents is not None and self._history is not None:
-            places = parents[:, None, :, None].expand(-1, -1, -1, self._history.size(3))
-            self._history = self._history.gather(2, places)
+    def admit(self, rows: Sequence[int], source: Source, depth: int | None = None) -> None:
+        """Give these rows new sentences, which will run no layer above `depth`."""
+        (_, time, _), places = source.states.shape, to_device(rows, self.own.device)
+        if time > self.source.size(1):
+            self.source = _grown(self.source, length := bucket(time, ALIGNMENT))
+            self.mask = _padded(self.mask, length)
+        self.mask.index_copy_(0, places, _padded(source.mask, self.mask.size(3)).to(self.mask))
+        for plane, layer in enumerate([*self._crossing.values()][:depth]):
+            pairs = layer.encoder_attn.project_pairs(source.states)
+            self.source[:, :time, plane].index_copy_(0, places, pairs.to(self.source))
+        self.sources.update(dict.fromkeys(rows, (time, source.padded)))
         if self.memory is not None:
-            kept = self.memory if sentences is None else self.memory[sentences]
-            self.memory = kept if parents is None else kept.take_along_dim(parents[:, :, None], 1)
+            self.memory.index_fill_(0, places, 0)
+        if self.own.dtype is torch.float16:  # An overflow of the last would get through a mask.
+            self.own.index_fill_(0, places, 0)
+
+    def select(self, rows: Tensor) -> None:
+        """Drop, move or repeat rows, as fairseq's own searches ask."""
+        self.own, self.source, self.mask, *rest = (x.index_select(0, rows) for x in self.tensors)
+        self.memory = rest[0] if rest else None
+
+
+def _padded(mask: Tensor, time: int) -> Tensor:
+    return torch.nn.functional.pad(mask, (0, time - mask.size(3)), value=-torch.inf)
+
+
+def _grown(pairs: Tensor, slots: int) -> Tensor:
+    """With zeros, since a NaN would get through a mask. On a CPU, they take no memory yet."""
+    shape = len(pairs), slots, *pairs.shape[2:]
+    if pairs.is_cpu:
+        size = math.prod(shape) * pairs.element_size()
+        block = torch.from_numpy(numpy.zeros(size + 64, numpy.uint8))
+        grown = block.narrow(0, -block.data_ptr() % 64, size).view(pairs.dtype).view(shape)
+    else:
+        grown = pairs.new_zeros(shape)
+    if pairs.size(1):
+        grown[:, : pairs.size(1)] = pairs
+    return grown

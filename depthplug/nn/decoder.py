@@ -2,9 +2,8 @@
 
 import copy
 import random
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
-from itertools import chain
 from typing import cast
 
 import torch
@@ -12,17 +11,20 @@ from torch import Tensor, nn
 from typing_extensions import Self
 
 from depthplug.base.errors import DepthplugError, check_at_least
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.cache import Cache, Places
 from depthplug.nn.config import StackConfig
+from depthplug.nn.context import Context, Source
 from depthplug.nn.embeddings import position_numbers
 from depthplug.nn.feedback import Feedback
 from depthplug.nn.halting import HALTING, Halting
-from depthplug.nn.layers import Context, Source
+from depthplug.nn.layers import Layer
 from depthplug.nn.masks import causal_mask
+from depthplug.nn.ops import ops
 from depthplug.nn.projection import Projection
 from depthplug.nn.recurrence import Recurrence
 from depthplug.nn.residuals import Stream
-from depthplug.nn.stack import Depths, Stack
+from depthplug.nn.stack import Depths, Stack, compiled
+from depthplug.nn.step import Step
 from depthplug.text.dictionary import Dictionary
 from depthplug.text.vocabulary import language_token
 
@@ -114,6 +116,10 @@ class Decoder(Stack):
         return Recurrence(self, self.feedback, thoughts)
 
     @property
+    def signature(self) -> tuple[object, ...]:
+        return self.thoughts, *super().signature
+
+    @property
     def blocks_per_token(self) -> int:
         """How many layer calls decoding makes."""
         return self.depth * self.config.loops * (self.thoughts + 1)
@@ -147,7 +153,7 @@ class Decoder(Stack):
     def as_read(self, tokens: Tensor) -> Tensor:
         """The end of sentence, which starts any search, is read as `start_symbol`."""
         if self.pair is not None if self.config.pairs else self.config.starts_from_bos:
-            return tokens.masked_fill(tokens.eq(self.dictionary.eos()), self.start_symbol)
+            return ops().replace(tokens, self.dictionary.eos(), self.start_symbol)
         return tokens
 
     def start(self, tokens: Tensor, source: Source | None) -> tuple[Stream, Context]:
@@ -175,9 +181,11 @@ class Decoder(Stack):
         if self.config.is_recurrent:
             if self.training:
                 return self.recurrence.trained_passes(tokens, source)[-1]
-            return self.recurrence.step_by_step(tokens, source)
+            if self.config.recurrence:
+                return self._step_by_step(tokens, source)
+            return self.recurrence.passes(tokens, source, 0)[0]
         stream, context = self.start(tokens, source)
-        return self.read_top(stream, replace(context, gates=gates))
+        return self.read_top(stream, context._replace(gates=gates))
 
     def logits(self, tokens: Tensor, source: Source | None) -> Tensor:
         """(batch, time, types), at the exit of its route."""
@@ -189,7 +197,7 @@ class Decoder(Stack):
         A token that has left hands its state to the higher layers unchanged.
         """
         stream, context = self.start(tokens, source)
-        stream = self.run(stream, context, 1)
+        stream = self.run(stream, context, 1, 0)
         states = self.read_exit(stream, 1)
         for depth in range(2, self.config.layers + 1):
             where_it_runs = partial(_where, exits[:, :, None] >= depth)
@@ -198,34 +206,59 @@ class Decoder(Stack):
             states = where_it_runs(self.read_exit(stream, depth), states)
         return states
 
-    def start_step(
-        self, tokens: Tensor, source: Source | None, cache: DecoderCache
-    ) -> tuple[Stream, Context]:
-        """The first layer of a walk that extends each hypothesis by one token.
+    def new_cache(self, rows: int, beam: int = 1, second: Sequence[Layer] = ()) -> Cache:
+        """For its route. The layers of a `second` walk, such as a draft's, have it as loop 1."""
+        loops = [*[self.route] * self.config.loops, second]
+        cache = Cache(loops, self.version, rows, beam, self.thoughts + 1)
+        if self.feedback:
+            cache.memory = self.version.new_zeros(rows, beam, self.config.width)
+        return cache
 
-        Args:
-            tokens: (sentences, hypotheses), the newest token of each.
-            source: one row per sentence.
-        """
-        positions, context = self._advance(tokens, source, cache)
-        return self.stream_of(tokens, positions, context, 1), context
+    def cache_of(self, source: Source | None, rows: int) -> Cache:
+        """With these sentences in it, each with one hypothesis."""
+        cache = self.new_cache(rows)
+        if source is not None:
+            cache.admit(range(rows), source)
+        return cache
 
-    def _advance(
-        self, tokens: Tensor, source: Source | None, cache: DecoderCache
-    ) -> tuple[Tensor, Context]:
-        positions = cache.next_position(self.pad + 1, tokens)
-        return positions, Context(cache.advance(tokens, self.dtype), source, cache)
+    def step_context(self, tokens: Tensor, places: Places, cache: Cache) -> Context:
+        return Context(cache=Step(cache, places, tokens.size(1), self.relative))
 
-    def step(
-        self, tokens: Tensor, source: Source | None, cache: DecoderCache, depth: int
+    def embed_step(self, tokens: Tensor, positions: Tensor) -> Stream:
+        """As `embed`, at the positions of `Places`."""
+        return self.embed(tokens, positions + (self.pad + 1))
+
+    def step(self, tokens: Tensor, places: Places, cache: Cache) -> Tensor:
+        """The (sentences, time, width) exit of its route, for the (sentences, time) new tokens."""
+        context, memory = self.step_context(tokens, places, cache), None
+        if cache.memory is not None:
+            memory = places.running(cache.memory)
+            if places.parents is not None:
+                parents = places.running(places.parents)[:, : tokens.size(1), None]
+                memory = memory.take_along_dim(parents, dim=1)
+        states = self._step(tokens, places.positions, memory, context)
+        if cache.memory is not None and self.config.cross_token:
+            rows = slice(None) if places.rows is None else places.rows
+            cache.memory[rows, : tokens.size(1)] = states.to(cache.memory)
+        return states
+
+    @compiled
+    def _step(
+        self, tokens: Tensor, positions: Tensor, memory: Tensor | None, context: Context
     ) -> Tensor:
-        """The (sentences, hypotheses, width) exit at `depth` of the walk of `start_step`."""
-        positions, context = self._advance(tokens, source, cache)
+        stream = self.embed_step(tokens, positions)
         if not self.config.is_recurrent:
-            return self.exit_of(tokens, positions, context, depth)
-        stream = self.embed(tokens, positions)
-        masks = (cache.new_slot(tokens, self.dtype) for _ in range(self.thoughts))
-        contexts = chain([context], (Context(mask, source, cache) for mask in masks))
-        state = self.recurrence.step(stream, positions, contexts, cache.memory)
-        cache.memory = state if self.feedback else None
-        return state
+            return self.exit_from(stream, context, self.depth, 0)
+        return self.recurrence.step(stream, positions + (self.pad + 1), context, memory)
+
+    def _step_by_step(self, tokens: Tensor, source: Source | None) -> Tensor:
+        """Of (batch, time) tokens, exactly as decoding has them."""
+        cache, real, states = self.cache_of(source, len(tokens)), tokens.ne(self.pad), []
+        positions = (real.cumsum(dim=1) - 1).clamp_(min=0)
+        cache.reserve(tokens.size(1))
+        for now in (slice(time, time + 1) for time in range(tokens.size(1))):
+            state = self.step(tokens[:, now], Places(positions[:, now], now.stop), cache)
+            states.append(state * real[:, now, None])
+            if cache.memory is not None:  # Left padding leaves no memory.
+                cache.memory = cache.memory * real[:, now, None]
+        return torch.cat(states, dim=1)

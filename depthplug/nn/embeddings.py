@@ -5,12 +5,19 @@ import math
 import torch
 from torch import Tensor, nn
 
+from depthplug.nn.ops import ops
+
+
+class Embedding(nn.Embedding):
+    def forward(self, indices: Tensor) -> Tensor:
+        return ops().look_up(self.weight, indices, self.padding_idx)
+
 
 def embedding_table(rows: int, width: int, pad: int) -> nn.Embedding:
     """A learned table whose padding row is zero."""
     weight = torch.empty(rows, width).normal_(std=width**-0.5)
     weight[pad] = 0
-    return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=pad)
+    return Embedding.from_pretrained(weight, freeze=False, padding_idx=pad)
 
 
 def position_numbers(tokens: Tensor, pad: int) -> Tensor:
@@ -41,4 +48,4 @@ class SinusoidalPositions(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         """(...) table rows to (..., width)."""
-        return nn.functional.embedding(positions, self.table)
+        return ops().look_up(self.table, positions)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from depthplug.nn.context import Context, Source
 from depthplug.nn.embeddings import position_numbers
-from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import padding_mask
 from depthplug.nn.residuals import Stream
-from depthplug.nn.rows import sent
+from depthplug.nn.rows import to_device
 from depthplug.nn.stack import Depths, Stack
 
 
@@ -52,7 +52,7 @@ class Encoder(Stack):
             )
         else:
             mask = self.version.new_zeros(batch, 1, 1, time)
-            positions = sent([*range(first, first + time)] * batch, self.device).view(batch, time)
+            positions = to_device([range(first, first + time)], self.device)
         states = self.exit_of(tokens, positions, Context(mask if padded else None), self.depth)
         return Source(states, mask, padded)
 
@@ -66,7 +66,7 @@ class Encoder(Stack):
     def begin(self, tokens: Tensor) -> Begun:
         """Run the first layer, which every depth needs."""
         stream, mask = self.start(tokens)
-        return Begun(self.run(stream, Context(mask), 1), mask)
+        return Begun(self.run(stream, Context(mask), 1, 0), mask)
 
     def first_exit(self, begun: Begun) -> Source:
         return Source(self.read_exit(begun.stream, 1), begun.mask)

@@ -2,30 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from depthplug.nn.attention import Feed
 from depthplug.nn.config import StackConfig
+from depthplug.nn.ops import ops
 from depthplug.nn.projection import Projection
 
 TOKEN, THOUGHT = range(2)
 """A slot's role, which chooses its γ and G."""
 _GATE_INPUTS = 32
-
-
-def mix_pairs(own: Tensor, fed: Tensor, logits: Tensor) -> Tensor:
-    """g_loc · own + g_fb · fed, where the gates are 2 sigmoid(logits).
-
-    Args:
-        own, fed: keys and values, (batch, 2, heads, time, head width).
-        logits: (batch, time, 2 × heads), the local gates' first.
-    """
-    gates = 2 * logits.sigmoid().unflatten(2, (2, -1)).movedim(1, 3)[..., None]
-    return gates[:, :1] * own + gates[:, 1:] * fed
 
 
 class Feedback(nn.Module):
@@ -40,11 +28,10 @@ class Feedback(nn.Module):
     def __init__(self, config: StackConfig) -> None:
         super().__init__()
         width = config.width
-        self.heads = config.heads
         self.gain = nn.Parameter(torch.full((2,), 0.1))
         self.feeds = config.kv_feedback
         if self.feeds:
-            self.gates = nn.Parameter(torch.zeros(2, 2 * self.heads, min(_GATE_INPUTS, width)))
+            self.gates = nn.Parameter(torch.zeros(2, 2 * config.heads, min(_GATE_INPUTS, width)))
             self.pairs = nn.Linear(width, 2 * width, bias=False)
             for half in self.pairs.weight.data.chunk(2):
                 nn.init.xavier_uniform_(half, gain=math.sqrt(0.5))
@@ -70,14 +57,10 @@ class Memory:
 
     def inject(self, layer: int, stream: Tensor) -> Tensor:
         """x + γ m, before the layer with this index."""
-        return torch.addcmul(stream, self.part(layer).gain[self.roles][..., None], self.states)
+        return stream + self.states * self.part(layer).gain[self.roles][..., None]
 
-    def feed(self, layer: int) -> Feed | None:
-        """For that layer's self-attention."""
-        return partial(self._mix, part) if (part := self.part(layer)).feeds else None
-
-    def _mix(self, part: Feedback, inputs: Tensor, own: Tensor) -> Tensor:
-        fed = part.project(self.states).unflatten(2, (2, part.heads, -1)).movedim(1, 3)
-        gates = part.gates[self.roles]
-        logits = torch.einsum("...i,...gi->...g", inputs[:, :, : gates.size(-1)], gates)
-        return mix_pairs(own, fed, logits)
+    def feed(self, layer: int, inputs: Tensor, own: Tensor) -> Tensor:
+        """The keys and values that the layer's self-attention uses in place of its `own`."""
+        if not (part := self.part(layer)).feeds:
+            return own
+        return ops().feed_back(own, part.project(self.states), inputs, part.gates[self.roles])

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from depthplug.nn.layers import Source
+from depthplug.nn.context import Source
 
 
 class Halting(nn.Module):

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.layers import ACTIVATIONS
+from depthplug.nn.ops import ACTIVATIONS
 
 
 class MaskedHead(nn.Module):

@@ -8,7 +8,7 @@ from depthplug.base.errors import DepthplugError, check_at_least, check_choice, 
 from depthplug.nn.blocks import FLAGS, parse_depths
 from depthplug.nn.config import StackConfig
 from depthplug.nn.halting import HALTING
-from depthplug.nn.layers import ACTIVATIONS
+from depthplug.nn.ops import ACTIVATIONS
 from depthplug.nn.residuals import RESIDUALS
 
 Options = dict[str, Any]

@@ -1,47 +1,44 @@
 """The keys and values of a recurrent decoder's training passes."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from depthplug.nn.cache import DecoderCache, LayerCache
+from depthplug.nn.keys import Keys, Visit
 
 
-class _PassLayer(LayerCache):
-    """Changes no tensor, as autograd needs them all, and a checkpointed layer runs twice."""
+@dataclass
+class PassCache:
+    """The `KeyStore` of passes over whole targets, which share each layer's `sources`.
 
-    def __init__(self, keep: bool) -> None:
-        super().__init__(0)
-        self._keep = keep
-        self.earlier: tuple[Tensor, Tensor] | None = None  # pairs, and the places to overwrite
+    It changes no tensor, as autograd needs them all, and a checkpointed layer runs twice.
 
-    def append(self, new: Tensor) -> Tensor:
-        if self.earlier is not None:
-            new = self.earlier[0].index_copy(3, self.earlier[1], new)
-        if self._keep and self.target is None:
-            self.target = new
-        return new
-
-
-class PassCache(DecoderCache):
-    """For training passes over whole targets. They share each layer's `sources` keys and values.
-
-    With `keep`, a pass's own are kept too, for a later one to overwrite in part.
+    Attributes:
+        features: of a key and a value.
+        kept: the pass's own keys and values, if a later one is to overwrite them in part.
+        earlier: those of the pass before, and the (places,) at which this one overwrites them.
     """
 
-    def __init__(self, sources: Sequence[Tensor] | None, *, keep: bool) -> None:
-        super().__init__(0)
-        self._sources = sources
-        self.layers = defaultdict(lambda: _PassLayer(keep))
-        for index, pairs in enumerate(sources or ()):
-            self.layers[index].source = pairs
+    sources: Mapping[int, Keys]
+    features: int
+    kept: dict[Visit, Tensor] | None = field(default_factory=dict)
+    earlier: tuple[Mapping[Visit, Tensor], Tensor] | None = None
+
+    def store(self, visit: Visit, pairs: Tensor) -> Keys:
+        pairs = pairs[:, :, -self.features :]
+        if self.earlier is not None:
+            pairs = self.earlier[0][visit].index_copy(1, self.earlier[1], pairs)
+        if self.kept is not None:
+            self.kept.setdefault(visit, pairs)
+        return Keys(pairs)
+
+    def stored(self, visit: Visit) -> Keys:
+        return Keys((self.kept or {})[visit])
+
+    def source(self, layer: int) -> Keys:
+        return self.sources[layer]
 
     def overwriting(self, places: Tensor) -> "PassCache":
         """That of a pass over some (places,) alone, which sees this one's keys at the others."""
-        cache = PassCache(self._sources, keep=True)
-        for index, layer in self.layers.items():
-            assert layer.target is not None
-            cast(_PassLayer, cache.layers[index]).earlier = layer.target, places
-        return cache
+        return PassCache(self.sources, self.features, earlier=(self.kept or {}, places))

@@ -2,24 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-class Kernel(Protocol):
-    """A matrix in the form that its product needs."""
-
-    def __call__(self, states: Tensor) -> Tensor:
-        """(..., inputs) to (..., outputs)."""
-
-    def rows(self, outputs: Tensor) -> Tensor:
-        """The (..., inputs) weights of some (...) outputs."""
-
-    def part(self, outputs: Tensor) -> "Kernel":
-        """The product for some (places,) among the outputs."""
+from depthplug.nn.ops import Kernel, ops
 
 
 def needs_gradient(owner: nn.Linear | nn.Embedding) -> bool:
@@ -30,11 +18,9 @@ def needs_gradient(owner: nn.Linear | nn.Embedding) -> bool:
 class Projection:
     """The concatenated outputs of some `nn.Linear` layers.
 
-    It owns no parameters, so the layers keep fairseq's names in the state dict. It is also the
-    seam between training and inference: a `kernel` takes its place, and no layer code changes.
+    It owns no parameters, so the layers keep fairseq's names in the state dict. For decoding, a
+    `kernel` holds their matrix.
     """
-
-    linear = staticmethod(F.linear)
 
     def __init__(self, *linears: nn.Linear) -> None:
         self.linears = linears
@@ -43,13 +29,16 @@ class Projection:
     def __call__(self, states: Tensor) -> Tensor:
         """(..., inputs) to (..., the sum of the layers' outputs)."""
         if self.kernel is None or needs_gradient(self.linears[0]):
-            return self.linear(states, *self.fused())
-        return self.kernel(states)
+            return ops().linear(states, *self.fused())
+        return ops().product(self.kernel, states)
 
-    def part(self, outputs: Tensor) -> Callable[[Tensor], Tensor]:
-        """The product for some (places,) among the outputs."""
+    def part(self, outputs: Tensor | None, *, rough: bool = False) -> Callable[[Tensor], Tensor]:
+        """The product for some (places,) among the outputs, or all. If `rough`, it may round."""
         if self.kernel is not None:
-            return self.kernel.part(outputs)
+            kernel = self.kernel.rounded if rough else self.kernel
+            return kernel if outputs is None else kernel.part(outputs)
+        if outputs is None:
+            return self
         weight, bias = self.fused()
         return partial(
             F.linear, weight=weight[outputs], bias=None if bias is None else bias[outputs]

@@ -6,15 +6,14 @@ A *slot* is a place in the self-attention sequence: a token, or one of the thoug
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.context import Context, Source
 from depthplug.nn.embeddings import position_numbers
 from depthplug.nn.feedback import THOUGHT, TOKEN, Memory
-from depthplug.nn.layers import Context, Source
 from depthplug.nn.masks import causal_mask
 from depthplug.nn.pass_cache import PassCache
 from depthplug.nn.stack import Stack
@@ -38,15 +37,14 @@ class Recurrence:
     thoughts: int
 
     def _walk(
-        self, inputs: Tensor, context: Context, memory: Tensor, roles: int | Tensor
+        self, inputs: Tensor, context: Context, memory: Tensor | None, roles: int | Tensor
     ) -> Tensor:
         """F(input, memory), with all loops."""
         stack, config = self.stack, self.stack.config
-        if self.feedback:
-            context = replace(context, memory=Memory(self.feedback, memory, roles))
+        if self.feedback and memory is not None:
+            context = context._replace(memory=Memory(self.feedback, memory, roles))
         for loop in range(config.loops):
-            looped = replace(context, offset=loop * config.layers) if loop else context
-            inputs = stack.run(inputs, looped, config.layers)
+            inputs = stack.run(inputs, context._replace(loop=loop), config.layers, 0)
         return stack.read_exit(inputs, config.layers)
 
     def _positions(self, positions: Tensor) -> Tensor | int:
@@ -55,52 +53,32 @@ class Recurrence:
         return 0 if table is None else table(positions)
 
     def step(
-        self,
-        embedded: Tensor,
-        positions: Tensor,
-        contexts: Iterator[Context],
-        memory: Tensor | None,
+        self, embedded: Tensor, positions: Tensor, context: Context, memory: Tensor | None
     ) -> Tensor:
-        """One token and its thoughts, each of which takes the next of `contexts`.
-
-        Args:
-            memory: the state of the token before, if there is one.
-        """
-        if memory is None or not self.stack.config.cross_token:
-            memory = torch.zeros_like(embedded)
-        state = self._walk(embedded, next(contexts), memory, TOKEN)
-        for _ in range(self.thoughts):
-            state = self._walk(state + self._positions(positions), next(contexts), state, THOUGHT)
+        """One token and its thoughts. An LRT's `memory` is the state of the token before."""
+        state = self._walk(embedded, context, memory, TOKEN)
+        for thought in range(1, self.thoughts + 1):
+            inputs = state + self._positions(positions)
+            state = self._walk(inputs, context._replace(thought=thought), state, THOUGHT)
         return state
 
     def _slot_mask(self, tokens: Tensor) -> Tensor:
         slots = tokens.repeat_interleave(self.thoughts + 1, dim=1)
         return causal_mask(slots, self.stack.pad, self.stack.dtype)
 
-    def step_by_step(self, tokens: Tensor, source: Source | None) -> Tensor:
-        """Of (batch, time) tokens, exactly as decoding has them."""
-        if not self.stack.config.recurrence:
-            return self.passes(tokens, source, 0)[0]
-        positions, mask = position_numbers(tokens, self.stack.pad), self._slot_mask(tokens)
-        embedded, real = self.stack.embed(tokens, positions), tokens.ne(self.stack.pad)
-        cache = DecoderCache(slots := mask.size(3))
-        contexts = (Context(mask[:, :, n : n + 1, : n + 1], source, cache) for n in range(slots))
-        states: list[Tensor] = []
-        for now in (slice(n, n + 1) for n in range(tokens.size(1))):
-            memory = states[-1] if states else None
-            state = self.step(embedded[:, now], positions[:, now], contexts, memory)
-            states.append(state * real[:, now, None])  # Left padding leaves no memory.
-        return torch.cat(states, dim=1)
-
     def _first_pass(self, tokens: Tensor, source: Source | None, *, keep: bool) -> "_FirstPass":
         """The token slots alone, without memory."""
         stack = self.stack
         positions = position_numbers(tokens, stack.pad)
-        embedded, sources = stack.embed(tokens, positions), None
-        if source is not None:  # All passes and loops share them.
-            sources = [one.encoder_attn.source_pairs(source.states, None) for one in stack.route]
-        cache = PassCache(sources, keep=keep)
-        context = Context(causal_mask(tokens, stack.pad, stack.dtype), source, cache)
+        embedded = stack.embed(tokens, positions)
+        context = Context(causal_mask(tokens, stack.pad, stack.dtype), source)
+        sources = {  # All passes and loops share them.
+            one.index: context.source_keys(one.index, one.encoder_attn.project_pairs)
+            for one in stack.route
+            if one.has_source
+        }
+        cache = PassCache(sources, 2 * stack.config.width, {} if keep else None)
+        context = context._replace(cache=cache)
         states = self._walk(embedded, context, torch.zeros_like(embedded), TOKEN)
         return _FirstPass(embedded, positions, context, cache, states)
 
@@ -119,7 +97,7 @@ class Recurrence:
         )
         thinks = torch.arange(embedded.size(1), device=tokens.device) % size > 0
         roles, added = thinks.long() if self.thoughts else TOKEN, self._positions(positions)
-        context = replace(first.context, mask=self._slot_mask(tokens))
+        context = first.context._replace(mask=self._slot_mask(tokens))
         for _ in range(count):
             before = _shifted(states * real)
             inputs = torch.where(thinks[:, None], before + added, embedded)

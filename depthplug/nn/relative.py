@@ -22,41 +22,24 @@ def bucket(distance: int, count: int, reach: int) -> int:
 def _buckets(count: int, reach: int, causal: bool, device: torch.device) -> Tensor:
     """For a key's place minus its query's, from -`reach` to `reach`."""
     side = count if causal else count // 2
-    found = [side * (one > 0) + bucket(abs(one), side, reach) for one in range(-reach, reach + 1)]
+    offsets = (min(one, 0) if causal else one for one in range(-reach, reach + 1))
+    found = [side * (one > 0) + bucket(abs(one), side, reach) for one in offsets]
     with torch.inference_mode(False):  # Training may use it later.
         return torch.tensor(found, device=device)
 
 
-@lru_cache(maxsize=1024)
-def _history(count: int, reach: int, slots: int, device: torch.device) -> Tensor:
-    """Those of a lone hypothesis' newest token, which a search needs at every step."""
-    with torch.inference_mode(False):
-        offsets = torch.arange(1 - slots, 1, device=device).clamp_(min=-reach)
-        return _buckets(count, reach, True, device).take(offsets + reach)
-
-
 class RelativeBias(nn.Module):
-    """All layers of a stack share it. It turns their mask into one for each head."""
+    """All layers of a stack share it."""
 
     def __init__(self, config: StackConfig, *, causal: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(config.relative_buckets, config.heads))
         nn.init.normal_(self.weight, std=config.width**-0.5)
-        self._reach, self._causal = config.relative_distance, causal
+        self.reach, self._causal = config.relative_distance, causal
 
-    def forward(self, mask: Tensor | None, slots: int) -> Tensor:
-        """A (batch, 1, queries or 1, `slots`) mask to (batch or 1, heads, queries, `slots`)."""
-        reach, device = self._reach, self.weight.device
-        if self._causal and mask is None:
-            chosen = _history(len(self.weight), reach, slots, device)
-            return self.weight.t().index_select(1, chosen).view(1, -1, 1, slots)
-        if mask is None or not self._causal:
-            places = torch.arange(slots, device=device)
-            offsets = (places - places[:, None])[None]
-        else:  # Wherever the cache has put them, the slots that a query sees are its history.
-            ranks = mask[:, 0].eq(0).cumsum(dim=2)
-            offsets = ranks - ranks[:, :, -1:]
-        buckets = _buckets(len(self.weight), reach, self._causal, device)
-        chosen = buckets.take(offsets.clamp_(-reach, reach).add_(reach))
-        bias = self.weight.t().index_select(1, chosen.flatten()).view(-1, *chosen.shape)
-        return bias.transpose(0, 1) if mask is None else bias.transpose(0, 1) + mask
+    def forward(self, offsets: Tensor) -> Tensor:
+        """(batch, queries, keys), a key's place less its query's, to (batch, heads, the same)."""
+        buckets = _buckets(len(self.weight), self.reach, self._causal, self.weight.device)
+        chosen = buckets.take(offsets.clamp(-self.reach, self.reach).add_(self.reach))
+        bias = self.weight.t().index_select(1, chosen.flatten())
+        return bias.view(-1, *chosen.shape).transpose(0, 1)

@@ -4,8 +4,8 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +15,14 @@ from typing_extensions import Self
 from depthplug.base.errors import DepthplugError
 from depthplug.nn.blocks import ExitBlocks
 from depthplug.nn.config import StackConfig
+from depthplug.nn.context import Context
 from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
-from depthplug.nn.layers import RMS_EPSILON, Context, Layer, new_norm
-from depthplug.nn.projection import Kernel, needs_gradient
+from depthplug.nn.layers import Layer
+from depthplug.nn.norms import RMS_EPSILON, new_norm
+from depthplug.nn.ops import Kernel, Programs, ops
+from depthplug.nn.projection import needs_gradient
 from depthplug.nn.relative import RelativeBias
 from depthplug.nn.residuals import RESIDUALS, Residual, Stream
 from depthplug.nn.rows import constant
@@ -29,6 +32,28 @@ Depths = tuple[tuple[int, ...], ...]
 """(exits, batch). They stay on the host, so that no shape has to be waited for."""
 
 _POSITION_TABLES = {"sinusoidal": SinusoidalPositions, "learned": embedding_table}
+_FunctionT = TypeVar("_FunctionT", bound=Callable[..., Any])
+
+
+def compiled(function: _FunctionT) -> _FunctionT:
+    """Let a packed stack's `programs` run a `function(stack, *inputs, context, *constants)`.
+
+    It must do all to its inputs through the seam. A decoding step that gets the very same tensors
+    as the one before may return its results in the same memory.
+    """
+    count = function.__code__.co_varnames.index("context") - 1
+
+    @wraps(function)
+    def run(stack: "Stack", *given: Any) -> Any:
+        if stack.programs is not None:
+            found = stack.programs.run(
+                stack, function, given[:count], given[count], given[count + 1 :]
+            )
+            if found is not NotImplemented:
+                return found
+        return function(stack, *given)
+
+    return cast(_FunctionT, run)
 
 
 class Stack(nn.Module):
@@ -40,7 +65,8 @@ class Stack(nn.Module):
         only_depths: if it is known that only some depths were trained, those.
         routes: by depth, the layers, from 0, that were chosen in place of the lowest ones.
         table: for decoding, what looks tokens up in place of `embed_tokens`.
-        replay: for decoding, what may do a method's work in its place, or else returns None.
+        programs: on a CPU, what runs its `compiled` functions.
+        graphs: on a GPU, what keeps the graphs of its decoding steps.
     """
 
     version: Tensor
@@ -93,7 +119,8 @@ class Stack(nn.Module):
         self.routes: dict[int, tuple[int, ...]] = {}
         self._route: list[Layer] | None = None
         self.table: Kernel | None = None
-        self.replay: Any = None
+        self.programs: Programs | None = None
+        self.graphs: object | None = None
         self._stream_scale = 1.0
 
     def scale_stream(self, factor: float) -> None:
@@ -120,6 +147,11 @@ class Stack(nn.Module):
     def route(self) -> list[Layer]:
         """What runs: a depth's layers and any exit block, or the likeliest of a pair's gates."""
         return self._route or self._choose(None)
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """All in which the views of one stack compute differently."""
+        return self.residual, self.pair, *self.route
 
     @property
     def depth(self) -> int:
@@ -167,21 +199,14 @@ class Stack(nn.Module):
             raise DepthplugError(f"this model translates {pairs}: choose one with -s and -t")
         return self.pair or 0
 
-    def _replayed(
-        self, method: Callable[..., Any], inputs: tuple[Any, ...], context: Context, *rest: int
-    ) -> Any:
-        done = None if self.replay is None else self.replay(self, method, inputs, context, *rest)
-        return method(self, *inputs, context, *rest) if done is None else done
-
-    def biased(self, context: Context, like: Tensor) -> Context:
-        """With any relative positions in the mask, for (batch, time, ...) tokens or states."""
-        if self.relative is None or context.biased:
+    def with_position_bias(self, context: Context, like: Tensor) -> Context:
+        """With any relative positions in the mask of a walk over whole (batch, time, ...) texts."""
+        if self.relative is None or context.has_position_bias or context.cache is not None:
             return context
-        slots = like.size(1) if context.cache is None else context.cache.position
-        mask = self.relative(context.mask, slots)
-        if context.rows is not None:
-            mask = mask.expand(context.rows.whole[0], -1, -1, -1)
-        return replace(context, mask=mask, biased=True)
+        places = torch.arange(like.size(1), device=self.device)
+        bias = self.relative((places - places[:, None])[None])
+        mask = bias if context.mask is None else bias + context.mask
+        return context._replace(mask=mask, has_position_bias=True)
 
     def as_read(self, tokens: Tensor) -> Tensor:
         """The tokens whose embeddings stand for these."""
@@ -189,41 +214,25 @@ class Stack(nn.Module):
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Stream:
         """Start a stream from (batch, time) tokens and position rows that broadcast to them."""
-        return self._replayed(Stack._embed, (self.as_read(tokens), positions), Context(None))
+        return self._embed(tokens, positions, Context())
 
+    @compiled
     def exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
         """`embed`, `run` and `read_exit` in one."""
-        inputs = self.as_read(tokens), positions
-        return self._replayed(Stack._exit_of, inputs, self.biased(context, tokens), depth)
+        return self.exit_from(self.embed(tokens, positions), context, depth, 0)
 
-    def stream_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Stream:
-        """`embed` and `run` in one."""
-        if not depth:
-            return self.embed(tokens, positions)
-        inputs = self.as_read(tokens), positions
-        return self._replayed(Stack._stream_of, inputs, self.biased(context, tokens), depth)
-
+    @compiled
     def exit_from(self, stream: Stream, context: Context, depth: int, start: int) -> Tensor:
         """`run` and `read_exit` in one."""
-        if start == depth:
-            return self.read_exit(stream, depth)
-        context = self.biased(context, stream)
-        return self._replayed(Stack._exit_from, (stream,), context, depth, start)
-
-    def _exit_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Tensor:
-        return self.read_exit(self._stream_of(tokens, positions, context, depth), depth)
-
-    def _stream_of(self, tokens: Tensor, positions: Tensor, context: Context, depth: int) -> Stream:
-        return self.run(self._embed(tokens, positions, context), context, depth)
-
-    def _exit_from(self, stream: Stream, context: Context, depth: int, start: int) -> Tensor:
         return self.read_exit(self.run(stream, context, depth, start), depth)
 
-    def _embed(self, tokens: Tensor, positions: Tensor, _: Context) -> Stream:
+    @compiled
+    def _embed(self, tokens: Tensor, positions: Tensor, context: Context) -> Stream:
         if self.table is None or needs_gradient(self.embed_tokens):
-            states = self.embed_tokens(tokens) * self.embed_scale
+            states = self.embed_tokens(self.as_read(tokens)) * self.embed_scale
         else:
-            states = self.table.rows(tokens) * (self.embed_scale * self._stream_scale)
+            scale = self.embed_scale * self._stream_scale
+            states = ops().look_up(self.table, self.as_read(tokens)) * scale
         if self.embed_positions is not None:
             states = states + self.embed_positions(positions)
         if self.training and (own := list(self.residual.parameters())):
@@ -236,7 +245,8 @@ class Stack(nn.Module):
     ) -> Iterator[tuple[int, Stream]]:
         """Run the layers above `start` up to `depth`, and hand out each depth with its stream."""
         layers = self.route if context.gates is None else cast(list[Layer], list(self.layers))
-        residual, training, context = self.residual, self.training, self.biased(context, stream)
+        residual, training = self.residual, self.training
+        context = self.with_position_bias(context, stream)
         for reached, layer in enumerate(layers[start:depth], start + 1):
             if self._closes:
                 passed = layers[reached - 2].index + 1 if reached > 1 else 0
@@ -264,21 +274,18 @@ class Stack(nn.Module):
             return checkpoint(layer, stream, residual, context, use_reentrant=False)
         return layer(stream, residual, context)
 
-    def run(self, stream: Stream, context: Context, depth: int, start: int = 0) -> Stream:
+    @compiled
+    def run(self, stream: Stream, context: Context, depth: int, start: int) -> Stream:
         """The last stream of a walk."""
-        return self._replayed(Stack._run, (stream,), self.biased(context, stream), depth, start)
-
-    def remember(self, stream: Stream, context: Context, depth: int) -> None:
-        """Store only the keys and values that the layer at `depth` makes of `stream`."""
-        self._replayed(Stack._remember, (stream,), context, depth)
-
-    def _remember(self, stream: Stream, context: Context, depth: int) -> None:
-        self.route[depth - 1].remember(stream, self.residual, context)
-
-    def _run(self, stream: Stream, context: Context, depth: int, start: int) -> Stream:
         for _, stream in self.walk(stream, context, depth, start):  # noqa: B007, B020
             pass
         return stream
+
+    @compiled
+    def remember(self, stream: Stream, context: Context, depth: int, start: int) -> None:
+        """Store only the keys and values that the layers above `start` make of this one stream."""
+        for layer in self.route[start:depth]:
+            layer.remember(stream, self.residual, context)
 
     def read_exit(self, stream: Stream, depth: int) -> Tensor:
         """The (batch, time, width) states that leave the stack after `depth` layers.
@@ -292,7 +299,7 @@ class Stack(nn.Module):
     def read_top(self, stream: Stream, context: Context) -> Tensor:
         """The exit at the end of the walk."""
         depth = self.depth if context.gates is None else self.config.layers
-        return self.read_exit(self.run(stream, context, depth), depth)
+        return self.exit_from(stream, context, depth, 0)
 
     def read_exits(self, stream: Stream, context: Context, depths: list[int]) -> list[Tensor]:
         """The exits at some ascending depths, from one walk unless their routes differ."""

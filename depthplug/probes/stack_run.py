@@ -11,8 +11,9 @@ from torch import Tensor
 
 from depthplug.evaluation.teacher_forcing import Forced
 from depthplug.losses.top import decoder_inputs
+from depthplug.nn.context import Context, Source
 from depthplug.nn.decoder import Decoder
-from depthplug.nn.layers import Context, Layer, Source
+from depthplug.nn.layers import Layer
 from depthplug.nn.model import Model
 from depthplug.nn.residuals import Residual, Stream
 from depthplug.nn.residuals.base import Routing
@@ -46,6 +47,7 @@ class StackRun:
             assert self._encoder is not None
             self.start, mask = self._encoder.start(tokens)
             self._context = Context(mask)
+        self._context = stack.with_position_bias(self._context, tokens)
         self._real = tokens.ne(stack.pad)
 
     def above(self, stream: Stream, depth: int) -> list[Stream]:

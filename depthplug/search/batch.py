@@ -1,30 +1,22 @@
-"""One batch, from its source tokens to its outputs."""
+"""The search's clients that have all their sentences at the start."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from itertools import groupby
 
-import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from depthplug.nn.cache import bucket
+from depthplug.nn.masks import padded
 from depthplug.search.beam import BeamSearch
-from depthplug.search.beams import Symbols
-from depthplug.search.drafting import Drafting
 from depthplug.search.hypotheses import Hypothesis
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
-from depthplug.search.scorers import Ensemble
+
+TOKENS_PER_LINE = 64
+"""A batch of long lines is made smaller, to hold this many source tokens per line asked for."""
+_REFILL_SHARE = 4  # The encoder is slow on few sentences, so one in so many rows must be free.
 
 
-def _fused_attention() -> AbstractContextManager[object]:
-    """Without cuDNN's, which PyTorch prefers on recent GPUs. That builds a plan for each shape."""
-    return sdpa_kernel(
-        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    )
-
-
-@torch.inference_mode()
 def search(
     plans: Sequence[Plan],
     src_tokens: Tensor,
@@ -33,36 +25,44 @@ def search(
     prefixes: Sequence[Sequence[int]] | None = None,
     start: int | None = None,
 ) -> list[list[Hypothesis]]:
-    """Translate (batch, time) tokens with the mean of `plans`.
+    """The outputs of one (batch, time) tensor. The arguments are those of `BeamSearch`."""
+    running, found = BeamSearch(plans, options, len(src_tokens), start), {}
+    numbers = running.admit(src_tokens, limits, prefixes)
+    while running.running:
+        running.step()
+        found.update(running.collect())
+    return [found[one] for one in numbers]
 
-    `limits` and `prefixes` are those of `BeamSearch`. `start` replaces the start symbol.
+
+def search_all(
+    plan: Plan,
+    sources: Sequence[Sequence[int]],
+    options: SearchOptions,
+    limits: Sequence[int],
+    size: int,
+    prefix: Sequence[int] = (),
+    start: int | None = None,
+) -> list[list[Hypothesis]]:
+    """As `search`, for any number of `sources`, of which at most `size` run at once.
+
+    The longest go first, so that the cache has its size at once, and the last rows end together.
     """
-    dictionary, shortlist = plans[0].model.decoder.dictionary, plans[0].shortlist
-    symbols = Symbols(dictionary.pad(), dictionary.eos(), dictionary.unk())
-    start, columns = symbols.eos if start is None else start, None
-    if shortlist is not None:
-        forced = [[start, *one] for one in prefixes or [()] * len(src_tokens)]
-        columns = shortlist.columns(src_tokens, forced)
-        forced = [columns.of_types(one) for one in forced]
-        start, prefixes = forced[0][0], [one[1:] for one in forced]
 
-    with _fused_attention() if src_tokens.is_cuda else nullcontext():
-        alone, limit = len(plans) == 1, max(limits)
-        scorers = (
-            plan.scorer(src_tokens, options.beam, columns, limit=limit, alone=alone)
-            for plan in plans
-        )
-        members, depths = zip(*scorers, strict=True)
-        scorer = members[0] if alone else Ensemble(members)
-        first = src_tokens.new_full((len(src_tokens),), start)
-        found = BeamSearch(scorer, first, symbols, options, limits, prefixes).run()
+    def rows_for(place: int) -> int:
+        return max(size * TOKENS_PER_LINE // bucket(len(sources[place]), TOKENS_PER_LINE), 1)
 
-    def completed(one: Hypothesis, sentence: int) -> Hypothesis:
-        return replace(
-            one,
-            tokens=one.tokens if columns is None else columns.as_types(one.tokens),
-            encoder_depth=depths[0][sentence],
-            drafts=scorer.counts[sentence] if isinstance(scorer, Drafting) else one.drafts,
-        )
-
-    return [[completed(one, sentence) for one in best] for sentence, best in enumerate(found)]
+    encoder, outputs = plan.model.encoder, dict[int, list[Hypothesis]]()
+    order = sorted(range(len(sources)), key=lambda place: -len(sources[place]))
+    for most, group in groupby(order, rows_for):
+        rows = min(most, len(places := list(group)))
+        running, taken = BeamSearch([plan], options, rows, start), 0
+        while taken < len(places) or running.running:
+            least = min(-(-rows // _REFILL_SHARE), len(places) - taken)
+            if least and (free := min(running.free, rows - running.running)) >= least:
+                new, taken = places[taken : taken + free], min(taken + free, len(places))
+                tokens = padded([sources[x] for x in new], encoder.pad, encoder.device, left=True)
+                running.admit(tokens, [limits[one] for one in new], [prefix] * len(new))
+            running.step()
+            for number, found in running.collect().items():
+                outputs[places[number]] = found
+    return [outputs[place] for place in range(len(sources))]

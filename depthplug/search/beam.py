@@ -1,130 +1,208 @@
-"""The one beam search. Greedy search is beam 1."""
+"""The one beam search, over a running batch. Greedy search is beam 1."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import fields, replace
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from depthplug.base.errors import DepthplugError
-from depthplug.kernels import graphs
-from depthplug.nn.rows import sent
+from depthplug.kernels import graphs, native
+from depthplug.nn.cache import ALIGNMENT, Places, bucket
+from depthplug.nn.rows import to_device
 from depthplug.search.beams import Beams, Symbols
+from depthplug.search.classifier import Columns
 from depthplug.search.hypotheses import Hypothesis, read_log
 from depthplug.search.options import SearchOptions
-from depthplug.search.scorers import Scorer
-from depthplug.search.static import StaticDepth, bucket
+from depthplug.search.plan import Plan
+from depthplug.search.scorers import mean_scores
 
 STEPS_PER_WAIT = 4
 """So many are queued on a GPU before the search asks which sentences are done."""
-_DONE_SHARE = 8  # Moving the cache costs more than a few idle rows, so one in so many must be done.
+
+
+class _Sentence(NamedTuple):
+    number: int
+    began: int  # the search's steps before its first
+    forced: int  # the length of its prefix
+    encoder_depth: int
 
 
 class BeamSearch:
-    """Of one batch. Its scores, length penalty and stopping are fairseq's."""
+    """Sentences are admitted to free rows, all rows step, and those that are done are collected.
 
+    Its scores, length penalty and stopping are fairseq's, for the mean of the `plans`.
+    """
+
+    @torch.inference_mode()
     def __init__(
+        self, plans: Sequence[Plan], options: SearchOptions, rows: int, start: int | None = None
+    ) -> None:
+        """For so many `rows` of sentences at once. `start` replaces the start symbol."""
+        decoder, shortlist = plans[0].model.decoder, plans[0].shortlist
+        dictionary, self._device = decoder.dictionary, decoder.device
+        self._symbols = Symbols(dictionary.pad(), dictionary.eos(), dictionary.unk())
+        self._plans, self._options = plans, options
+        self._start = self._symbols.eos if start is None else start
+        self._runs_ahead = graphs.is_gpu(decoder.version) and not any(x.waits for x in plans)
+        # A graph holds the addresses of weights, so it needs models that are packed.
+        self._graphs: graphs.Graphs | None = None
+        self._lease: graphs.Lease | None = None
+        is_packed = all(one.model.decoder.graphs for one in plans) and not native.is_off()
+        if self._runs_ahead and is_packed and isinstance(decoder.graphs, graphs.Graphs):
+            self._graphs, rows = decoder.graphs, bucket(rows)
+        self._columns = None
+        if shortlist is not None:
+            self._columns = Columns(shortlist, rows, decoder, narrow=not self._graphs)
+        self._scorers = [one.scorer(rows, options.beam, self._columns) for one in plans]
+        self._beams = Beams(rows, self._symbols, options, self._device)
+        self._free = list(range(rows))
+        self._running: dict[int, _Sentence] = {}  # by row, in the order of their admission
+        self._places: Places | None = None  # until any sentence comes or goes
+        self._admitted = self._steps = 0
+        self._may_be_done = False
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    @property
+    def free(self) -> int:
+        """How many sentences it can admit now."""
+        is_open = not self._running or all(one.refills for one in self._scorers)
+        return len(self._free) if is_open else 0
+
+    @torch.inference_mode()
+    def admit(
         self,
-        scorer: Scorer,
-        start: Tensor,
-        symbols: Symbols,
-        options: SearchOptions,
+        src_tokens: Tensor,
         limits: Sequence[int],
         prefixes: Sequence[Sequence[int]] | None = None,
-    ) -> None:
-        """
+    ) -> range:
+        """Take in (sentences, time) tokens, and return the numbers that `collect` will give them.
+
         Args:
-            start: (sentences,), the decoder's first inputs.
             limits: for each sentence, the most tokens before the end-of-sentence token.
             prefixes: for each sentence, the tokens that its output must start with.
         """
-        if options.min_len > min(limits):
+        (count, time), prefixes = src_tokens.shape, prefixes or [()] * len(limits)
+        if not 0 < count <= self.free:
+            raise ValueError(f"{count} sentences do not fit into {self.free} free rows")
+        if self._options.min_len > min(limits):
             raise DepthplugError(
-                f"--min-len {options.min_len} is above the length limit of {min(limits)} "
+                f"--min-len {self._options.min_len} is above the length limit of {min(limits)} "
                 "that --max-len-a and --max-len-b give"
             )
-        self._scorer, self._symbols, self._options = scorer, symbols, options
-        self._prefixes = prefixes = prefixes or [()] * len(limits)
-        self._steps = steps = max(limits) + 1
-        self._static = scorer if isinstance(scorer, StaticDepth) else None
-        if self._static is not None:
-            rows, steps = self._static.rows, bucket(steps, 64)
-            start = start[sent(rows, start.device)]
-            limits, prefixes = [limits[one] for one in rows], [prefixes[one] for one in rows]
-        self._beams = Beams(start, symbols, options, limits, prefixes, steps)
-        self._open = list(range(len(limits)))  # the sentence in each row
-        self._taken = [0] * len(limits)  # each sentence's steps
+        with self._fused_attention():
+            encoded = [one.encode(src_tokens) for one in self._plans]
+        rows, self._free = self._free[:count], self._free[count:]
+        if self._columns is not None:
+            self._columns.admit(rows, src_tokens, [[self._start, *one] for one in prefixes])
+        for scorer, (source, _, rule) in zip(self._scorers, encoded, strict=True):
+            scorer.admit(rows, source, rule)
+        self._reserve(min(time * 3 // 2 + 8, max(limits) + 1))
+        self._beams.admit(rows, self._start, limits, prefixes)
+        numbers = range(self._admitted, self._admitted + count)
+        for row, number, prefix, depth in zip(rows, numbers, prefixes, encoded[0][1], strict=True):
+            self._running[row] = _Sentence(number, self._steps, len(prefix), depth)
+        self._admitted, self._places = numbers.stop, None
+        return numbers
 
-    def step(self, first: bool = False) -> int | None:
-        """Returns what `Beams.advance` does. Before the `first`, each beam has one hypothesis.
-
-        The logits end with this call, so the next step reuses their memory. With two alive, the
-        allocator often returns them to the system, and fresh pages cost as much as the classifier.
-        """
-        scorer, beams, options = self._scorer, self._beams, self._options
-        tokens = beams.tokens[:, :1].contiguous() if first else beams.tokens
-        done = beams.advance(scorer.step(tokens, options.temperature), scorer.exits)
-        if options.beam > 1:
-            scorer.reorder(None, beams.parents)
-        return done
-
-    def run(self) -> list[list[Hypothesis]]:
-        """Each sentence's outputs, best first."""
-        static, beams, replay = self._static, self._beams, None
-        runs_ahead = graphs.is_gpu(beams.tokens) and not self._scorer.waits
-        for number in range(self._steps):
-            done = None
-            if static is None:
-                done = self.step(number == 0)
-            elif static.needs_graph(number) or replay is None:
-                replay = self._replayed(static)
+    @torch.inference_mode()
+    def step(self) -> None:
+        """Extend every running sentence by one token."""
+        self._steps += 1
+        longest = self._steps - next(iter(self._running.values())).began
+        if longest > self._beams.room:
+            self._reserve(longest)
+        places = self._places = self._places or self._new_places()
+        with self._fused_attention():
+            if self._lease is None:
+                places.longest = longest
+                done = self._advance(places if places.rows is None else self._among(places))
             else:
-                replay()
-            if done == 0 or (runs_ahead and (number + 1) % STEPS_PER_WAIT):
-                continue
-            if not self._drop_done(number + 1):
-                break
-        for sentence in self._open:
-            self._taken[sentence] = number + 1
-        return self._outputs()
+                places.longest, done = bucket(longest, ALIGNMENT), None
+                self._lease.run(places.longest, self._advance_all)
+        is_due = not (self._runs_ahead and self._steps % STEPS_PER_WAIT)
+        self._may_be_done = is_due if done is None else done > 0
 
-    def _replayed(self, static: StaticDepth) -> Callable[[], object]:
-        rules = (getattr(self._options, one.name) for one in fields(SearchOptions))
-        return static.replayed(self.step, (self._symbols, *rules), self._beams.tensors)
+    def collect(self) -> dict[int, list[Hypothesis]]:
+        """By number, the outputs of the sentences that are done, best first."""
+        if not self._may_be_done:
+            return {}
+        self._may_be_done, are_done = False, self._beams.are_done()
+        if not (rows := [row for row in self._running if are_done[row]]):
+            return {}
+        kept = [place for place, row in enumerate(self._running) if not are_done[row]]
+        found = dict(map(self._outputs, rows, self._beams.logs(rows)))
+        for scorer in self._scorers:
+            scorer.keep(kept)
+        self._free, self._places = sorted([*self._free, *rows]), None
+        return found
 
-    def _drop_done(self, steps: int) -> bool:
-        """Returns whether any sentence goes on."""
-        gaps = [row for row, done in enumerate(self._beams.are_done()) if done]
-        if len(gaps) == len(self._open):
-            return False
-        share = len(self._open) if self._scorer.waits else _DONE_SHARE
-        if self._static is None and len(gaps) * share >= len(self._open):
-            for row in gaps:
-                self._taken[self._open[row]] = steps
-            rows = _fill_gaps(len(self._open), gaps)
-            self._open = [self._open[row] for row in rows]
-            kept = sent(rows, self._beams.tokens.device)
-            self._beams.select(kept)
-            self._scorer.reorder(kept, None)
-        return True
-
-    def _outputs(self) -> list[list[Hypothesis]]:
-        log = self._beams.log[: len(self._prefixes), : max(self._taken)].cpu()
-        found = [
-            read_log(own[:steps].tolist(), self._symbols.eos, self._options, len(prefix))
-            for own, steps, prefix in zip(log, self._taken, self._prefixes, strict=False)
-        ]
-        if not all(found):
+    def _outputs(self, row: int, log: list[list[list[float]]]) -> tuple[int, list[Hypothesis]]:
+        sentence = self._running.pop(row)
+        notes = sentence.encoder_depth, self._scorers[0].drafts(row)
+        if not (found := read_log(log, self._symbols.eos, self._options, sentence.forced, *notes)):
             raise DepthplugError(
                 "the search found no output with a finite score: the model gives NaN "
                 "(try --precision fp32), or the search options forbid every token"
             )
-        return found
+        return sentence.number, found
 
+    def _reserve(self, positions: int) -> None:
+        self._places = None
+        self._beams.reserve(positions)
+        for scorer in self._scorers:
+            scorer.cache.reserve(positions)
 
-def _fill_gaps(count: int, gaps: list[int]) -> list[int]:
-    """Rows 0..count-1 without the ascending `gaps`, in an order that moves the fewest."""
-    rows = list(range(count))
-    for gap in reversed(gaps):
-        rows[gap] = rows[-1]
-        rows.pop()
-    return rows
+    def _new_places(self) -> Places:
+        beams, rows, scorers = self._beams, list(self._running), self._scorers
+        history, parents = (
+            (beams.history, beams.parents) if self._options.beam > 1 else (None, None)
+        )
+        places = Places(beams.lengths, 0, history=history, parents=parents)
+        if self._graphs is None:
+            places.are_even = self._running[rows[0]].began == self._running[rows[-1]].began
+            if self._free or rows != sorted(rows):
+                places.rows = to_device(rows, self._device)
+            return places
+        rules = (getattr(self._options, one.name) for one in fields(SearchOptions))
+        models = ((x.model.decoder.table, x.model.decoder.signature) for x in self._plans)
+        tensors = [*beams.tensors, *(one for scorer in scorers for one in scorer.cache.tensors)]
+        tensors += [] if self._columns is None else self._columns.tensors
+        key: tuple[object, ...] = self._symbols, *rules, *models
+        self._lease = self._graphs.lease(key, tensors, self._lease)
+        places.are_static = True
+        return places
+
+    def _among(self, places: Places) -> Places:
+        return replace(places, positions=places.running(self._beams.lengths))
+
+    def _advance_all(self) -> None:
+        assert self._places is not None
+        self._advance(self._places)
+
+    def _advance(self, places: Places) -> int | None:
+        """Returns what `Beams.advance` does.
+
+        The logits end with this call, so the next step reuses their memory. With two alive, the
+        allocator often returns them to the system, and fresh pages cost as much as the classifier.
+        """
+        tokens, temperature = places.running(self._beams.tokens), self._options.temperature
+        if places.longest == 1 and places.history is not None:  # Each beam has one hypothesis.
+            tokens = tokens[:, :1]
+        logits = mean_scores([one.step(tokens, places) for one in self._scorers], temperature)
+        types = None if self._columns is None else self._columns.types
+        return self._beams.advance(logits, self._scorers[0].exits, places.rows, types)
+
+    def _fused_attention(self) -> AbstractContextManager[object]:
+        """Without cuDNN's, which PyTorch prefers on recent GPUs, but which plans for each shape."""
+        if self._device.type != "cuda":
+            return nullcontext()
+        return sdpa_kernel(
+            [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        )

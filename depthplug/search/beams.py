@@ -1,6 +1,5 @@
-"""The open hypotheses of a batch, as tensors that each step changes in place."""
+"""The open hypotheses of a running batch, as tensors that each step changes in place."""
 
-import ctypes
 import math
 import struct
 from collections.abc import Sequence
@@ -11,15 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from depthplug.kernels import native
-from depthplug.nn.rows import sent
+from depthplug.nn.cache import ALIGNMENT, bucket
+from depthplug.nn.rows import to_device
 from depthplug.search.ngrams import block_repeated_ngrams
 from depthplug.search.options import SearchOptions
 from depthplug.search.scorers import log_probabilities
 
 _FREE = -1
-_FOR_C = struct.Struct("19qd")  # the `Beams` of csrc/beams.c, which has these in this order:
-_FOR_C_BY_SENTENCE = "places", "limits", "prefixes", "tokens", "parents", "ranks", "ended", "totals"
-_BY_SENTENCE = *_FOR_C_BY_SENTENCE, "history"
+_FOR_C = struct.Struct("18qd")  # the `Beams` of csrc/beams.c, which has these in this order:
+_TENSORS = "lengths limits prefixes tokens parents ranks ended history totals log"
 
 
 class Symbols(NamedTuple):
@@ -34,88 +33,126 @@ class Beams:
     """A step reads nothing back from the device. On a CPU, a C kernel does its arithmetic.
 
     Attributes:
-        tokens, totals: (sentences, beam), each hypothesis's newest token and log-probability.
-            An unused place has minus infinity, and so has every place of a sentence that is done.
-        parents: (sentences, beam), the place that each had a step earlier.
-        ranks: (sentences, beam), its place among the newest candidates.
-        ended: (sentences,), how many outputs have ended.
-        places: (sentences,), the place of each in the batch as it was at the start.
-        log: (batch, steps, candidates, 4), each step's best candidates with their total, token,
+        lengths: (rows, 1), the position of the newest tokens.
+        tokens, totals: (rows, beam), each hypothesis's newest token and log-probability.
+            An unused place has minus infinity, and so has every place of a row that is done.
+        parents: (rows, beam), the place that each had a step earlier.
+        ranks: (rows, beam), its place among the newest candidates.
+        ended: (rows,), how many outputs have ended.
+        history: that of `Places`.
+        written: likewise each hypothesis's tokens, if n-grams must not repeat.
+        log: (rows, steps, candidates, 4), each step's best candidates with their total, token,
             exit, and the rank of their parent.
+        room: the most steps that a sentence can take before the next `reserve`.
     """
 
     def __init__(
-        self,
-        start: Tensor,
-        symbols: Symbols,
-        options: SearchOptions,
-        limits: Sequence[int],
-        prefixes: Sequence[Sequence[int]],
-        steps: int,
+        self, rows: int, symbols: Symbols, options: SearchOptions, device: torch.device
     ) -> None:
-        self._symbols, self._options = symbols, options
-        sentences, beam, longest = len(start), options.beam, max(map(len, prefixes))
+        self._symbols, self._options, beam = symbols, options, options.beam
         # Twice the beam, as up to half may end in a step. A beam of 1 that ends is done.
         self._count = 2 * beam if beam > 1 else 1
         self._unkpen = math.inf if options.unkpen is None else options.unkpen
-        self.step, self.ended = start.new_zeros(1), start.new_zeros(sentences)
-        self.places = sent(range(sentences), start.device)
-        self.limits = sent(limits, start.device)
-        forced = [x for one in prefixes for x in (*one, *[_FREE] * (longest + 1 - len(one)))]
-        self.prefixes = sent(forced, start.device).view(sentences, -1)
-        self.tokens = start.new_empty(sentences, beam).copy_(start.view(-1, 1))
-        self.parents, self.ranks = torch.zeros_like(self.tokens), torch.zeros_like(self.tokens)
+        self.tokens = torch.zeros(rows, beam, dtype=torch.long, device=device)
+        zeros, self.room = self.tokens.new_zeros, 0
+        self.lengths, self.limits, self.ended = zeros(rows, 1), zeros(rows, 1), zeros(rows)
+        self.parents, self.ranks = zeros(rows, beam), zeros(rows, beam)
+        self.prefixes = torch.full_like(self.limits, _FREE)
         self.totals = torch.full_like(self.tokens, -torch.inf, dtype=torch.float32)
-        self.totals.select(1, 0).zero_()
-        self.log = self.totals.new_empty(sentences, steps, self._count, 4)
-        size = (steps + 1) * bool(options.no_repeat_ngram_size)
-        self.history = start.new_empty(sentences, beam, size).copy_(start.view(-1, 1, 1))
-        self._for_c: ctypes.Array[ctypes.c_char] | None = None
+        self.log = self.totals.new_empty(rows, 0, self._count, 4)
+        self.history = zeros(rows, beam, 0)
+        self.written = zeros(rows, beam, 0) if options.no_repeat_ngram_size else None
+        self._for_c = b""
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [self.step, self.log, *(getattr(self, name) for name in _BY_SENTENCE)]
+        own = [getattr(self, name) for name in _TENSORS.split()]
+        return own if self.written is None else [*own, self.written]
 
-    def select(self, sentences: Tensor) -> None:
-        for name in _BY_SENTENCE:
-            setattr(self, name, getattr(self, name).index_select(0, sentences))
-        self._for_c = None
+    def reserve(self, steps: int) -> None:
+        if steps > self.room:
+            self.room, self._for_c = bucket(steps, ALIGNMENT), b""
+            more = 0, self.room + 1 - self.log.size(1)
+            self.log, self.history = F.pad(self.log, (0, 0, 0, 0, *more)), F.pad(self.history, more)
+            self.written = None if self.written is None else F.pad(self.written, more)
+
+    def admit(
+        self, rows: list[int], start: int, limits: Sequence[int], prefixes: Sequence[Sequence[int]]
+    ) -> None:
+        """As `BeamSearch.admit`, where the decoder reads `start` first."""
+        device, width = self.tokens.device, max(self.prefixes.size(1), 1 + max(map(len, prefixes)))
+        if (more := width - self.prefixes.size(1)) > 0:
+            self.prefixes, self._for_c = F.pad(self.prefixes, (0, more), value=_FREE), b""
+        places = to_device(rows, device)
+        self.prefixes[places] = to_device(
+            [[*x, *[_FREE] * (width - len(x))] for x in prefixes], device
+        )
+        self.limits[places] = to_device([[one] for one in limits], device)
+        for tensor, value in (self.lengths, 0), (self.ended, 0), (self.tokens, start):
+            tensor.index_fill_(0, places, value)
+        self.totals.select(1, 0).index_fill_(0, places, 0)
+        if self._options.beam > 1:
+            self.history[places, :, 0] = torch.arange(self._options.beam, device=device)
+        if self.written is not None:
+            self.written.index_fill_(0, places, start)
 
     def are_done(self) -> list[bool]:
-        """It waits for the device."""
-        return [one == -math.inf for one in self.totals.select(1, 0).tolist()]
+        """For each row. It waits for the device."""
+        return [one[0] == -math.inf for one in self.totals.tolist()]
 
-    def advance(self, logits: Tensor, exits: Tensor | int) -> int | None:
-        """Extend the beams. Returns how many sentences are done, if that is known for free.
+    def logs(self, rows: list[int]) -> list[list[list[list[float]]]]:
+        """Of some rows that are done. It waits for the device."""
+        lengths, log = self.lengths.tolist(), self.log
+        if not log.is_cpu:
+            log = log[to_device(rows, log.device)].cpu()
+        places = rows if log is self.log else range(len(rows))
+        return [log[x, : lengths[y][0] + 1].tolist() for x, y in zip(places, rows, strict=True)]
+
+    def advance(
+        self, logits: Tensor, exits: Tensor | int, rows: Tensor | None, types: Tensor | None
+    ) -> int | None:
+        """Extend the beams. Returns how many of the sentences are done, if that is known for free.
 
         Args:
-            logits: (sentences, hypotheses, types), for the first places of each beam.
-            exits: (sentences, hypotheses), or that of all.
+            logits: (sentences, hypotheses, columns), for the first places of each beam.
+            exits: (sentences, hypotheses) in fp32, or that of all.
+            rows: (sentences,), unless they are all in order.
+            types: (columns,), unless they are all in order. They start with the special ones.
         """
-        size, done = self._options.no_repeat_ngram_size, None
-        by_c = native.serves(logits) and self.tokens.is_cpu
-        if size or not by_c:
+        written, done = self.written, None
+        by_c = native.supports(logits) and self.tokens.is_cpu
+        if written is not None or not by_c:
             logits = log_probabilities(logits)
-        if size:
-            ending = logits[:, :, self._symbols.eos].clone()
-            block_repeated_ngrams(logits, self.history[:, : logits.size(1)], self.step, size)
+        if written is not None:
+            ending, size = (
+                logits[:, :, self._symbols.eos].clone(),
+                self._options.no_repeat_ngram_size,
+            )
+            own, lengths = (x if rows is None else x[rows] for x in (written, self.lengths))
+            block_repeated_ngrams(logits, own[:, : logits.size(1)], lengths, size, types)
             logits[:, :, self._symbols.eos] = ending  # It is the start symbol too, but no repeat.
         if by_c:
-            done = self._advance_by_c(logits.contiguous(), bool(size), exits)
+            done = self._advance_by_c(logits.contiguous(), exits, rows, types)
         else:
-            self._extend(*self._candidates(logits), exits)
-        if size:
-            self.history.copy_(self.history.take_along_dim(self.parents[:, :, None], dim=1))
-            self.history.index_copy_(2, self.step, self.tokens[:, :, None])
+            if isinstance(exits, int):
+                exits = torch.full_like(logits[:, :, 0], exits, dtype=torch.float32)
+            if rows is not None:
+                logits, exits = (_spread(one, rows, len(self.tokens)) for one in (logits, exits))
+            self._extend(*self._candidates(logits, types), exits)
+        if written is not None:
+            written.copy_(written.take_along_dim(self.parents[:, :, None], dim=1))
+            written.scatter_(
+                2, self.lengths.expand_as(self.tokens)[..., None], self.tokens[..., None]
+            )
         return done
 
-    def _candidates(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The (sentences, candidates) totals, parents and tokens of the best that are allowed."""
+    def _candidates(self, scores: Tensor, types: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The (rows, candidates) totals, parents and tokens of the best that are allowed."""
         (pad, eos, unk), (_, hypotheses, size) = self._symbols, scores.shape
-        forced = self.prefixes.index_select(1, self.step.clamp(max=self.prefixes.size(1) - 1))
-        forced = forced.masked_fill(self.step >= self.limits[:, None], eos)
-        types = torch.arange(size, device=scores.device)
-        unwanted = (types == eos) & (self.step < self._options.min_len)
+        forced = self.prefixes.gather(1, self.lengths.clamp(max=self.prefixes.size(1) - 1))
+        forced = forced.masked_fill(self.lengths >= self.limits, eos)
+        types = torch.arange(size, device=scores.device) if types is None else types
+        unwanted = (types == eos) & (self.lengths < self._options.min_len)
         if self._unkpen == math.inf:
             unwanted |= types == unk
         elif self._unkpen:
@@ -124,44 +161,52 @@ class Beams:
         scores.add_(self.totals[:, :hypotheses, None]).masked_fill_(forbidden[:, None], -torch.inf)
         totals, places = scores.flatten(1).topk(min(self._count, hypotheses * size))
         if missing := self._count - totals.size(1):
-            totals, places = (
-                F.pad(totals, (0, missing), value=-torch.inf),
-                F.pad(places, (0, missing)),
-            )
-        return totals.float().nan_to_num(-torch.inf, 0, -torch.inf), places // size, places % size
+            totals = F.pad(totals, (0, missing), value=-torch.inf)
+            places = F.pad(places, (0, missing))
+        totals = totals.float().nan_to_num(-torch.inf, 0, -torch.inf)
+        return totals, places // size, types.take(places % size)
 
-    def _extend(self, totals: Tensor, parents: Tensor, tokens: Tensor, exits: Tensor | int) -> None:
+    def _extend(self, totals: Tensor, parents: Tensor, tokens: Tensor, exits: Tensor) -> None:
         beam, ends, real = self._options.beam, tokens == self._symbols.eos, totals > -torch.inf
-        depths = (
-            torch.full_like(tokens, exits) if isinstance(exits, int) else exits.gather(1, parents)
-        )
-        entries = [
-            totals,
-            *(one.float() for one in (tokens, depths, self.ranks.gather(1, parents))),
-        ]
-        self.log.flatten(0, 1).index_copy_(
-            0, self.places * self.log.size(1) + self.step, torch.stack(entries, dim=2)
-        )
+        entries = totals, tokens.float(), exits.gather(1, parents), self.ranks.gather(1, parents)
+        # A row that was done writes to the log's spare step.
+        steps = self.lengths.where(self.totals[:, :1] > -torch.inf, self.room)[:, :, None, None]
+        entry = torch.stack(entries, dim=2)[:, None]
+        self.log.scatter_(1, steps.expand_as(entry), entry)
         self.ended.add_((ends & real)[:, :beam].sum(dim=1))
         closed = ends | ~real | (self.ended >= beam)[:, None]
         self.ranks.copy_(closed.to(torch.uint8).argsort(dim=1, stable=True)[:, :beam])
         self.totals.copy_(totals.masked_fill(closed, -torch.inf).gather(1, self.ranks))
         self.tokens.copy_(tokens.gather(1, self.ranks))
         self.parents.copy_(parents.gather(1, self.ranks))
-        self.step.add_(1)
+        self.lengths.add_(self.totals[:, :1] > -torch.inf)
+        if beam > 1:
+            slots = torch.arange((self.room + 1) * beam, device=tokens.device).view(-1, beam).t()
+            earlier = self.history.take_along_dim(self.parents[:, :, None], dim=1)
+            self.history.copy_(earlier.where(slots < beam * self.lengths[:, :, None], slots))
 
-    def _advance_by_c(self, logits: Tensor, normalised: bool, exits: Tensor | int) -> int:
-        (sentences, beam), (rows, hypotheses, types) = self.tokens.shape, logits.shape
-        if self._for_c is None:
-            sizes = sentences, beam, self._count, self.log.size(1), self.prefixes.size(1)
-            parts = self.step, *(getattr(self, name) for name in _FOR_C_BY_SENTENCE), self.log
+    def _advance_by_c(
+        self, logits: Tensor, exits: Tensor | int, rows: Tensor | None, types: Tensor | None
+    ) -> int:
+        (count, beam), (sentences, hypotheses, columns) = self.tokens.shape, logits.shape
+        if not self._for_c:
+            sizes = beam, self._count, self.log.size(1), self.prefixes.size(1)
+            parts = (getattr(self, name).data_ptr() for name in _TENSORS.split())
             rules = *self._symbols, self._options.min_len
-            words = _FOR_C.pack(*sizes, *rules, *(one.data_ptr() for one in parts), self._unkpen)
-            self._for_c = ctypes.create_string_buffer(words)
-        fits = rows == sentences and hypotheses <= beam and types > max(self._symbols)
-        if not fits or not (isinstance(exits, int) or exits.shape == (rows, hypotheses)):
+            self._for_c = _FOR_C.pack(*sizes, *rules, *parts, self._unkpen)
+        if (
+            sentences != (count if rows is None else rows.size(0))
+            or not (hypotheses <= beam and columns > max(self._symbols))
+            or not (types is None or types.shape == (columns,))
+            or not (isinstance(exits, int) or exits.shape == (sentences, hypotheses))
+        ):
             raise RuntimeError("the logits or the exits do not fit the beams")
-        exits = exits if isinstance(exits, int) else exits.long().contiguous()
+        exits = exits if isinstance(exits, int) else exits.float().contiguous()
         depths = (0, exits) if isinstance(exits, int) else (exits.data_ptr(), 0)
-        given = logits.data_ptr(), hypotheses, types, normalised
-        return int(native.required().advance(ctypes.addressof(self._for_c), *given, *depths))
+        lists = 0 if rows is None else rows.data_ptr(), 0 if types is None else types.data_ptr()
+        given = logits.data_ptr(), sentences, hypotheses, columns, self.written is not None
+        return int(native.required().advance(self._for_c, *given, *lists, *depths))
+
+
+def _spread(some: Tensor, rows: Tensor, count: int) -> Tensor:
+    return some.new_zeros(count, *some.shape[1:]).index_copy_(0, rows, some)

@@ -1,74 +1,97 @@
-"""From exit states to logits, over all target types or a batch's shortlists."""
+"""From exit states to logits, over all target types or the running sentences' shortlists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy
+import torch
 from torch import Tensor
 
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.masks import additive
 from depthplug.nn.projection import Projection
-from depthplug.search.shortlist import Columns
+from depthplug.nn.rows import to_device
+from depthplug.search.shortlist import Shortlist
+
+
+class Columns:
+    """The union of the rows' lists. Each sentence is scored on its own list alone.
+
+    Attributes:
+        types: (columns,), or None for all. The special and the frequent ones come first, so that
+            a kernel can keep their weights.
+    """
+
+    def __init__(self, shortlist: Shortlist, rows: int, decoder: Decoder, *, narrow: bool) -> None:
+        """A graph's shapes never change, so it cannot have `narrow` columns."""
+        self._shortlist, self._like, count = shortlist, decoder.version, len(shortlist.frequent)
+        self._allowed = numpy.zeros((rows, count), bool) if narrow else None
+        self._mask = None if narrow else self._like.new_zeros(rows, 1, count)
+        self.types: Tensor | None = None
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [] if self._mask is None else [self._mask]
+
+    def admit(self, rows: list[int], src_tokens: Tensor, forced: Sequence[list[int]]) -> None:
+        """Each sentence must be able to write its `forced` types too."""
+        own, like = self._shortlist.allowed(src_tokens.cpu()).numpy(), self._like
+        for allowed, types in zip(own, forced, strict=True):
+            allowed[types] = True
+
+        def hiding(allowed: numpy.ndarray) -> Tensor:
+            return additive(torch.from_numpy(~allowed[:, None]).to(like.device), like.dtype)
+
+        if self._allowed is None:
+            self.tensors[0].index_copy_(0, to_device(rows, like.device), hiding(own))
+            return
+        self._allowed[rows], always = own, self._shortlist.always.numpy()
+        others = self._allowed.any(axis=0) & ~always
+        union = numpy.concatenate([numpy.flatnonzero(always), numpy.flatnonzero(others)])
+        self.types = torch.from_numpy(union).to(like.device)
+        if len(self._allowed) > 1:
+            self._mask = hiding(self._allowed.take(union, axis=1))
+
+    def hide(self, logits: Tensor, rows: Tensor | None) -> Tensor:
+        if self._mask is not None:
+            mask = self._mask if rows is None else self._mask.index_select(0, rows)
+            logits.view(len(mask), -1, mask.size(2)).add_(mask)
+        return logits
 
 
 class Classifier:
-    """Serves one batch. With `columns`, the search's tokens are places among those."""
+    """Serves one search. A `rough` one may round its weights."""
 
-    def __init__(self, decoder: Decoder, columns: Columns | None = None) -> None:
-        self.decoder = decoder
-        self._columns = columns
-        self._kernels: dict[Projection, Callable[[Tensor], Tensor]] = {}
-        self._mask = None  # (sentences, 1, columns)
-        if columns is not None and len(columns.allowed) > 1:
-            self._mask = additive(~columns.allowed[:, None], decoder.dtype)
+    def __init__(self, decoder: Decoder, columns: Columns | None, *, rough: bool = False) -> None:
+        self.decoder, self.columns, self._is_rough = decoder, columns, rough
+        self._kernels: dict[Projection, tuple[Tensor | None, Callable[[Tensor], Tensor]]] = {}
 
-    def types(self, tokens: Tensor) -> Tensor:
-        """The search's tokens as indices in the dictionary."""
-        return tokens if self._columns is None else self._columns.types.take(tokens)
+    @property
+    def types(self) -> Tensor | None:
+        """Those of its columns, unless they are all in order."""
+        return None if self.columns is None else self.columns.types
 
-    def logits(self, states: Tensor, depth: int, owners: Tensor | None = None) -> Tensor:
-        """(..., width) states of the exit at `depth` to (..., types or columns).
+    def logits(self, states: Tensor, exits: Tensor | int, rows: Tensor | None) -> Tensor:
+        """(sentences, hypotheses, width) states to (sentences, hypotheses, types or columns).
 
         Args:
-            owners: the sentence of each of (rows, width) states. Without it, the states are in
-                the order of the sentences, and each has equally many.
+            exits: (sentences, hypotheses), or that of all.
+            rows: the search's row of each sentence, unless they are all in order.
         """
-        return self._hide(self._multiply(states, self.decoder.projection_at(depth)), owners)
-
-    def logits_by(self, view: Decoder, states: Tensor) -> Tensor:
-        """As `logits`, by the classifier that another `view` of the decoder has at its depth."""
-        return self._hide(self._multiply(states, view.projection_at(view.depth)), None)
-
-    def logits_each(self, states: Tensor, exits: Tensor | int) -> Tensor:
-        """As `logits`, for (rows, width) states that may each have their own exit, (rows,)."""
-        if isinstance(exits, int):
-            return self.logits(states, exits)
         config = self.decoder.config
-        if not config.untied_exits:
-            return self.logits(states, config.layers)
-        logits = None
-        for depth in exits.unique().tolist():
-            rows = exits.eq(depth).nonzero()[:, 0]
-            part = self._multiply(states[rows], self.decoder.projection_at(depth))
-            if logits is None:
-                logits = part.new_empty(len(states), part.size(1))
-            logits.index_copy_(0, rows, part)
-        assert logits is not None
-        return self._hide(logits, None)
+        if isinstance(exits, int) or not config.untied_exits:
+            logits = self._multiply(states, exits if isinstance(exits, int) else config.layers)
+        else:
+            depths, order = exits.flatten().sort()
+            kinds, counts = (one.tolist() for one in depths.unique_consecutive(return_counts=True))
+            parts = states.flatten(0, 1)[order].split(counts)
+            logits = torch.cat(list(map(self._multiply, parts, map(int, kinds))))
+            logits = logits[order.argsort()].unflatten(0, exits.shape)
+        return logits if self.columns is None else self.columns.hide(logits, rows)
 
-    def reorder(self, sentences: Tensor) -> None:
-        """Keep these rows of the batch."""
-        if self._mask is not None:
-            self._mask = self._mask[sentences]
-
-    def _multiply(self, states: Tensor, projection: Projection) -> Tensor:
-        if self._columns is None:
+    def _multiply(self, states: Tensor, depth: int) -> Tensor:
+        projection, types = self.decoder.projection_at(depth), self.types
+        if types is None and not self._is_rough:
             return projection(states)
-        if projection not in self._kernels:
-            self._kernels[projection] = projection.part(self._columns.types)
-        return self._kernels[projection](states)
-
-    def _hide(self, logits: Tensor, owners: Tensor | None) -> Tensor:
-        if self._mask is not None:
-            mask = self._mask if owners is None else self._mask[owners]
-            logits.view(len(mask), -1, mask.size(2)).add_(mask)
-        return logits
+        if (known := self._kernels.get(projection)) is None or known[0] is not types:
+            known = self._kernels[projection] = types, projection.part(types, rough=self._is_rough)
+        return known[1](states)

@@ -1,17 +1,23 @@
 """Self-speculative decoding: a shallow exit guesses, and the layers above check in one pass."""
 
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from depthplug.nn.cache import Places
+from depthplug.nn.context import Context, Source
 from depthplug.nn.decoder import Decoder
-from depthplug.nn.layers import Context, Source
+from depthplug.nn.ops import ops
+from depthplug.nn.residuals import Stream
+from depthplug.nn.rows import to_device
+from depthplug.nn.stack import compiled
 from depthplug.search.classifier import Classifier
-from depthplug.search.scorers import cache_for, tempered
+from depthplug.search.exit_rules import ExitRule
+from depthplug.search.scorers import Scorer, tempered
 
 LEAST_CHANCE = 0.3
 """A round makes no further guess once the draft gives its path less than this."""
@@ -26,116 +32,132 @@ class _Answer(NamedTuple):
     guess: int | None
 
 
-class Drafting:
+@dataclass
+class _Sentence:
+    """Its `queue` starts after the search's `steps`. The rest counts the guesses so far."""
+
+    queue: deque[_Answer] = field(default_factory=deque)
+    steps: int = 0
+    right: int = 0
+    checked: int = 0
+
+
+@compiled
+def _draft(
+    drafter: Decoder,
+    tokens: Tensor,
+    positions: Tensor,
+    context: Context,
+    shared: int,
+    guesses: bool,
+) -> tuple[Stream, Tensor | None]:
+    """The stream above the `shared` layers, and if it `guesses` the draft's exit."""
+    stream = drafter.run(drafter.embed_step(tokens, positions), context, shared, 0)
+    with ops().roughly():  # Guesses need not be exact, and their time is that of reading weights.
+        if guesses:
+            return stream, drafter.exit_from(
+                stream, context._replace(loop=1), drafter.depth, shared
+            )
+        # Above the draft's first own layer, this token's keys are then rough too.
+        drafter.remember(stream, context._replace(loop=1), drafter.depth, shared)
+    return stream, None
+
+
+class Drafting(Scorer):
     """A scorer for greedy search that works ahead of it.
 
     Each sentence has a queue of answers along its likeliest path. When one queue is empty, a round
     extends them all, each by as many tokens as the draft got right, and one more. If the search
     takes another token, as its rules may make it, that sentence is rolled back. So the search only
     ever sees the scores of full depth.
-
-    Attributes:
-        counts: for each sentence of the batch, the guesses that were right, and all that the
-            search came to.
     """
 
-    waits = True
-
-    def __init__(
-        self, classifier: Classifier, source: Source, drafter: Decoder, guesses: int, eos: int
-    ) -> None:
+    def __init__(self, classifier: Classifier, rows: int, drafter: Decoder, guesses: int) -> None:
         """`drafter` is the view of the decoder that makes at most so many `guesses` a round."""
-        self._classifier = classifier
-        self._source = source
-        self._drafter, self._guesses, self._eos = drafter, guesses, eos
-        decoder = classifier.decoder
-        routes = zip(drafter.route, decoder.route, strict=False)
-        # The check starts above the shared layers. Both routes may have a higher one too,
-        # whose keys and values the draft then keeps apart.
+        routes = zip(drafter.route, classifier.decoder.route, strict=False)
         self._shared = sum(takewhile(bool, (one is other for one, other in routes)))
-        meets = any(one in decoder.route for one in drafter.route[self._shared :])
-        self._offset = max(one.index for one in decoder.route + drafter.route) + 1 if meets else 0
-        self._cache = cache_for(
-            source, 1 if len(source.mask) == 1 else 2, decoder.config.max_positions
-        )
-        self._steps = 0
-        self._sentences = list(range(len(source.mask)))
-        self._queues: list[deque[_Answer]] = [deque() for _ in self._sentences]
-        self.counts = [(0, 0)] * len(self._sentences)
-        self.exits: Tensor | int = decoder.depth
+        cache = classifier.decoder.new_cache(rows, second=drafter.route[self._shared :])
+        super().__init__(classifier, cache)
+        self._guesser, self._guesses = Classifier(drafter, classifier.columns, rough=True), guesses
+        self._eos = drafter.dictionary.eos()
+        self._running: list[_Sentence] = []
+        self._by_row: dict[int, _Sentence] = {}
 
-    def step(self, tokens: Tensor, temperature: float) -> Tensor:
-        newest = [token for (token,) in tokens.tolist()]
-        for queue, token in zip(self._queues, newest, strict=True):
-            if queue and queue[0].token != token:
-                queue.clear()
-        if not all(self._queues):
-            self._round(newest, tokens, temperature)
-        self._steps += 1
-        answers = [queue.popleft() for queue in self._queues]
-        for sentence, answer in zip(self._sentences, answers, strict=True):
-            if answer.guess is not None:
-                right, checked = self.counts[sentence]
-                self.counts[sentence] = right + (answer.guess == answer.best), checked + 1
-        return torch.stack([answer.scores for answer in answers]).unsqueeze(1)
+    def admit(self, rows: list[int], source: Source, rule: ExitRule | None) -> None:
+        super().admit(rows, source, rule)
+        for one in self._running if self._classifier.columns else ():
+            one.queue.clear()  # Its scores are of other columns.
+        self._by_row |= (new := {row: _Sentence() for row in rows})
+        self._running += new.values()
 
-    def reorder(self, sentences: Tensor | None, parents: Tensor | None) -> None:
-        if sentences is not None:
-            rows = sentences.tolist()
-            self._sentences = [self._sentences[row] for row in rows]
-            self._queues = [self._queues[row] for row in rows]
-            self._source = self._source.select(sentences)
-            self._classifier.reorder(sentences)
-            self._cache.reorder(sentences=sentences)
+    def keep(self, sentences: list[int]) -> None:
+        self._running = [self._running[one] for one in sentences]
 
-    def _round(self, newest: list[int], like: Tensor, temperature: float) -> None:
-        queues = self._queues
-        firsts = [
-            queue[-1].best if queue else one for queue, one in zip(queues, newest, strict=True)
-        ]
-        lengths = [self._steps + len(queue) for queue in queues]
-        paths, logits = self._guess_and_check(like.new_tensor(firsts), like.new_tensor(lengths))
-        scores = tempered(logits, temperature)
-        by_row = zip(queues, paths.tolist(), scores, scores.argmax(dim=2).tolist(), strict=True)
-        for queue, path, rows, bests in by_row:
-            for token, row, best, guess in zip(path, rows, bests, [*path[1:], None], strict=True):
-                if queue and (token != queue[-1].best or token == self._eos):
+    def drafts(self, row: int) -> tuple[int, int]:
+        return self._by_row[row].right, self._by_row[row].checked
+
+    def step(self, tokens: Tensor, places: Places) -> Tensor:
+        newest, scores = [token for (token,) in tokens.tolist()], []
+        for one, token in zip(self._running, newest, strict=True):
+            if one.queue and one.queue[0].token != token:
+                one.queue.clear()
+        if not all(one.queue for one in self._running):
+            self._round(newest, places.rows)
+        for one in self._running:
+            answer, one.steps = one.queue.popleft(), one.steps + 1
+            one.right += answer.guess == answer.best
+            one.checked += answer.guess is not None
+            scores.append(answer.scores)
+        return torch.stack(scores).unsqueeze(1)
+
+    def _round(self, newest: list[int], rows: Tensor | None) -> None:
+        running, last = self._running, self._decoder.config.max_positions - 1
+        firsts = [x.queue[-1].best if x.queue else y for x, y in zip(running, newest, strict=True)]
+        # A queue may run past the last position, but the search ends there.
+        lengths = [min(one.steps + len(one.queue), last) for one in running]
+        paths, logits = self._guess_and_check(firsts, lengths, rows)
+        bests = self._types(logits.argmax(dim=2)).tolist()
+        for one, path, own, best in zip(running, paths.tolist(), logits, bests, strict=True):
+            for answer in map(_Answer, path, own, best, [*path[1:], None]):
+                if one.queue and (answer.token != one.queue[-1].best or answer.token == self._eos):
                     break
-                queue.append(_Answer(token, row, best, guess))
+                one.queue.append(answer)
 
-    def _guess_and_check(self, firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def _types(self, columns: Tensor) -> Tensor:
+        types = self._classifier.types
+        return columns if types is None else types.take(columns)
+
+    def _guess_and_check(
+        self, firsts: list[int], lengths: list[int], rows: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Each sentence's path of (sentences, tokens) guesses, and full depth's logits after each.
 
-        Args:
-            firsts: (sentences,), the tokens that the paths start with.
-            lengths: (sentences,), how many tokens come before those.
+        The paths start with the `firsts`, which come after so many tokens.
         """
-        classifier, decoder, drafter = self._classifier, self._classifier.decoder, self._drafter
-        count, shared, low, top = self._guesses + 1, self._shared, drafter.depth, decoder.depth
-        mask = self._cache.advance_from(lengths, count, like=self._source.mask)
-        # A path may run past the last position, but the search ends there.
-        places = lengths[:, None] + torch.arange(count, device=lengths.device)
-        positions = places.clamp_(max=decoder.config.max_positions - 1) + (decoder.pad + 1)
-        path, streams, chances = [firsts[:, None]], [], None
-        whole = decoder.biased(Context(mask, self._source, self._cache), path[0])
-        mask = cast(Tensor, whole.mask)
-        earlier = mask.size(3) - count
+        decoder, drafter, cache = self._decoder, self._guesser.decoder, self.cache
+        count = min(self._guesses + 1, decoder.config.max_positions - (longest := max(lengths)))
+        positions = to_device([range(one, one + count) for one in lengths], decoder.device)
+        path, streams, chances = [to_device(firsts, decoder.device)[:, None]], [], None
         for place in range(count):
-            context = replace(whole, mask=mask[:, :, place : place + 1, : earlier + place + 1])
-            read = classifier.types(path[-1]), positions[:, place : place + 1]
-            streams.append(stream := decoder.stream_of(*read, context, shared))
-            if place + 1 == count or (chances is not None and chances.mean() < LEAST_CHANCE):
+            places = Places(positions[:, place : place + 1], longest + place + 1, rows)
+            guesses = place + 1 < count and bool(chances is None or chances.mean() >= LEAST_CHANCE)
+            context = drafter.step_context(path[-1], places, cache)
+            stream, states = _draft(
+                drafter, path[-1], places.positions, context, self._shared, guesses
+            )
+            streams.append(stream)
+            if states is None:
                 break
-            states = drafter.exit_from(stream, replace(context, offset=self._offset), low, shared)
-            logits = tempered(classifier.logits_by(drafter, states), 1)
+            logits = tempered(self._guesser.logits(states, drafter.depth, rows), 1)
             chance, guess = logits.softmax(dim=2).max(dim=2)
             chance = chance.masked_fill_(guess == self._eos, 0)  # Nothing follows that.
             chances = chance if chances is None else chances * chance
-            path.append(guess)
-        for depth in range(shared + 1, low + 1):
-            # The last token makes no guess. Above a block's first layer, its keys are then rough.
-            drafter.remember(stream, Context(None, cache=self._cache, offset=self._offset), depth)
+            path.append(self._types(guess))
+        tokens, places = (
+            torch.cat(path, dim=1),
+            Places(positions[:, : len(path)], places.longest, rows),
+        )
         stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
-        whole = replace(whole, mask=mask[:, :, : len(path), : earlier + len(path)])
-        states = decoder.exit_from(stream, whole, top, shared)
-        return torch.cat(path, dim=1), classifier.logits(states, top)
+        context = decoder.step_context(tokens, places, cache)
+        states = decoder.exit_from(stream, context, decoder.depth, self._shared)
+        return tokens, self._classifier.logits(states, decoder.depth, rows)

@@ -1,23 +1,16 @@
-"""When a hypothesis leaves the decoder. A rule serves one batch."""
+"""When a hypothesis leaves the decoder. A rule serves the sentences of one search."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:  # The commands' help names the policies, and must not wait for PyTorch.
-    from torch import Tensor
+    from torch import Tensor, nn
 
-    from depthplug.nn.layers import Source
+    from depthplug.nn.context import Source
 
 _Plan: TypeAlias = Any
-
-
-class Course(NamedTuple):
-    """All that a rule will say in one step, as `ExitWalk.finish` takes it."""
-
-    exits: Tensor | None = None
-    thresholds: tuple[float, ...] = ()
 
 
 class ExitRule:
@@ -25,20 +18,20 @@ class ExitRule:
 
     Attributes:
         reads_scores: whether it is shown log-probabilities, in place of states.
+        refills: whether later sentences can `join`. Otherwise they wait until all are done.
     """
 
-    reads_scores = False
+    reads_scores = refills = False
+    _latest: Tensor | None = None
 
     def __init__(self, top: int) -> None:
         self.top = top
 
-    def course(self, read: Callable[[], Tensor]) -> Course | None:
-        """Asked first in each step. With one, the kernels may do without `asks` and `stays`.
-
-        Args:
-            read: gives the (rows, width) states after the first layer.
-        """
-        return None
+    def latest(self, tokens: Tensor) -> Tensor:
+        """The (sentences, hypotheses, 1) exits, in fp32, that a step's tokens do not go above."""
+        if self._latest is None or self._latest.shape[:2] != tokens.shape:
+            self._latest = tokens.new_full((*tokens.shape, 1), self.top).float()
+        return self._latest
 
     def asks(self, depth: int) -> bool:
         """Whether anything can leave at `depth`."""
@@ -56,38 +49,13 @@ class ExitRule:
     def reorder(self, sentences: Tensor) -> None:
         """Keep these rows of the batch."""
 
-
-class Thresholded(ExitRule):
-    """Leave at the first layer n at which a probability is above τ_n.
-
-    A threshold of 1 is never tested, and one of 0 ends the decoder there.
-    """
-
-    def __init__(
-        self,
-        top: int,
-        thresholds: Sequence[float],
-        probability: Callable[[Tensor], Tensor],
-        *,
-        reads_scores: bool,
-    ) -> None:
-        super().__init__(min([top, *(n for n, one in enumerate(thresholds, 1) if one == 0)]))
-        self.reads_scores = reads_scores
-        self._thresholds = thresholds
-        self._probability = probability
-
-    def asks(self, depth: int) -> bool:
-        return self._thresholds[depth - 1] < 1
-
-    def stays(self, seen: Tensor, depth: int, rows: Tensor | None) -> Tensor:
-        return self._probability(seen) <= self._thresholds[depth - 1]
+    def join(self, other: Any) -> None:
+        """Take in, after its own, the sentences that an `other` rule of its kind was made for."""
 
 
-class Geometric(Thresholded):
-    """By the probabilities of the decoder's own halting classifier."""
-
-    def course(self, read: Callable[[], Tensor]) -> Course:
-        return Course(thresholds=tuple(self._thresholds))
+def _lowest_certain(top: int, thresholds: Sequence[float]) -> int:
+    """A threshold of 0 ends the decoder there. One of 1 is never tested."""
+    return min([top, *(depth for depth, one in enumerate(thresholds, 1) if one == 0)])
 
 
 def confidence(scores: Tensor) -> Tensor:
@@ -95,57 +63,79 @@ def confidence(scores: Tensor) -> Tensor:
     return scores.amax(dim=-1).exp()
 
 
-class PerToken(ExitRule):
-    """All exits of a step are known after the first layer."""
+class Confident(ExitRule):
+    """Leave at the first layer n at which the `confidence` is above τ_n."""
 
-    def __init__(self, top: int, choose: Callable[[Tensor], Tensor]) -> None:
-        """`choose` maps that layer's (rows, width) states to (rows,) exits."""
-        super().__init__(top)
-        self._choose = choose
+    reads_scores = refills = True
 
-    def course(self, read: Callable[[], Tensor]) -> Course | None:
-        if self.top == 1:
-            return None
-        self._exits = self._choose(read())
-        return Course(self._exits)
+    def __init__(self, top: int, thresholds: Sequence[float]) -> None:
+        super().__init__(_lowest_certain(top, thresholds))
+        self._thresholds = thresholds
+
+    def asks(self, depth: int) -> bool:
+        return self._thresholds[depth - 1] < 1
 
     def stays(self, seen: Tensor, depth: int, rows: Tensor | None) -> Tensor:
-        return (self._exits if rows is None else self._exits[rows]) > depth
+        return confidence(seen) <= self._thresholds[depth - 1]
 
 
-class PerSentence(PerToken):
+class Planned(ExitRule):
+    """Needs no `stays`: a token leaves at its `latest`, or where `Ops.halt` says."""
+
+    refills = True
+
+    def __init__(
+        self, top: int, linear: nn.Linear | None = None, thresholds: Sequence[float] = ()
+    ) -> None:
+        super().__init__(_lowest_certain(top, thresholds))
+        self.linear, self.thresholds = linear, tuple(thresholds[: self.top - 1])
+
+
+class Drawn(Planned):
+    def __init__(self, top: int, draw: Callable[[int], Tensor]) -> None:
+        """`draw` gives so many exits."""
+        super().__init__(top)
+        self._draw = draw
+
+    def latest(self, tokens: Tensor) -> Tensor:
+        return self._draw(tokens.numel()).to(tokens.device).view(*tokens.shape, 1).float()
+
+
+class PerSentence(Planned):
     """All tokens of a sentence take its exit."""
 
     def __init__(self, top: int, exits: Tensor) -> None:
         """`exits` is (sentences,)."""
-        super().__init__(min(top, int(exits.max())), self._repeat)
-        self._by_sentence = exits
+        super().__init__(min(top, int(exits.max())))
+        self._exits = exits.clamp(max=top).float()
 
-    def _repeat(self, states: Tensor) -> Tensor:
-        return self._by_sentence.repeat_interleave(len(states) // len(self._by_sentence))
+    def latest(self, tokens: Tensor) -> Tensor:
+        if self._latest is None or self._latest.shape[:2] != tokens.shape:
+            self._latest = self._exits[:, None, None].repeat(1, tokens.size(1), 1)
+        return self._latest
 
     def reorder(self, sentences: Tensor) -> None:
-        self._by_sentence = self._by_sentence[sentences]
+        self._exits, self._latest = self._exits[sentences], None
 
-
-def _confident(plan: _Plan, source: Source) -> ExitRule:
-    return Thresholded(plan.model.decoder.depth, plan.thresholds, confidence, reads_scores=True)
+    def join(self, other: PerSentence) -> None:
+        exits = self._exits.new_tensor([*self._exits.tolist(), *other._exits.tolist()])
+        self.top, self._exits, self._latest = int(exits.max()), exits, None
 
 
 def _learned(plan: _Plan, source: Source) -> ExitRule:
     decoder, halting = plan.model.decoder, plan.model.decoder.halting
-    if decoder.config.halting == "geometric":
-        return Geometric(decoder.depth, plan.thresholds, halting.probability, reads_scores=False)
     if decoder.config.halting == "sequence":
         return PerSentence(decoder.depth, halting.choose(halting(source.mean())))
-    return PerToken(decoder.depth, lambda states: halting.choose(halting(states)))
+    # A multinomial classifier is asked once, after the first layer.
+    thresholds = plan.thresholds if decoder.config.halting == "geometric" else plan.thresholds[:1]
+    return Planned(decoder.depth, halting.linear, thresholds)
 
 
 POLICIES: dict[str, Callable[[_Plan, Source], ExitRule] | None] = {
     "fixed": None,
-    "confidence": _confident,
+    "confidence": lambda plan, _: Confident(plan.model.decoder.depth, plan.thresholds),
     "learned": _learned,
     "selector": None,
-    "random": lambda plan, _: PerToken(plan.model.decoder.depth, plan.draw),
+    "random": lambda plan, _: Drawn(plan.model.decoder.depth, plan.draw),
 }
 """How each gets its rule from a `Plan` and a batch's source. The plan serves those without one."""

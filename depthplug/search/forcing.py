@@ -1,7 +1,6 @@
 """Teacher-forced passes over one sentence: where its output attends, and how likely it is."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,7 +15,7 @@ def cross_attention(model: TranslationModel, source: list[int], inputs: list[int
     (encoder, decoder), seen = model.parts, list[Tensor]()
     memory = encoder.encode_batch(padded([source], encoder.pad, encoder.device))
     stream, context = decoder.start(padded([inputs], decoder.pad, decoder.device), memory)
-    for _ in decoder.walk(stream, replace(context, watch=seen.append), decoder.depth):
+    for _ in decoder.walk(stream, context._replace(watch=seen.append), decoder.depth):
         pass
     return torch.cat(seen).cpu()
 

@@ -27,7 +27,12 @@ class Hypothesis:
 
 
 def read_log(
-    log: list[list[list[float]]], eos: int, options: SearchOptions, forced: int
+    log: list[list[list[float]]],
+    eos: int,
+    options: SearchOptions,
+    forced: int,
+    encoder_depth: int | None = None,
+    drafts: tuple[int, int] = (0, 0),
 ) -> list[Hypothesis]:
     """One sentence's outputs, best first, from its part of `Beams.log`.
 
@@ -46,7 +51,8 @@ def read_log(
                     trail.append(earlier[int(trail[-1][3])])
                 totals, tokens, exits, _ = zip(*reversed(trail), strict=True)
                 score = entry[0] / (1.0 if options.unnormalized else (step + 1) ** options.lenpen)
-                found.append(Hypothesis([*map(int, tokens)], [*totals], score, [*map(int, exits)]))
+                notes = [*map(int, exits)], encoder_depth, drafts
+                found.append(Hypothesis([*map(int, tokens)], [*totals], score, *notes))
         if found and step < forced:
             found *= beam // len(found)
     return sorted(found, key=lambda one: -one.score)

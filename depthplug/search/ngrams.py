@@ -4,19 +4,26 @@ import torch
 from torch import Tensor
 
 
-def block_repeated_ngrams(scores: Tensor, history: Tensor, step: Tensor, size: int) -> None:
+def block_repeated_ngrams(
+    scores: Tensor, written: Tensor, lengths: Tensor, size: int, types: Tensor | None
+) -> None:
     """Forbid each token that would complete an n-gram for the second time.
 
     Args:
-        history: (sentences, hypotheses, time), the start symbol included, as fairseq has it.
-        step: (1,), the place of its newest tokens.
+        written: (sentences, hypotheses, time), the start symbol included, as fairseq has it.
+        lengths: (sentences, 1), the place of each one's newest tokens.
+        types: those of the scores' columns, unless they are all in order.
     """
-    if history.size(2) < size:
+    if written.size(2) < size:
         return
-    ngrams = history.unfold(2, size, 1)
-    ends = torch.arange(size - 1, history.size(2), device=step.device)
-    places = step + torch.arange(2 - size, 1, device=step.device)
-    newest = history.index_select(2, places.clamp(min=0))
-    repeats = (ngrams[..., :-1] == newest[:, :, None]).all(dim=3) & (ends <= step)
+    ngrams, lengths = written.unfold(2, size, 1), lengths[:, :, None]
+    ends = torch.arange(size - 1, written.size(2), device=lengths.device)
+    places = lengths + torch.arange(2 - size, 1, device=lengths.device)
+    newest = written.take_along_dim(places.clamp(min=0), dim=2)
+    repeats = (ngrams[..., :-1] == newest[:, :, None]).all(dim=3) & (ends <= lengths)
     penalties = torch.zeros_like(repeats, dtype=scores.dtype).masked_fill_(repeats, -torch.inf)
-    scores.scatter_add_(2, ngrams[..., -1], penalties)
+    columns = ngrams[..., -1].contiguous()
+    if types is not None:
+        ascending, order = types.sort()
+        columns = order[torch.searchsorted(ascending, columns).clamp_(max=len(types) - 1)]
+    scores.scatter_add_(2, columns, penalties)

@@ -6,19 +6,17 @@ import torch
 from torch import Tensor
 
 from depthplug.base.errors import DepthplugError
-from depthplug.kernels.packing import for_guesses
-from depthplug.nn.layers import Source
+from depthplug.nn.context import Source
 from depthplug.nn.model import TranslationModel
-from depthplug.search import static
-from depthplug.search.classifier import Classifier
+from depthplug.search.classifier import Classifier, Columns
 from depthplug.search.drafting import Drafting
 from depthplug.search.exit_rules import POLICIES, ExitRule, PerSentence
 from depthplug.search.flops import DecoderCost
 from depthplug.search.options import Draft
 from depthplug.search.policy import Policy
-from depthplug.search.scorers import AdaptiveDepth, FixedDepth, Scorer
+from depthplug.search.scorers import AdaptiveDepth, Scorer
 from depthplug.search.selector import cell_probabilities, cheapest_cells
-from depthplug.search.shortlist import Columns, Shortlist
+from depthplug.search.shortlist import Shortlist
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -35,7 +33,7 @@ def model_sizes(model: TranslationModel) -> dict[str, Any]:
 
 
 class Plan:
-    """Gives each batch its scorer.
+    """Gives each search its scorer.
 
     Attributes:
         model: a view at the policy's depths, or at the given view's own where it names none.
@@ -66,7 +64,7 @@ class Plan:
             )
         if draft is not None:
             try:
-                self._drafter = for_guesses(self.model.at_depth(None, draft.depth).decoder)
+                self._drafter = self.model.at_depth(None, draft.depth).decoder
             except DepthplugError as error:
                 raise DepthplugError(str(error).replace("decoder", "draft", 1)) from error
         if name != "fixed" and not model.has_every_exit:
@@ -125,55 +123,43 @@ class Plan:
             raise DepthplugError(f"--exit-thresholds has {len(given)} values, but needs {allowed}")
         return given * count if len(given) == 1 else given
 
-    def scorer(
-        self,
-        src_tokens: Tensor,
-        beam: int,
-        columns: Columns | None = None,
-        *,
-        limit: int = 1000,
-        alone: bool = True,
-    ) -> tuple[Scorer, list[int]]:
-        """Encode (batch, time) tokens. Also returns each sentence's encoder depth.
+    @property
+    def waits(self) -> bool:
+        """Whether each of its steps waits for the device."""
+        return self.draft is not None or self._method != "fixed"
 
-        Args:
-            limit: the most tokens of an output, which spares memory.
-            alone: False in an ensemble.
-        """
-        encoder, decoder = self.model.encoder, self.model.decoder
-        classifier = Classifier(decoder, columns)
+    def scorer(self, rows: int, beam: int, columns: Columns | None = None) -> Scorer:
+        """For a search of so many rows."""
+        classifier = Classifier(decoder := self.model.decoder, columns)
+        if self.draft is not None:
+            self.draft.check_beam(beam)
+            return Drafting(classifier, rows, self._drafter, self.draft.tokens)
+        kind = Scorer if self._method == "fixed" else AdaptiveDepth
+        return kind(classifier, decoder.new_cache(rows, beam))
+
+    def encode(self, src_tokens: Tensor) -> tuple[Source, list[int], ExitRule | None]:
+        """Of (batch, time) tokens, with each sentence's encoder depth, and any rule for them."""
+        encoder = self.model.encoder
         if self._method == "selector":
             first = encoder.begin(src_tokens)
             chances = cell_probabilities(encoder.first_exit(first).mean(), self._selector)
             depths, exits = cheapest_cells(chances, self.thresholds[0])
-            chosen = depths.tolist()
-            source, rule = (
-                encoder.finish(first, (tuple(chosen),)),
-                PerSentence(decoder.depth, exits),
-            )
-            return AdaptiveDepth(classifier, source, rule, beam, limit), chosen
-        source, same = encoder.encode_batch(src_tokens), [encoder.depth] * len(src_tokens)
-        if self.draft is not None:
-            self.draft.check_beam(beam)
-            eos = decoder.dictionary.eos()
-            return Drafting(classifier, source, self._drafter, self.draft.tokens, eos), same
-        if self._method == "fixed":
-            if alone and columns is None and static.serves(decoder, source):
-                return static.StaticDepth(classifier, source, decoder.depth, beam), same
-            return FixedDepth(classifier, source, decoder.depth, beam, limit), same
-        return AdaptiveDepth(classifier, source, self.rule(source), beam, limit), same
+            source = encoder.finish(first, (tuple(chosen := depths.tolist()),))
+            return source, chosen, PerSentence(self.model.decoder.depth, exits)
+        source = encoder.encode_batch(src_tokens)
+        rule = None if self._method == "fixed" else self.rule(source)
+        return source, [encoder.depth] * len(src_tokens), rule
 
     def rule(self, source: Source) -> ExitRule:
-        """For one batch."""
+        """For the sentences that come in together."""
         build = POLICIES[self.policy.exit_policy]
         assert build is not None
         return build(self, source)
 
-    def draw(self, states: Tensor) -> Tensor:
+    def draw(self, count: int) -> Tensor:
         """On the CPU, so that a seed gives the same exits on every device."""
-        limit, shape = self.model.decoder.depth + 1, (len(states),)
-        exits = torch.randint(1, limit, shape, generator=self._generator, device="cpu")
-        return exits.to(states.device, non_blocking=True)
+        limit = self.model.decoder.depth + 1
+        return torch.randint(1, limit, (count,), generator=self._generator, device="cpu")
 
 
 def _check_made_for(model: TranslationModel, policy: Policy) -> None:

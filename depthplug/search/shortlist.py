@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,30 +21,6 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The union of a batch's lists. Each sentence is scored on its own list alone.
-
-    Attributes:
-        types: (columns,). The special and the frequent ones come first, so that a kernel can keep
-            their weights from batch to batch.
-        allowed: (sentences, columns).
-    """
-
-    types: Tensor
-    allowed: Tensor
-
-    @cached_property
-    def _types(self) -> list[int]:
-        return self.types.tolist()
-
-    def of_types(self, types: Sequence[int]) -> list[int]:
-        return list(map(self._types.index, types))
-
-    def as_types(self, columns: Sequence[int]) -> list[int]:
-        return [self._types[one] for one in columns]
-
-
-@dataclass(frozen=True)
 class Shortlist:
     """A sentence's list is the frequent types, and the candidates of each of its tokens.
 
@@ -57,23 +32,15 @@ class Shortlist:
     frequent: Tensor
     candidates: Tensor
 
+    @cached_property
+    def always(self) -> Tensor:
+        """The frequent types and the special ones, each of which so has its index for a column."""
+        return torch.cat([self.frequent.new_ones(SPECIAL_TYPES), self.frequent[SPECIAL_TYPES:]])
+
     def allowed(self, src_tokens: Tensor) -> Tensor:
         """(batch, time) tokens to their (batch, target types) lists."""
         own = self.candidates[src_tokens.to(self.candidates.device)].flatten(1).long()
-        allowed = self.frequent.repeat(len(own), 1).scatter_(1, own, True)
-        allowed[:, :SPECIAL_TYPES] = True  # So each one's column is its index.
-        return allowed.to(src_tokens.device)
-
-    def columns(self, src_tokens: Tensor, forced: Sequence[Sequence[int]]) -> Columns:
-        """For a batch whose sentences must each be able to write their `forced` types too."""
-        allowed = self.allowed(src_tokens)
-        for row, types in enumerate(forced):
-            if any(one >= SPECIAL_TYPES for one in types):
-                allowed[row, list(types)] = True
-        always = self.frequent.to(allowed.device, copy=True)
-        always[:SPECIAL_TYPES] = True
-        union = torch.stack([always, allowed.any(dim=0) & ~always]).nonzero()[:, 1]
-        return Columns(union, allowed.index_select(1, union))
+        return self.always.repeat(len(own), 1).scatter_(1, own, True).to(src_tokens.device)
 
     def write(self, path: Path, vocabulary: Vocabulary) -> None:
         record = {

@@ -24,8 +24,8 @@ from depthplug.formats.checkpoint import (
     stored_vocabulary,
 )
 from depthplug.formats.opening import is_hub_name, read_model
+from depthplug.kernels.training.ops import training_kernels
 from depthplug.kernels.training.products import has_fast_integers
-from depthplug.kernels.training.swapping import TrainingKernels
 from depthplug.models.base import DepthModel
 from depthplug.nn import combinations
 from depthplug.nn.config import StackConfig
@@ -47,7 +47,6 @@ class DepthTask(FairseqTask):
     resumed_batching: dict[str, Any] | None = None
     traits = Traits()
     _stacks_to_train: dict[str, StackConfig] | None = None
-    _kernels: TrainingKernels | None = None
     _step = -1, 0  # the update, and how many of this rank's batches have come before in it
 
     @property
@@ -164,15 +163,13 @@ class DepthTask(FairseqTask):
         self._seed_batch(update_num)
         sample, criterion = {**sample, "update": update_num}, self._autocast(criterion, sample)
         rest = optimizer, update_num, *args
-        with self._kernels_for(model, sample):
+        with self._kernels_for(sample):
             return super().train_step(sample, model, criterion, *rest, **kwargs)
 
-    def _kernels_for(self, model: Any, sample: Any) -> Any:
-        if self._kernels is None or self._kernels.model is not model:
-            self._kernels = TrainingKernels(model)
+    def _kernels_for(self, sample: Any) -> Any:
         device = sample["target"].device
         in_integers = self._is_automatic and not has_fast_bf16(device) and has_fast_integers(device)
-        return self._kernels.swapped_in(in_integers)
+        return training_kernels(in_integers)
 
     @property
     def _is_automatic(self) -> bool:
@@ -192,7 +189,7 @@ class DepthTask(FairseqTask):
             utils.set_torch_seed(int(entropy.generate_state(1)[0]))
 
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
-        with_kernels = self._kernels_for(model, sample)  # --eval-bleu has those of decoding.
+        with_kernels = self._kernels_for(sample)  # --eval-bleu has those of decoding.
         return super().valid_step(sample, model, with_kernels(self._autocast(criterion, sample)))
 
     def _autocast(self, criterion: Callable[..., Any], sample: Any) -> Callable[..., Any]:

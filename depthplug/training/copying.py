@@ -36,7 +36,7 @@ def activity(model: TranslationModel, routes: Routes, side: int, batches: list[B
     encoder = model.encoder.along(layers_of(model.encoder, routes[0]))
     decoder = model.decoder.along(layers_of(model.decoder, routes[1]))
     watched = (encoder, decoder)[side]
-    watched.replay = None  # It would not call the hooks.
+    watched.programs = None  # It would not call the hooks.
     sums = torch.zeros(watched.depth, watched.config.ffn_width, device=watched.device)
 
     def note(place: int, _: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -47,7 +47,7 @@ def activity(model: TranslationModel, routes: Routes, side: int, batches: list[B
             hook = layer.activation_dropout.register_forward_pre_hook(partial(note, place))
             hooks.enter_context(hook)
         for batch in batches:
-            real = (batch.src_tokens, batch.target)[side].ne(watched.pad).flatten()
+            real = (batch.src_tokens, batch.target)[side].ne(watched.pad)
             source = encoder.encode_top(batch.src_tokens)
             if side:
                 decoder.decode_top(batch.prev_output_tokens, source)

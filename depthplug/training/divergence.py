@@ -7,7 +7,8 @@ from typing import cast
 from torch import Tensor
 
 from depthplug.losses.exits import Batch
-from depthplug.nn.layers import Layer, Source
+from depthplug.nn.context import Source
+from depthplug.nn.layers import Layer
 from depthplug.nn.model import TranslationModel
 from depthplug.nn.stack import Stack
 from depthplug.search.scorers import log_probabilities

@@ -15,7 +15,7 @@ from depthplug.base.errors import DepthplugError
 from depthplug.nn.config import PRECISIONS
 from depthplug.nn.masks import padded
 from depthplug.nn.model import TranslationModel
-from depthplug.search.batch import search
+from depthplug.search.batch import search_all
 from depthplug.search.options import DecodeOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
@@ -291,10 +291,9 @@ class Translator:
 
             return Line(pieces, text, [Repair("too long", line)] * (len(pieces) > sentences))
 
-        size = min(options.batch_size, max(_MOST_HYPOTHESES // options.beam**2, 1))
         for window in self._windows(lines, options):
             works = map(bare, window) if options.bare else map(repairer.line, map(read, window))
-            for line in finish(together(works), partial(self._search, plan, options), size):
+            for line in finish(together(works), partial(self._search, plan, options)):
                 yield line.translation(codec, plan.cost, options.nbest)
 
     def _search(self, plan: Plan, options: DecodeOptions, batch: list[Request]) -> Outputs:
@@ -304,8 +303,9 @@ class Translator:
         codec, positions = self.codec, self.model.decoder.config.max_positions
         limits = [options.limit(len(one.tokens), positions) for one in batch]
         rules = replace(options, unkpen=None) if batch[0].known else options
-        tokens, prefixes = self.pad([one.tokens for one in batch]), [codec.prefix] * len(batch)
-        return search([plan], tokens, rules, limits, prefixes, codec.start)
+        size = min(options.batch_size, max(_MOST_HYPOTHESES // options.beam**2, 1))
+        sources = [one.tokens for one in batch]
+        return search_all(plan, sources, rules, limits, size, codec.prefix, codec.start)
 
     def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:
         """Token indices as one (batch, time) tensor on the model's device."""

@@ -8,11 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from depthplug.search.batch import TOKENS_PER_LINE
 from depthplug.search.hypotheses import Hypothesis
 
 ResultT = TypeVar("ResultT")
-TOKENS_PER_LINE = 64
-"""A batch of long lines is made smaller, to hold this many source tokens per line asked for."""
 
 
 class Request(NamedTuple):
@@ -45,8 +44,8 @@ def together(works: Iterable[Work[ResultT]]) -> Work[list[ResultT]]:
         answers = {place: [next(outputs) for _ in requests] for place, requests in asked.items()}
 
 
-def finish(work: Work[ResultT], search: Callable[[list[Request]], Outputs], size: int) -> ResultT:
-    """Do the `work`. Each batch that `search` gets has at most `size` requests, all of one kind."""
+def finish(work: Work[ResultT], search: Callable[[list[Request]], Outputs]) -> ResultT:
+    """Do the `work`. The requests that `search` gets at once are all of one kind."""
     try:
         requests = next(work)
         while True:
@@ -55,9 +54,7 @@ def finish(work: Work[ResultT], search: Callable[[list[Request]], Outputs], size
                 kinds[one.wide, one.known].append(place)
             outputs: dict[int, list[Hypothesis]] = {}
             for places in kinds.values():
-                for batch in batches([len(requests[one].tokens) for one in places], size):
-                    found = search([requests[places[one]] for one in batch])
-                    outputs.update(zip((places[one] for one in batch), found, strict=True))
+                outputs.update(zip(places, search([requests[one] for one in places]), strict=True))
             requests = work.send([outputs[place] for place in range(len(requests))])
     except StopIteration as stop:
         result: ResultT = stop.value

@@ -16,10 +16,10 @@ from timing import add_common_arguments, add_text_arguments, median_ratio, repor
 import depthplug
 from depthplug.evaluation.decoding import decode_in_turns, tally_of
 from depthplug.kernels.packing import pack
-from depthplug.nn.layers import Source
+from depthplug.nn.context import Source
 from depthplug.nn.model import TranslationModel
 from depthplug.search.batch import search
-from depthplug.search.exit_rules import ExitRule, PerToken
+from depthplug.search.exit_rules import Drawn, ExitRule
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
@@ -36,10 +36,10 @@ class Replay(Plan):
         self._exits = exits
 
     def rule(self, source: Source) -> ExitRule:
-        def draw(states: torch.Tensor) -> torch.Tensor:
-            return self._exits[torch.randint(len(self._exits), (len(states),))]
+        def draw(count: int) -> torch.Tensor:
+            return self._exits[torch.randint(len(self._exits), (count,))]
 
-        return PerToken(int(self._exits.max()), draw)
+        return Drawn(int(self._exits.max()), draw)
 
 
 def replay(

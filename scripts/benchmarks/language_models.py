@@ -16,20 +16,24 @@ from training import add_training_arguments, build_trainer, training_rates
 
 import depthplug
 from depthplug.models.language_model import DepthLM
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.cache import Places
 from depthplug.recipes.recipe import read_recipe
 
 BATCHES = 1, 32
 
 
 @torch.inference_mode()
-def generate(model: DepthLM, batch: int, length: int, device: str) -> DecoderCache:
-    decoder = model.decoder
-    cache = DecoderCache(length * (decoder.thoughts + 1))
-    tokens = torch.full((batch, 1), decoder.start_symbol, device=device)
+def generate(model: DepthLM, batch: int, length: int, device: str) -> None:
+    decoder, tokens = (
+        model.decoder,
+        torch.full((batch, 1), model.decoder.start_symbol, device=device),
+    )
+    cache, places = decoder.new_cache(batch), Places(torch.zeros_like(tokens), 1, are_even=True)
+    cache.reserve(length)
     for _ in range(length):
-        tokens = decoder.classify(decoder.step(tokens, None, cache, decoder.depth)).argmax(2)
-    return cache
+        tokens = decoder.classify(decoder.step(tokens, places, cache)).argmax(2)
+        places.positions.add_(1)
+        places.longest += 1
 
 
 def seconds(model: DepthLM, batch: int, device: str) -> float:
@@ -61,7 +65,7 @@ def main() -> None:
             "run": name,
             "training tokens/s": round(median(rates[name])),
             "training cost": median_ratio(next(iter(rates.values())), rates[name]),
-            "cache bytes a token": cache_bytes(generate(trainer.model, 1, 1, args.device)),
+            "cache bytes a token": cache_bytes(trainer.model.decoder),
         }
     for batch in BATCHES:
         timers = {k: partial(seconds, one.model, batch, args.device) for k, one in trainers.items()}

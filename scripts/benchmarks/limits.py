@@ -40,7 +40,7 @@ def matrix_rate(precision: str, device: str) -> float:
     size = 1024 if device == "cpu" else 8192
     weight = torch.randn(size, size, dtype=precision_dtype(precision), device=device)
     matrix = Matrix(weight).rounded() if precision == "int8" else Matrix(weight)
-    by_c = native.serves(weight)
+    by_c = native.supports(weight)
     kernel = Product([Panels.of(matrix)], []) if by_c else PlainProduct(matrix, None, weight.dtype)
     return size**3 / _best_seconds(lambda: kernel(weight), device)
 

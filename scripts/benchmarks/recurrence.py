@@ -1,7 +1,8 @@
 """What thoughts and loops cost in decoding, beside the plain decoder, with random weights.
 
 Every system writes the same number of tokens. They take turns, and each ratio is the median over
-the rounds. The encoder, whose work is the same for all, is not timed. Use an idle machine.
+the rounds. The work on the source, which is the same for all, is not timed.
+ Use an idle machine.
 """
 
 import argparse
@@ -14,10 +15,8 @@ from timing import add_common_arguments, cache_bytes, ratios_in_turns, report, s
 
 import depthplug
 from depthplug.kernels.packing import pack
-from depthplug.nn.cache import DecoderCache
 from depthplug.nn.model import TranslationModel
 from depthplug.search.beam import BeamSearch
-from depthplug.search.beams import Symbols
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 
@@ -46,23 +45,15 @@ def systems(args: argparse.Namespace) -> dict[str, TranslationModel]:
 
 @torch.inference_mode()
 def seconds(model: TranslationModel, batch: int, beam: int, args: argparse.Namespace) -> float:
-    words = model.decoder.dictionary
-    symbols = Symbols(words.pad(), words.eos(), words.unk())
-    tokens = random_sources(model, batch, args).to(args.device)
-    scorer, _ = Plan(model).scorer(tokens, beam)
-    options = SearchOptions(beam=beam, min_len=args.length)
+    running = BeamSearch([Plan(model)], SearchOptions(beam=beam, min_len=args.length), batch)
+    running.admit(random_sources(model, batch, args).to(args.device), [args.length] * batch)
     synchronize(args.device)
     started = time.perf_counter()
-    BeamSearch(scorer, tokens[:, -1], symbols, options, [args.length] * batch).run()
+    while running.running:
+        running.step()
+        running.collect()
     synchronize(args.device)
     return time.perf_counter() - started
-
-
-@torch.inference_mode()
-def one_step(model: TranslationModel, args: argparse.Namespace) -> DecoderCache:
-    tokens, cache = random_sources(model, 1, args).to(args.device), DecoderCache(1)
-    model.decoder.step(tokens[:, -1:], model.encoder.encode_top(tokens), cache, model.decoder.depth)
-    return cache
 
 
 def main() -> None:
@@ -78,7 +69,7 @@ def main() -> None:
         name: {
             "system": name,
             "blocks": model.decoder.blocks_per_token,
-            "cache bytes a token": cache_bytes(one_step(model, args)),
+            "cache bytes a token": cache_bytes(model.decoder),
         }
         for name, model in models.items()
     }

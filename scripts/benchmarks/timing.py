@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from depthplug.base.outputs import write_json
 from depthplug.evaluation.machine import describe_machine
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.decoder import Decoder
 
 
 def add_common_arguments(parser: argparse.ArgumentParser, *, rounds: bool = True) -> None:
@@ -33,9 +33,10 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize(device)
 
 
-def cache_bytes(cache: DecoderCache) -> int:
-    """Of the target's keys and values."""
-    return sum(layer.filled().nbytes for layer in cache.layers.values())
+def cache_bytes(decoder: Decoder) -> int:
+    """Of one target token's keys and values."""
+    (cache := decoder.new_cache(1)).reserve(1)
+    return cache.own.nbytes // cache.room
 
 
 def median_ratio(above: list[float], below: list[float]) -> float:

@@ -152,7 +152,7 @@ class Engine(unittest.TestCase):
             return sum("called a synchronizing" in str(one.message) for one in caught)
 
         assert waits(28) - waits(12) == 16 // STEPS_PER_WAIT
-        assert fast.decoder.replay.graphs._graphs
+        assert fast.decoder.graphs._entries
 
     @needs_cuda
     def test_attention_is_fused(self):

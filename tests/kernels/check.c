@@ -5,8 +5,8 @@
 
 int usable(void), product(const Matrix *, const float *, int64_t, float *);
 void pack(const float *, int64_t, int64_t, int64_t, uint32_t *, float *);
-void sum_weights(const Matrix *), attend(const Problem *);
-int64_t advance(const void *, const float *, int64_t, int64_t, int64_t, const int64_t *, int64_t);
+void sum_weights(const Matrix *);
+int64_t advance(const void *, const float *, int64_t, int64_t, int64_t, int64_t, void *, void *, void *, int64_t);
 
 // Multiples of 1/8 from -2 to 2, or with `signs` from -1, 0 and 1, which int8 does not round.
 static float *drawn(int64_t count, int signs) {
@@ -40,28 +40,28 @@ static void check_product(int int8, int64_t rows) {
 }
 
 static void check_attention(int64_t width) {
-  enum { HEADS = 2, TIME = 3, SLOTS = 21 };
-  float *mask = drawn(TIME * SLOTS, 1), *out = drawn(TIME * HEADS * width, 0);
-  for (int at = 0; at < TIME * SLOTS; at++) mask[at] = mask[at] < 0 ? -INFINITY : 0;
-  View parts[3];
-  for (int part = 0; part < 3; part++) parts[part] = (View){drawn(HEADS * SLOTS * width, 0), 0, SLOTS * width, width};
-  attend(&(Problem){TIME, HEADS, TIME, width, SLOTS, NULL, parts[0], parts[1], parts[2], {mask, 0, 0, SLOTS}, out});
-  show(out, TIME * HEADS * width);
+  enum { HEADS = 2, KEYS = 21, REACH = 5 };
+  const float *pairs[KEYS + LANES];
+  for (int key = 0; key < KEYS; key++) pairs[key] = drawn(2 * HEADS * width, 0);
+  const Seen seen = {pairs, KEYS, HEADS * width, drawn(HEADS * 2 * (REACH + MARGIN), 0), 9, REACH};
+  float *out = drawn(HEADS * width, 0);
+  attend(&seen, width, 0, HEADS, drawn(HEADS * width, 0), out);
+  show(out, HEADS * width);
 }
 
 static void check_search(void) {
   enum { TYPES = 203, STEPS = 3 };
-  int64_t step = 0, place = 0, limit = 9, prefix = -1, tokens[2] = {2}, parents[2], ranks[2] = {0}, ended = 0;
+  int64_t step = 0, history[2 * STEPS + 2] = {0}, limit = 9, prefix = -1, tokens[2] = {2}, parents[2], ranks[2] = {0}, ended = 0;
   float totals[2] = {0, -INFINITY}, log[STEPS * 4 * 4];
   const struct {
-    int64_t sizes[9];
+    int64_t sizes[8];
     void *tensors[10];
     double unkpen;
-  } beams = {{1, 2, 4, STEPS, 1, 1, 2, 3, 9}, {&step, &place, &limit, &prefix, tokens, parents, ranks, &ended, totals, log}, INFINITY};
+  } beams = {{2, 4, STEPS + 1, 1, 1, 2, 3, 9}, {&step, &limit, &prefix, tokens, parents, ranks, &ended, history, totals, log}, INFINITY};
   while (step < STEPS) {
     float *logits = drawn(2 * TYPES, 0);
     for (int at = 0; at < 2 * TYPES; at++) logits[at] += at * (step + 1) / 1024.0f;  // No two tie.
-    advance(&beams, logits, 2, TYPES, 0, NULL, 6);
+    advance(&beams, logits, 1, 2, TYPES, 0, NULL, NULL, NULL, 6);
   }
   show(log, STEPS * 4 * 4);
 }

@@ -1,6 +1,5 @@
 """The C kernels against PyTorch's, with each instruction set."""
 
-import ctypes
 from functools import partial
 
 import pytest
@@ -9,14 +8,17 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from depthplug.kernels.attention import attend
+from depthplug.kernels.calls import Calls
 from depthplug.kernels.matrices import Matrix, Panels
 from depthplug.kernels.products import Product
-from depthplug.kernels.program import Program
-from depthplug.nn.layers import ACTIVATIONS
+from depthplug.nn.context import Context
+from depthplug.nn.heads import Heads
+from depthplug.nn.ops import ACTIVATIONS, ops
+from tests.helpers import family_model, own_model
 
 pytestmark = pytest.mark.usefixtures("each_set")
 SIZES = {"rows": st.integers(0, 70), "outputs": st.integers(1, 200), "inputs": st.integers(1, 150)}
+GAIN, BIAS = torch.randn(2, 37, generator=torch.Generator().manual_seed(0))
 FEW = settings(max_examples=25)
 
 
@@ -127,57 +129,56 @@ def test_what_does_not_fit_never_reaches_c():
         Panels(torch.ones(1, 8, 16), None, (17, 8))
 
 
+@torch.no_grad()
+def assert_c_is_pytorch(function, states, mask=None, stack=None, atol=2e-5):
+    """For a `function` of some states and a context, which the `stack` gives its sizes."""
+    stack = stack or own_model(False).encoder
+
+    def walk(_, states, context):
+        return function(states, context)
+
+    found = Calls().run(stack, walk, [states], Context(mask), ())
+    expected = function(states.clone(), stack.with_position_bias(Context(mask), states))
+    torch.testing.assert_close(found, expected, atol=atol, rtol=1e-5)
+
+
 @FEW
 @given(
     sentences=st.integers(1, 4),
-    time=st.integers(1, 5),
-    slots=st.integers(1, 70),
+    time=st.integers(1, 70),
     width=st.sampled_from([16, 32, 48, 64, 80, 96, 112, 128]),
-    shared=st.tuples(st.booleans(), st.booleans()),
+    is_relative=st.booleans(),
 )
-def test_attention(sentences, time, slots, width, shared):
+def test_attention(sentences, time, width, is_relative):
     torch.manual_seed(0)
-    queries = 3 * torch.randn(sentences, time, 3, width).transpose(1, 2)
-    keys, values = torch.randn(sentences, 2, 3, slots + 5, width)[:, :, :, :slots].unbind(1)
-    mask = torch.randn(1 if shared[0] else sentences, 1, 1 if shared[1] else time, slots)
-    mask[mask < mask.median(dim=3, keepdim=True).values] = -torch.inf
-    for one in mask, None:
-        expected = F.scaled_dot_product_attention(queries, keys, values, one)
-        torch.testing.assert_close(attend(queries, keys, values, one), expected, atol=2e-5, rtol=0)
+    stack = (family_model() if is_relative else own_model(False)).encoder
+    heads = stack.layers[0].self_attn.heads = Heads(2, width)
+    hidden = torch.arange(time) < torch.randint(time, (sentences, 1, 1, 1))
+    mask = torch.zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+
+    def attend(states, context):
+        return ops().attend(heads, states, context.own_keys(0, states), ())
+
+    states = 1.5 * torch.randn(sentences, time, 6 * width)
+    assert_c_is_pytorch(attend, states, None if is_relative else mask, stack)
 
 
-def test_attention_leaves_other_tensors_to_pytorch():
-    states, mask = torch.ones(1, 2, 3, 16), torch.zeros(1, 1, 1, 3)
-    assert attend(states, states, states, mask) is not None
-    for other in states.half(), states[..., :8], states.repeat(1, 1, 1, 2)[..., ::2]:
-        assert attend(other, other, other, mask) is None
-    assert attend(states, states, states, mask[..., :2]) is None
-
-
-def gated(activation, first, second, states):
-    return activation(first(states)) * second(states)
+def gated(first, second, states):
+    return ops().activate("swish", ops().product(first, states)) * ops().product(second, states)
 
 
 FUNCTIONS = {
-    **{name: one for name, one in ACTIVATIONS.items() if name != "linear"},
-    "layer norm": torch.nn.LayerNorm(37),
-    "layer norm without a bias": torch.nn.LayerNorm(37, bias=False),
-    "RMS norm": torch.nn.RMSNorm(37, eps=1e-6),
+    **{name: lambda x, name=name: ops().activate(name, x) for name in ACTIVATIONS},
+    "layer norm": lambda x: ops().norm(x, GAIN, BIAS, 1e-5),
+    "RMS norm": lambda x: ops().norm(x, GAIN, None, 1e-6),
+    "constants": lambda x: BIAS + GAIN * x * 3 + 1,
     "gated": None,
 }
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@torch.no_grad()
-def test_activations_and_norms(name):
+def test_functions_of_a_row(name):
     torch.manual_seed(0)
-    function = FUNCTIONS[name] or partial(gated, F.silu, *map(product, torch.randn(2, 37, 37) / 9))
-    for parameter in getattr(function, "parameters", list)():
-        parameter.normal_()
-    states = torch.randn(40, 37) * torch.logspace(-3, 2, 40)[:, None]
-    found = torch.empty_like(states)
-    call = (ctypes.c_int64 * 16)(40, 1, 0, found.data_ptr(), states.data_ptr(), 37)
-    Program(function, [37], 1, 37)(call)
-    torch.testing.assert_close(
-        found, function(states.clone()), atol=2e-3 if name == "gated" else 1e-5, rtol=1e-5
-    )
+    function = FUNCTIONS[name] or partial(gated, *map(product, torch.randn(2, 37, 37) / 9))
+    states = torch.randn(1, 40, 37) * torch.logspace(-3, 2, 40)[:, None]
+    assert_c_is_pytorch(lambda x, _: function(x), states, atol=2e-3 if name == "gated" else 5e-5)

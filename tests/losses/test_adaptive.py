@@ -9,7 +9,7 @@ from depthplug.losses.cell_weights import parse_cell_weights, parse_exit_weights
 from depthplug.losses.nxm import NxMLoss
 from depthplug.losses.oracles import best_exit, sequence_oracle, smooth, token_oracle
 from depthplug.nn.halting import HALTING, GeometricHalting, geometric_log_probs
-from depthplug.search.exit_rules import Thresholded
+from depthplug.nn.ops import ops
 from tests.helpers import (
     PAD,
     assert_same_loss,
@@ -64,8 +64,13 @@ def test_the_geometric_distribution_and_where_it_exits():
     log_q = geometric_log_probs(chi.logit())
     assert log_q.exp().tolist() == pytest.approx([0.2, 0.4, 0.3, 0.1])
     assert -log_q[2].item() == pytest.approx(1.203973, abs=1e-6)
-    rule = Thresholded(4, [0.5] * 3, lambda seen: seen, reads_scores=False)
-    assert [bool(rule.stays(chi[n - 1], n, None)) for n in (1, 2, 3)] == [True, True, False]
+    linear, exits = torch.nn.Linear(1, 1), torch.full((3, 1, 1), 4.0)
+    linear.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.zeros(1)})
+    assert ops().halt(exits, 2, chi.logit().view(3, 1, 1), linear, 0.5).flatten().tolist() == [
+        4,
+        4,
+        2,
+    ]
 
 
 def test_the_logged_geometric_exit_is_the_first_above_a_half():

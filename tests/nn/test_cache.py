@@ -1,45 +1,49 @@
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from depthplug.nn.cache import DecoderCache
+from depthplug.nn.cache import Places, bucket
 from depthplug.nn.residuals import RESIDUALS
-from tests.helpers import EOS, design_model, random_batch, small_model
+from tests.helpers import EOS, design_model, family_model, random_batch, small_model
 
 
 @pytest.mark.parametrize("residual", RESIDUALS)
-@settings(max_examples=10)
-@given(seed=st.integers(0, 1000), capacity=st.integers(1, 12))
 @torch.no_grad()
-def test_cached_equals_uncached_when_rows_move_repeat_and_drop(residual, seed, capacity):
+def test_cached_equals_uncached_when_rows_move_repeat_and_drop(residual):
     model = design_model(residual).double()
-    torch.manual_seed(seed)
     source = model.encoder(random_batch(3).src_tokens)
-    cache, history = DecoderCache(capacity), torch.full((3, 1, 1), EOS)
-    for _ in range(4):
-        sentences, hypotheses, _ = history.shape
-        cached = model.decoder.step(history[:, :, -1], source, cache, depth=3)
-        repeated = source.select(torch.arange(sentences).repeat_interleave(hypotheses))
-        (whole,) = model.decoder.decode(history.flatten(0, 1), repeated, [3])
-        torch.testing.assert_close(cached.flatten(0, 1), whole[:, -1])
-
-        kept = torch.randint(sentences, (int(torch.randint(1, 5, ())),))
-        parents = torch.randint(hypotheses, (len(kept), int(torch.randint(1, 4, ()))))
-        cache.reorder(sentences=kept, parents=parents)
-        source, history = source.select(kept), history[kept[:, None], parents]
-        history = torch.cat([history, torch.randint(4, 40, (*parents.shape, 1))], dim=2)
+    cache, written = model.decoder.cache_of(source, 3), torch.full((3, 1), EOS)
+    for position in range(18):
+        places = Places(torch.full((len(written), 1), position), position + 1)
+        cached = model.decoder.step(written[:, -1:], places, cache)
+        torch.testing.assert_close(cached, model.decoder.decode_top(written, source)[:, -1:])
+        kept = torch.randint(len(written), (1 + position % 4,))
+        cache.select(kept)
+        source = source.select(kept)
+        written = torch.cat([written[kept], torch.randint(4, 40, (len(kept), 1))], dim=1)
 
 
 @torch.no_grad()
-def test_source_keys_are_shared_by_beams_and_storage_is_reused():
-    model = small_model()
-    source, cache = model.encoder(random_batch(2).src_tokens), DecoderCache(capacity=20)
-    addresses = set()
-    for _ in range(5):
-        model.decoder.step(torch.full((2, 4), 7), source, cache, depth=2)
-        cache.reorder(parents=torch.randint(4, (2, 4)))
-        addresses.add((cache.layers[0].source.data_ptr(), cache.layers[0].target.data_ptr()))
-    assert len(addresses) == 1
-    assert len(cache.layers[0].source) == 2
-    assert set(cache.layers) == {0, 1}
+def test_a_token_is_taken_back_by_a_lower_position():
+    model, tokens = family_model().double(), torch.randint(4, 40, (2, 5))
+    decoder, source = model.decoder, model.encoder(random_batch(2).src_tokens)
+    cache, positions = decoder.cache_of(source, 2), torch.arange(5).expand(2, -1)
+    decoder.step(tokens, Places(positions, 5), cache)
+    tokens[0, 1:], tokens[1, 3:] = 7, 8
+    again = torch.tensor([[1, 2], [3, 4]])
+    found = decoder.step(tokens.gather(1, again), Places(again, 5), cache)
+    expected = decoder.decode_top(tokens, source).take_along_dim(again[:, :, None], dim=1)
+    torch.testing.assert_close(found, expected)
+
+
+@torch.no_grad()
+def test_a_beam_shares_its_source_keys_and_only_the_routes_layers_have_any():
+    model = small_model().at_depth(3, 2)
+    cache = model.decoder.new_cache(2, beam=4)
+    cache.admit([1], model.encoder(random_batch(1).src_tokens))
+    cache.reserve(20)
+    assert (cache.source.shape, cache.own.shape) == ((2, 16, 2, 32), (2, 4 * 32, 2, 32))
+
+
+def test_buckets_waste_at_most_a_third():
+    assert sorted(set(map(bucket, range(1, 65)))) == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
+    assert [bucket(one, 16) for one in (1, 16, 17, 65)] == [16, 16, 32, 96]

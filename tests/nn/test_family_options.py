@@ -34,7 +34,7 @@ def test_a_search_scores_as_one_pass_over_its_output(name, packed):
         scores = plain.decoder.classify_at(states, 3)[0].log_softmax(dim=1)
         totals = scores.gather(1, torch.tensor(best.tokens)[:, None]).cumsum(dim=0)
         assert best.totals == pytest.approx(totals[:, 0].tolist(), abs=1e-3)
-    assert not (packed and model.decoder.replay.refusals)
+    assert not (packed and model.decoder.programs.refusals)
 
 
 @pytest.mark.parametrize(("count", "reach"), [(32, 128), (16, 128), (8, 12), (4, 12)])

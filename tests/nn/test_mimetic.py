@@ -17,7 +17,9 @@ def test_attention_starts_near_the_diagonal_and_no_token_predicts_itself():
         attention, seen = decoder.layers[0].encoder_attn, []
         attention.register_forward_hook(lambda _, inputs, __: seen.extend(inputs[:2]))
         logits = decoder.logits(targets, model.encoder(sources))
-        scores = (attention.q_proj(seen[0]) @ attention.k_proj(seen[1]).mT).mean(dim=0)
+        scores = (attention.q_proj(seen[0]) @ attention.k_proj(seen[1].source.states).mT).mean(
+            dim=0
+        )
         return scores.diag().mean() - scores[0, -1], logits.argmax(2).eq(targets).float().mean()
 
     (flat, repeats), (near, few) = measured(lambda _: None), measured(start_mimetically)

@@ -15,10 +15,12 @@ from depthplug.criterions.refinement import RefinementCriterion
 from depthplug.generators.sequence_generator import DepthSequenceGenerator
 from depthplug.losses.exits import Batch
 from depthplug.models.architecture import resolve
-from depthplug.nn.cache import DecoderCache
-from depthplug.nn.feedback import mix_pairs
+from depthplug.nn.cache import Places
+from depthplug.nn.context import Context
+from depthplug.nn.ops import ops
 from depthplug.nn.presets import MASKED_LM
 from depthplug.search.batch import search
+from depthplug.search.classifier import Classifier
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
@@ -59,8 +61,9 @@ def copy_weights(model, other):
 
 
 def steps(decoder, source, tokens=TOKENS):
-    cache = DecoderCache(1)
-    return torch.cat([decoder.step(one, source, cache, 3) for one in tokens.split(1, dim=1)], 1)
+    cache, positions = decoder.cache_of(source, len(tokens)), torch.zeros_like(tokens[:, :1])
+    steps = enumerate(tokens.split(1, dim=1))
+    return torch.cat([decoder.step(y, Places(positions + x, x + 1), cache) for x, y in steps], 1)
 
 
 def exact(found, expected):
@@ -92,7 +95,7 @@ def by_the_formulae(decoder, source, tokens):
                 mixed = F.scaled_dot_product_attention(*map(heads, parts))
                 x = x + attention.out_proj(mixed.transpose(1, 2).flatten(2))
                 normed = layer.encoder_attn_layer_norm(x)
-                x = x + layer.encoder_attn(normed, source.states, source.mask)
+                x = x + layer.encoder_attn(normed, Context(source=source), layer.index)
                 x = x + layer.fc2(layer.fc1(layer.final_layer_norm(x)).relu())
             states.append(memory := decoder.layer_norm(x))
     return torch.cat(states, dim=1)
@@ -187,18 +190,20 @@ def test_no_pass_sees_a_later_token(kind):
 
 
 @torch.no_grad()
-def test_what_decoding_runs():
+def test_what_decoding_runs(monkeypatch):
     model = model_of(**RECURRENT["sampled"], decoder_layers=6)
     decoder, outputs = model.decoder, []
-    calls, project = record_rows(decoder.layers), decoder.classify
-    decoder.classify = lambda states: outputs.append(states) or project(states)
+    calls, source = record_rows(decoder.layers), model.encoder(BATCH.src_tokens[:1])
+    monkeypatch.setattr(Classifier, "logits", lambda _, states, *x: outputs.append(x) or states)
 
     def decoded(thoughts):
-        scorer, _ = Plan(model, Policy(decode_thoughts=thoughts)).scorer(BATCH.src_tokens[:1], 1)
+        scorer = Plan(model, Policy(decode_thoughts=thoughts)).scorer(1, 1)
+        scorer.admit([0], source, None)
         for seen in *calls, outputs:
             seen.clear()
-        scores = [scorer.step(torch.tensor([[token]]), 1) for token in range(4, 9)]
-        return torch.cat(scores), [layer.used for layer in scorer._cache.layers.values()]
+        places = [Places(torch.tensor([[one]]), one + 1) for one in range(5)]
+        scores = [scorer.step(one.positions + 4, one) for one in places]
+        return torch.cat(scores), scorer.cache.own[0].any(dim=2).sum(dim=0).tolist()
 
     with_two, slots = decoded(2)
     assert (sum(map(len, calls)), slots, len(outputs)) == (90, [15] * 6, 5)
@@ -211,9 +216,10 @@ def test_what_decoding_runs():
 
 
 def test_the_gates():
-    own, fed = (torch.tensor(one).expand(1, 2, 1, 1, 2) for one in ([2.0, 0], [0.0, 4]))
-    mixed = mix_pairs(own, fed, torch.tensor([[[math.log(3), -math.log(3)]]]))
-    torch.testing.assert_close(mixed[0, 1, 0, 0], torch.tensor([3.0, 2]))
+    own, fed = (torch.tensor([[one * 2]]) for one in ([2.0, 0], [0.0, 4]))
+    gates = torch.tensor([[math.log(3)], [-math.log(3)]])
+    mixed = ops().feed_back(own, fed, torch.ones(1, 1, 1), gates)
+    torch.testing.assert_close(mixed, torch.tensor([[[3.0, 2, 3, 2]]]))
 
 
 def test_the_initial_weights():

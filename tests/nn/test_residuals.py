@@ -12,9 +12,11 @@ from depthplug import DepthplugError
 from depthplug.losses.adaptive import AdaptiveLoss
 from depthplug.losses.cell_weights import parse_cell_weights
 from depthplug.losses.nxm import NxMLoss
-from depthplug.nn.attention import SelfAttention
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
+from depthplug.nn.heads import Heads
+from depthplug.nn.keys import Keys
+from depthplug.nn.ops import ops
 from depthplug.nn.residuals import RESIDUALS, Site
 from depthplug.nn.residuals.attnres import Mix
 from depthplug.nn.residuals.mhc import sinkhorn
@@ -86,7 +88,7 @@ def test_deepnorm_without_alpha_is_post_norm():
 def test_initial_routes_are_pre_norm_at_every_exit(design):
     pre = small_model().double()
     other = like(pre, design)
-    for norm in (one for x in (pre, other) for one in x.modules() if type(one) is nn.LayerNorm):
+    for norm in (one for x in (pre, other) for one in x.modules() if isinstance(one, nn.LayerNorm)):
         norm.eps = 1e-12
     assert_same_logits(other, pre, [(n, m) for n in (1, 2, 3) for m in (1, 2, 3)])
 
@@ -187,10 +189,8 @@ def test_blocks():
 
 
 def test_one_softmax_covers_keys_and_slots():
-    attention = SelfAttention(replace(TINY, width=1))
-    pairs, slots = torch.tensor([5.0, 6, 1, 3]).view(1, 2, 1, 2, 1), torch.tensor([7.0, 8])
-    queries, mask = torch.zeros(1, 1, 1, 1, 1), torch.zeros(1, 1, 1, 2)
-    found = attention.mix_with_slots(queries, pairs, slots.view(1, 1, 2, 1, 1, 1), mask)
+    keys, slot = Keys(torch.tensor([[[5.0, 1], [6, 3]]])), torch.tensor([[[7.0, 8]]])
+    found = ops().attend(Heads(1, 1), torch.zeros(1, 1, 3), keys, [slot])
     assert found.item() == pytest.approx(4)
 
 

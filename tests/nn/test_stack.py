@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from depthplug.nn.context import Context
 from depthplug.nn.dropout import Dropout
 from tests.helpers import logits, random_batch, record_rows, small_model
 
@@ -22,8 +23,8 @@ def test_attention_for_training_equals_the_fused_kernel(time):
     states, mask = torch.randn(2, time, 16), torch.zeros(2, 1, 1, time)
     mask[0, :, :, 0] = -torch.inf
     with torch.no_grad():
-        fused = attention(states, mask)
-    torch.testing.assert_close(attention(states, mask), fused)
+        fused = attention(states, Context(mask), 0)
+    torch.testing.assert_close(attention(states, Context(mask), 0), fused)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.3, 0.999])

@@ -18,16 +18,19 @@ pytestmark = pytest.mark.skipif(native.library() is None, reason="needs the C ke
 
 def outputs(options, types, limits, prefixes, seed):
     generator, steps = torch.Generator().manual_seed(seed), max(limits) + 1
-    start = torch.full((len(limits),), EOS)
-    beams, done = Beams(start, Symbols(PAD, EOS, UNK), options, limits, prefixes, steps), []
+    beams, done = Beams(len(limits), Symbols(PAD, EOS, UNK), options, torch.device("cpu")), []
+    beams.reserve(steps)
+    beams.admit(rows := list(range(len(limits))), EOS, limits, prefixes)
     for step in range(steps):
         shape = len(limits), options.beam if step else 1
         logits = 2 * torch.randn(*shape, types, generator=generator)
         logits[:, :, EOS] += types**0.25
-        count = beams.advance(logits, torch.randint(1, 7, shape, generator=generator))
+        count = beams.advance(
+            logits, torch.randint(1, 7, shape, generator=generator).float(), None, None
+        )
         done.append(beams.are_done())
         assert count in (None, sum(done[-1]))
-    pairs = zip(beams.log.tolist(), prefixes, strict=True)
+    pairs = zip(beams.logs(rows), prefixes, strict=True)
     return done, [one for log, prefix in pairs for one in read_log(log, EOS, options, len(prefix))]
 
 

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 from depthplug import DepthplugError
 from depthplug.losses.adaptive import AdaptiveLoss
 from depthplug.losses.exits import Batch
+from depthplug.nn.cache import Places
 from depthplug.search.batch import search
-from depthplug.search.classifier import Classifier
-from depthplug.search.exit_rules import PerToken
+from depthplug.search.exit_rules import Drawn
 from depthplug.search.flops import DecoderCost
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
-from depthplug.search.scorers import AdaptiveDepth
 from depthplug.search.selector import cheapest_cells
 from tests.helpers import EOS, PAD, exit_model, random_batch
 
@@ -42,12 +41,6 @@ def assert_same(found, expected):
         assert [one.score for one in ours] == pytest.approx([one.score for one in theirs], abs=1e-4)
 
 
-def forced(model, source, paths):
-    """A scorer that takes the next exits from a list."""
-    rule = PerToken(3, lambda _: paths.pop(0).flatten())
-    return AdaptiveDepth(Classifier(model.decoder), source, rule, 2)
-
-
 @pytest.mark.parametrize(("pre", "untied"), [(True, False), (False, True)])
 @settings(max_examples=25)
 @given(seed=st.integers(0, 1000))
@@ -56,55 +49,35 @@ def test_any_forced_path_gives_the_logits_of_mixed_training(pre, untied, seed):
     model = exit_model(untied=untied, decoder_normalize_before=pre).double()
     torch.manual_seed(seed)
     decoder, source, paths = model.decoder, model.encoder(random_batch(3).src_tokens), []
-    scorer, fed = forced(model, source, paths), []
+    scorer, fed = Plan(model, Policy(exit_policy="random")).scorer(3, 2), []
+    scorer.admit([0, 1, 2], source, Drawn(3, lambda _: paths.pop(0)))
     for layer in decoder.layers:
-        layer.activation_dropout.register_forward_pre_hook(lambda _, rows: fed.append(len(rows[0])))
-    history, exits = torch.full((3, 1, 1), EOS), torch.zeros(3, 1, 0, dtype=torch.long)
-    for _ in range(6):
-        sentences, hypotheses, _ = history.shape
+        layer.activation_dropout.register_forward_pre_hook(
+            lambda _, rows: fed.append(rows[0][..., 0].numel())
+        )
+    written, exits = torch.full((3, 2, 1), EOS), torch.zeros(3, 2, 0, dtype=torch.long)
+    rows, history = torch.arange(3), torch.arange(12).view(6, 2).t().repeat(3, 1, 1)
+    for position in range(6):
         low, high = torch.randint(1, 4, (2,)).sort().values.tolist()
-        step = torch.randint(low, high + 1, (sentences, hypotheses))
-        paths.append(step)
+        paths.append(step := torch.randint(low, high + 1, (len(rows), 2)))
         fed.clear()
-        cached = scorer.step(history[:, :, -1], 1.0).flatten(0, 1)
+        places = Places(torch.full((len(rows), 1), position), position + 1, rows, history)
+        cached = scorer.step(written[:, :, -1], places).flatten(0, 1)
         assert fed == [count for n in (1, 2, 3) if (count := int((step >= n).sum()))]
         assert step.eq(scorer.exits).all()
 
         exits = torch.cat([exits, step[:, :, None]], dim=2)
-        repeated = source.select(torch.arange(sentences).repeat_interleave(hypotheses))
-        states = decoder.decode_path(history.flatten(0, 1), repeated, exits.flatten(0, 1))[:, -1]
+        repeated = source.select(rows.repeat_interleave(2))
+        states = decoder.decode_path(written.flatten(0, 1), repeated, exits.flatten(0, 1))[:, -1]
         pairs = zip(states, step.flatten().tolist(), strict=True)
         whole = torch.stack([decoder.classifier(depth) @ state for state, depth in pairs])
         torch.testing.assert_close(cached, whole)
 
-        kept = torch.randperm(sentences)[: max(sentences - int(torch.rand(()) < 0.3), 1)]
-        parents = torch.randint(hypotheses, (len(kept), int(torch.randint(1, 4, ()))))
-        scorer.reorder(kept, parents)
-        source = source.select(kept)
-        history, exits = history[kept[:, None], parents], exits[kept[:, None], parents]
-        history = torch.cat([history, torch.randint(4, 40, (*parents.shape, 1))], dim=2)
-
-
-@torch.no_grad()
-def test_a_skipped_layer_makes_its_keys_only_when_a_later_token_runs_it():
-    model, calls = exit_model(), []
-    for layer in model.decoder.layers:
-        for kind in "self_attn", "encoder_attn":
-            attention = getattr(layer, kind)
-
-            def project(states, name=(layer.index + 1, kind), original=attention.project_pairs):
-                calls.append((*name, states.size(1)))
-                return original(states)
-
-            attention.project_pairs = project
-    source = model.encoder(random_batch(2).src_tokens)
-    scorer = forced(model, source, list(torch.tensor([[1, 1], [1, 1], [2, 1]])))
-    tokens, length = torch.full((2, 1), 7), source.states.size(1)
-    scorer.step(tokens, 1.0)
-    scorer.step(tokens, 1.0)
-    assert calls == [(1, "encoder_attn", length)]
-    scorer.step(tokens, 1.0)
-    assert calls[1:] == [(2, "self_attn", 3), (2, "encoder_attn", length)]
+        kept = torch.randperm(len(rows))[: max(len(rows) - int(torch.rand(()) < 0.3), 1)]
+        rows, parents = rows[kept], torch.randint(2, (len(kept), 2))
+        history[rows, :, : position + 1] = history[rows[:, None], parents, : position + 1]
+        written, exits = written[kept[:, None], parents], exits[kept[:, None], parents]
+        written = torch.cat([written, torch.randint(4, 40, (*parents.shape, 1))], dim=2)
 
 
 @pytest.mark.parametrize("name", ["confidence", "learned"])

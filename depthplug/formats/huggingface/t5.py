@@ -6,8 +6,8 @@ from depthplug.base.errors import DepthplugError
 from depthplug.formats.huggingface.family import Config, Family, Text, Weights, activation
 from depthplug.formats.huggingface.files import Files
 from depthplug.formats.huggingface.tokenizer import language_tokens, read_subwords
-from depthplug.nn.layers import RMS_EPSILON
 from depthplug.nn.model_config import STACKS, Options
+from depthplug.nn.norms import RMS_EPSILON
 from depthplug.text.subwords import build_segmenter
 from depthplug.text.tags import NO_PAIR, TARGET, Frame, PublishedTags
 

@@ -8,8 +8,8 @@ typedef struct {
 } Entry;
 
 typedef struct {
-  int64_t sentences, beam, count, steps, prefix_length, pad, eos, unk, min_len;
-  int64_t *step, *places, *limits, *prefixes, *tokens, *parents, *ranks, *ended;
+  int64_t beam, count, steps, prefix_length, pad, eos, unk, min_len;
+  int64_t *lengths, *limits, *prefixes, *tokens, *parents, *ranks, *ended, *history;
   float *totals;
   Entry *log;
   double unkpen;
@@ -36,14 +36,14 @@ INLINE void offer(Entry *best, int64_t count, float total, int64_t token, int64_
 }
 
 static void offer_all(const Beams *b, Entry *best, const float *row, int64_t types, float offset, float total,
-                      int64_t forced, int64_t parent) {
+                      int64_t forced, int64_t parent, int64_t step) {
   const float unknown = row[b->unk] - offset;
   if (forced >= 0) {
     const float penalty = forced == b->unk && b->unkpen < INFINITY ? b->unkpen : 0;
     if (forced != b->pad && forced < types) offer(best, b->count, row[forced] - offset - penalty + total, forced, parent);
     return;
   }
-  const int64_t early = *b->step < b->min_len ? b->eos : -1;
+  const int64_t early = step < b->min_len ? b->eos : -1;
   for (int64_t at = 0; at < types; at += LANES) {
     const Floats some = load_first(types - at, row + at) - offset + total;
     unsigned better = above_first(types - at, some, all(best[b->count - 1].total));
@@ -56,32 +56,49 @@ static void offer_all(const Beams *b, Entry *best, const float *row, int64_t typ
   offer(best, b->count, unknown - (float)b->unkpen + total, b->unk, parent);
 }
 
-// `logits` are (sentences, hypotheses, types), and log-probabilities already if `normalised`.
-// `exits` are (sentences, hypotheses), or null if all are `depth`. Returns how many sentences are done.
-int64_t advance(const Beams *b, const float *logits, int64_t hypotheses, int64_t types, int64_t normalised,
-                const int64_t *exits, int64_t depth) {
-  const int64_t step = *b->step, beam = b->beam;
+// Gives each hypothesis its parent's slots, and a new one after its `length` tokens.
+static void follow_parents(const Beams *b, int64_t *history, const int64_t *parents, int64_t length) {
+  int64_t slots[b->beam];
+  for (int64_t position = 0; position <= length; position++) {
+    for (int64_t one = 0; one < b->beam; one++)
+      slots[one] = position < length ? history[parents[one] * b->steps + position] : position * b->beam + one;
+    for (int64_t one = 0; one < b->beam; one++) history[one * b->steps + position] = slots[one];
+  }
+}
+
+// `logits` are (sentences, hypotheses, columns), and log-probabilities already if `normalised`. The sentences'
+// `rows` and the columns' `types` are null if they are all in order. `exits` are (sentences, hypotheses), or null
+// if all are `depth`. Returns how many of the sentences are done.
+int64_t advance(const Beams *b, const float *logits, int64_t sentences, int64_t hypotheses, int64_t columns,
+                int64_t normalised, const int64_t *rows, const int64_t *types, const float *exits, int64_t depth) {
+  const int64_t beam = b->beam;
   int64_t done = 0;
 #pragma omp parallel for schedule(dynamic) reduction(+ : done) \
-    if (b->sentences > 1 && b->sentences * hypotheses * types >= PARALLEL_SCORES)
-  for (int64_t s = 0; s < b->sentences; s++) {
-    const int64_t place = b->places[s];
-    Entry *best = b->log + (place * b->steps + step) * b->count;
+    if (sentences > 1 && sentences * hypotheses * columns >= PARALLEL_SCORES)
+  for (int64_t sentence = 0; sentence < sentences; sentence++) {
+    const int64_t s = rows ? rows[sentence] : sentence, step = b->lengths[s];
+    Entry *best = b->log + (s * b->steps + step) * b->count;
     float *totals = b->totals + s * beam;
     int64_t *tokens = b->tokens + s * beam, *parents = b->parents + s * beam, *ranks = b->ranks + s * beam;
-    const int64_t next = b->prefixes[s * b->prefix_length + least(step, b->prefix_length - 1)];
+    if (*totals == -INFINITY && ++done) continue;
+    int64_t forced = step >= b->limits[s] ? b->eos : b->prefixes[s * b->prefix_length + least(step, b->prefix_length - 1)];
+    if (types && forced >= 0) {
+      int64_t column = 0;
+      while (column < columns && types[column] != forced) column++;
+      forced = column;
+    }
     for (int64_t rank = 0; rank < b->count; rank++) best[rank] = (Entry){-INFINITY, b->eos, 0, 0};
     for (int64_t parent = 0; parent < hypotheses; parent++) {
-      const float *row = logits + (s * hypotheses + parent) * types;
+      const float *row = logits + (sentence * hypotheses + parent) * columns;
       if (totals[parent] > -INFINITY)
-        offer_all(b, best, row, types, normalised ? 0 : normaliser(row, types), totals[parent],
-                  step >= b->limits[s] ? b->eos : next, parent);
+        offer_all(b, best, row, columns, normalised ? 0 : normaliser(row, columns), totals[parent], forced, parent, step);
     }
 
     int64_t open = 0;
     for (int64_t rank = 0; rank < b->count; rank++) {
       const int64_t parent = best[rank].previous;
-      best[rank].exit = exits ? exits[s * hypotheses + parent] : depth;
+      if (types) best[rank].token = types[(int64_t)best[rank].token];
+      best[rank].exit = exits ? exits[sentence * hypotheses + parent] : depth;
       best[rank].previous = ranks[parent];
       if (best[rank].token == b->eos) b->ended[s] += rank < beam && best[rank].total > -INFINITY;
       else if (open < beam) parents[open++] = parent;
@@ -93,7 +110,8 @@ int64_t advance(const Beams *b, const float *logits, int64_t hypotheses, int64_t
     done += !open;
     for (int64_t rest = open; rest < beam; rest++)  // These fill the tensors, and can never win.
       tokens[rest] = tokens[0], parents[rest] = open ? parents[0] : 0, totals[rest] = -INFINITY;
+    b->lengths[s] += open > 0;
+    if (open && beam > 1) follow_parents(b, b->history + s * beam * b->steps, parents, step + 1);
   }
-  ++*b->step;
   return done;
 }

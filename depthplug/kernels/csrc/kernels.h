@@ -65,20 +65,29 @@ typedef struct {
   int64_t sentence, head, time;  // strides; that of the features is 1
 } View;
 
-// Row r is query r % time of sentence r / time. With `places`, it has the keys and the mask of
-// row places[r]. A mask without data hides nothing.
-typedef struct {
-  int64_t rows, heads, time, width, slots;
-  const int64_t *places;
-  View queries, keys, values, mask;
-  float *out;  // (rows, heads, width)
-} Problem;
-
 INLINE float *head_of(const View *view, int64_t sentence, int64_t head) {
   return (float *)view->data + sentence * view->sentence + head * view->head;
 }
 
-void attend_rows(Team team, const Problem *problem);
+// What a query attends to. A table of `distances` has a row for each head, of the biases from
+// -(reach + MARGIN) up to that much.
+enum { MARGIN = 16 };
+typedef struct {
+  const float **pairs;  // `count` keys, each `features` before its value, and room for LANES more
+  int64_t count, features;
+  const float *distances;
+  int64_t own, reach;  // The query's own key is at `own` in the list.
+} Seen;
+
+void attend(const Seen *seen, int64_t width, int64_t first, int64_t end, const float *query, float *out);
+
+INLINE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
+
+INLINE float dot(const float *one, const float *other, int64_t count) {
+  Floats sums = all(0);
+  for (int64_t at = 0; at < count; at += LANES) sums += load_first(count - at, one + at) * load_first(count - at, other + at);
+  return sum_of(sums);
+}
 
 enum { RELU, GELU, GELU_TANH, SWISH, TANH };
 

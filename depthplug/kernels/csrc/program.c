@@ -1,49 +1,51 @@
-// A recorded list of steps on rows of fp32 states. program.py writes these structures.
+// A recorded list of instructions on rows of fp32 states. program.py and calls.py write these structures.
 #include "kernels.h"
 
-enum { LOOK_UP, LOOK_UP_PLAIN, NORM, PRODUCT, STORE, ATTEND, SCALE, ACTIVATE, TIMES, HALT, GATHER, MERGE };
-// A register is an offset into the scratch, in floats for each row. Or it is none, the result, or
-// from FIRST_INPUT downwards one of the call's inputs.
-enum { NONE = -1, RESULT = -2, FIRST_INPUT = -3 };
+// Each of the kinds before PRODUCT works on one row at a time.
+enum {
+  LOOK_UP,        // the row of the `weights` at the index `in`. The options are their count, an offset, and two
+  LOOK_UP_PLAIN,  //   indices of which the first is read as the second. Plain weights are no `Matrix`.
+  NORM,           // with `weights`, any `bias`, and `number` for epsilon
+  SCALE,          // in × (`weights` or `number`) + (`other` or `bias`)
+  TIMES,          // in × other
+  ACTIVATE,       // by the function in its option
+  FEED_BACK,      // as in ops.py. The gates' inputs are listed, and the option counts those that they read.
+  HALT,           // as in ops.py. `other` has the exits, and the options are the depth and the logits' count.
+  PRODUCT,        // through ReLU if its option says so, and on top of `other`
+  STORE,          // the last features of `in` to the memory `other`. The second option is the thought.
+  ATTEND,         // to the keys that its option names, with a thought, the reach of `weights`, and listed slots
+  GATHER,         // the rows whose exits in `other` are above its option. Until a merge, only those run.
+  MERGE,          // all rows of `in`, with the `other` states in place of those that were gathered
+};
+enum { BESIDE, OWN, SOURCE };
+// A register is an offset into the scratch, in floats for each row. Or it is none, or from
+// FIRST_TENSOR downwards one of the call's tensors.
+enum { NONE = -1, FIRST_TENSOR = -2 };
 // Weights of so few words stay in each core's own cache, and so many rows repay reading any others.
-enum { CACHED_WORDS = 3 << 18, MANY_ROWS = 128, MOST_ROWS = 256, FEW_ROWS = 8 };
+enum { CACHED_WORDS = 3 << 18, MANY_ROWS = 128, MOST_ROWS = 256, FEW_ROWS = 8, MOST_KEYS = 4096 };
 
 typedef struct {
-  int64_t kind, in, width, out, other;  // `width` is that of `in`, or of a table's rows.
-  int64_t gating, gate_inputs;  // of a store with `other` pairs: where its gates look, and at how much
-  // A table's rows, whether a norm centres or a product has ReLU, an activation, the first column
-  // of the keys that are stored or attended to, or the depth at which rows halt or are gathered.
-  int64_t option;
-  int64_t memory, mask;  // of a store or an attention. Without a memory, the keys are columns of `in`.
+  int64_t kind, in, width, out, out_width, other, options[4], count;
+  const int64_t *listed;  // `count` more registers
   const void *weights;
   const float *bias;
-  double number;  // a norm's epsilon, the factor of a scaling, or the threshold of halting
-} Step;
+  double number;
+} Instruction;
 
 typedef struct {
   int64_t count, heads, head_width;
-  int64_t floats, result_width;  // of a row
+  int64_t floats;  // of a row's scratch
   int64_t most_words, all_words;  // of a matrix's row, and of all matrices
-  Step steps[];
+  Instruction code[];
 } Program;
 
+// The sizes and `positions` and `history` are those of nn/cache.py. A walk over whole texts has no positions.
 typedef struct {
-  float *pairs;  // (sentences, 2, heads, capacity, head width), of which `slots` are filled
-  int64_t capacity, slots;
-} Memory;
-
-typedef struct {
-  const void *data;  // states, or indices
-  int64_t stride;  // from row to row. One index may serve them all.
-} Input;
-
-typedef struct {
-  int64_t rows, time;
-  const int64_t *places;
-  float *result;
-  Input inputs[2];
-  View masks[2];  // of the stack's own keys, and of the source's
-  Memory memories[];
+  int64_t sentences, time;
+  const int64_t *homes;  // each sentence's row in the memories, or null if those are in order
+  int64_t cache_rows, room, beam, per_token, source_time;
+  View positions, history, own_mask, source_mask;
+  View tensors[];
 } Call;
 
 // The rows that one team takes through the whole program, or those of them that it has gathered.
@@ -52,203 +54,234 @@ typedef struct {
   const Program *program;
   const Call *call;
   int64_t first, rows, room;  // A register has `room` for all of the team's rows.
-  const int64_t *places;  // as in `Problem`
+  const int64_t *places;  // of gathered rows, among all of the call
   float *scratch;
   int64_t *lists;  // this thread's own, for the places and the ranks of the gathered rows
 } Work;
 
+static const View *tensor_at(const Call *call, int64_t place) { return call->tensors + (FIRST_TENSOR - place); }
+
 static float *at(int64_t place, const Work *work) {
   if (place >= 0) return work->scratch + place * work->room;
   if (place == NONE) return NULL;
-  if (place == RESULT) return work->call->result + work->first * work->program->result_width;
-  const Input *input = work->call->inputs + (FIRST_INPUT - place);
-  return (float *)input->data + work->first * input->stride;
+  return (float *)tensor_at(work->call, place)->data + work->first * tensor_at(work->call, place)->time;
 }
 
-static int64_t index_at(const Call *call, const Step *step, int64_t row) {
-  const Input *input = call->inputs + (FIRST_INPUT - step->in);
-  return ((const int64_t *)input->data)[row * input->stride];
+static const int64_t *whole_at(const View *view, int64_t sentence, int64_t time) {
+  return (const int64_t *)view->data + sentence * view->sentence + time * view->time;
 }
 
-static float sigmoid_of(const float *weights, const float *inputs, int64_t count, float bias) {
-  Floats sums = all(0);
-  for (int64_t at = 0; at < count; at += LANES)
-    sums += load_first(count - at, weights + at) * load_first(count - at, inputs + at);
-  return 1 / (1 + expf(-sum_of(sums) - bias));
+static int64_t index_at(const Call *call, const Instruction *one, int64_t row) {
+  const int64_t index = *whole_at(tensor_at(call, one->in), row / call->time, row % call->time);
+  return (index == one->options[2] ? one->options[3] : index) + one->options[1];
 }
 
-// The depths at which the team's rows leave the decoder, which are the step's `other` input.
-static int64_t *exits_of(const Work *work, const Step *step) {
-  return (int64_t *)work->call->inputs[FIRST_INPUT - step->other].data + work->first;
+// Where one of a call's rows is.
+typedef struct {
+  int64_t home, time, position;
+  const int64_t *history;
+} Query;
+
+static Query query_at(const Call *call, int64_t row) {
+  const int64_t sentence = row / call->time, time = row % call->time, home = call->homes ? call->homes[sentence] : sentence;
+  return (Query){home, time, call->positions.data ? *whole_at(&call->positions, sentence, time) : 0,
+                 call->history.data ? whole_at(&call->history, home, time) : NULL};
 }
 
-static void halt(const Work *work, const Step *step) {
-  int64_t *exits = exits_of(work, step);
-  const float *in = at(step->in, work);
-  SHARED(work->team, row, work->rows)
-    if (exits[row] > step->option &&
-        !(sigmoid_of(step->weights, in + row * step->width, step->width, *step->bias) <= (float)step->number))
-      exits[row] = step->option;
+// The keys and values in a `memory` of the query's token at some position.
+static float *pairs_at(const Call *call, const View *memory, Query query, int64_t position, int64_t thought) {
+  const int64_t slot = query.history ? query.history[position] : position;
+  return head_of(memory, query.home, 0) + (slot * call->per_token + thought) * memory->time;
 }
 
-// The rows that go on above a depth. The steps up to the next merge run on them alone.
-static Work gathered(const Work *work, const Step *step) {
-  const int64_t *exits = exits_of(work, step), width = step->width;
+static void store_pairs(const Work *work, const Instruction *one) {
+  const int64_t features = work->program->heads * work->program->head_width;
+  SHARED(work->team, item, 2 * work->rows) {
+    const Query query = query_at(work->call, work->first + item / 2);
+    float *to = pairs_at(work->call, tensor_at(work->call, one->other), query, query.position, one->options[1]);
+    memcpy(to + item % 2 * features, at(one->in, work) + (item / 2 + 1) * one->width - (2 - item % 2) * features, 4 * features);
+  }
+}
+
+// Lists what one of the work's rows attends to.
+static void list_keys(const Work *work, const Instruction *one, int64_t row, Seen *seen) {
+  const Call *call = work->call;
+  const Query query = query_at(call, work->places ? work->places[row] : work->first + row);
+  const int64_t place = one->options[0];
+  const View *memory = place == BESIDE ? NULL : tensor_at(call, one->other);
+  seen->count = 0;
+  if (place == OWN) {
+    for (int64_t position = 0; position <= query.position; position++)
+      for (int64_t thought = 0; thought < (position < query.position ? call->per_token : one->options[1] + 1); thought++)
+        seen->pairs[seen->own = seen->count++] = pairs_at(call, memory, query, position, thought);
+  } else {
+    const View *mask = memory ? &call->source_mask : &call->own_mask;
+    const float *hidden = mask->data ? head_of(mask, query.home, 0) + query.time * mask->time : NULL;
+    const float *first = memory ? head_of(memory, query.home, 0) : at(one->in, work) + (row - query.time) * one->width + seen->features;
+    for (int64_t key = 0; key < (memory ? call->source_time : call->time); key++) {
+      if (key == query.time) seen->own = seen->count;
+      if (!hidden || hidden[key] != -INFINITY) seen->pairs[seen->count++] = first + key * (memory ? memory->time : one->width);
+    }
+  }
+  for (int64_t slot = 0; slot < one->count; slot++) seen->pairs[seen->count++] = at(one->listed[slot], work) + row * 2 * seen->features;
+}
+
+static void attend_rows(const Work *work, const Instruction *one) {
+  const int64_t heads = work->program->heads, width = work->program->head_width;
+  const float *pairs[MOST_KEYS + one->count + LANES];
+  Seen seen = {pairs, 0, heads * width, one->weights, 0, one->options[2]};
+  SHARED(work->team, item, work->rows * heads) {
+    const int64_t row = item / heads, end = least(heads, item_end - row * heads);
+    list_keys(work, one, row, &seen);
+    attend(&seen, width, item % heads, end, at(one->in, work) + row * one->width, at(one->out, work) + row * heads * width);
+    item = row * heads + end - 1;
+  }
+}
+
+static Work gathered(const Work *work, const Instruction *one) {
+  const float *exits = at(one->other, work);
+  const int64_t width = one->width;
   int64_t *places = work->lists, *ranks = places + work->rows;
   Work some = *work;
   some.rows = 0, some.places = places;
   for (int64_t row = 0; row < work->rows; row++) {
-    ranks[row] = exits[row] > step->option ? some.rows++ : NONE;
+    ranks[row] = exits[row] > one->options[0] ? some.rows++ : NONE;
     if (ranks[row] != NONE) places[ranks[row]] = work->first + row;
   }
   SHARED(work->team, rank, some.rows)
-    memcpy(at(step->out, work) + rank * width, at(step->in, work) + (places[rank] - work->first) * width, 4 * width);
+    memcpy(at(one->out, work) + rank * width, at(one->in, work) + (places[rank] - work->first) * width, 4 * width);
   return some;
 }
 
-// All rows of `in`, with the `other` states in place of those that were last gathered.
-static void merge(const Work *work, const Step *step) {
-  const int64_t *ranks = work->lists + work->rows, width = step->width;
+static void merge(const Work *work, const Instruction *one) {
+  const int64_t *ranks = work->lists + work->rows, width = one->width;
   SHARED(work->team, row, work->rows) {
-    const float *from = ranks[row] == NONE ? at(step->in, work) + row * width : at(step->other, work) + ranks[row] * width;
-    memcpy(at(step->out, work) + row * width, from, 4 * width);
+    const float *from = ranks[row] == NONE ? at(one->in, work) + row * width : at(one->other, work) + ranks[row] * width;
+    memcpy(at(one->out, work) + row * width, from, 4 * width);
   }
 }
 
-// Each sentence's `time` rows of keys and values become the last filled slots of its memory.
-// With `fed` ones, they are first mixed as in feedback.py.
-static void store_pairs(const Work *work, const Step *step) {
-  const Memory *own = work->call->memories + step->memory;
-  const int64_t heads = work->program->heads, width = work->program->head_width, time = work->call->time;
-  const float *in = at(step->in, work), *fed = at(step->other, work), *gating = at(step->gating, work);
-  SHARED(work->team, item, work->rows * heads) {
-    const int64_t row = item / heads, head = item % heads, inputs = step->gate_inputs;
-    const int64_t sentence = (work->first + row) / time, slot = own->slots - time + row % time;
-    float gates[2] = {1, 0};
-    for (int side = 0; fed && side < 2; side++)
-      gates[side] = 2 * sigmoid_of((const float *)step->weights + (side * heads + head) * inputs, gating + row * heads * width, inputs, 0);
-    for (int64_t part = head; part < 2 * heads; part += heads) {
-      const float *from = in + row * step->width + step->option + part * width;
-      float *to = own->pairs + ((sentence * 2 * heads + part) * own->capacity + slot) * width;
-      for (int64_t at = 0; at < width; at += LANES) {
-        Floats some = load(from + at);
-        if (fed) some = some * gates[0] + load(fed + (row * 2 * heads + part) * width + at) * gates[1];
-        store(to + at, some);
-      }
-    }
+static void feed_back(const Program *program, const Instruction *one, const float *own, const float *fed, const float *inputs, float *out) {
+  const int64_t heads = program->heads, width = program->head_width, count = one->options[0];
+  for (int64_t head = 0; head < heads; head++) {
+    const float *gates = (const float *)one->weights + head * count;
+    const float local = 2 * sigmoid(dot(gates, inputs, count)), back = 2 * sigmoid(dot(gates + heads * count, inputs, count));
+    for (int64_t part = head * width; part < one->out_width; part += heads * width)
+      for (int64_t at = part; at < part + width; at += LANES) store(out + at, load(own + at) * local + load(fed + at) * back);
   }
 }
 
-static void attend_step(const Work *work, const Step *step) {
-  const Call *call = work->call;
-  const int64_t heads = work->program->heads, width = work->program->head_width;
-  const int64_t skipped = work->places ? 0 : work->first / call->time;  // sentences
-  const View queries = {at(step->in, work), call->time * step->width, width, step->width};
-  Problem problem = {work->rows, heads, call->time, width, call->time, work->places,
-                     queries, queries, queries, call->masks[step->mask], at(step->out, work)};
-  if (problem.mask.data) problem.mask.data += skipped * problem.mask.sentence;
-  if (step->memory == NONE) {
-    problem.keys.data += step->option;
-  } else {
-    const Memory *memory = call->memories + step->memory;
-    const int64_t head = memory->capacity * width;
-    problem.keys = (View){memory->pairs + skipped * 2 * heads * head, 2 * heads * head, head, width};
-    problem.slots = memory->slots;
+static float halted(const Instruction *one, const float *states, float exit) {
+  float best = -INFINITY, depth = exit;
+  for (int64_t output = 0; output < one->options[1]; output++) {
+    const float logit = dot((const float *)one->weights + output * one->width, states, one->width) + one->bias[output];
+    if (logit > best) best = logit, depth = output + 1;
   }
-  problem.values = problem.keys;
-  problem.values.data += heads * problem.keys.head;
-  attend_rows(work->team, &problem);
+  if (one->options[1] == 1) depth = sigmoid(best) <= (float)one->number ? exit : one->options[0];
+  return depth < exit ? depth : exit;
 }
 
-static int is_by_row(const Step *step) {
-  return step->kind < HALT && step->kind != PRODUCT && step->kind != STORE && step->kind != ATTEND;
-}
-
-static void run_row(const Work *work, const Step *step, int64_t row) {
-  const int64_t width = step->width;
-  float *out = at(step->out, work) + row * width;
-  if (step->kind == LOOK_UP) return copy_row(step->weights, index_at(work->call, step, work->first + row), out);
-  if (step->kind == LOOK_UP_PLAIN) {
-    memcpy(out, (const float *)step->weights + index_at(work->call, step, work->first + row) * width, 4 * width);
+static void run_row(const Work *work, const Instruction *one, int64_t row) {
+  const int64_t width = one->out_width;
+  const float *weights = one->weights;
+  float *out = at(one->out, work) + row * width;
+  if (one->kind <= LOOK_UP_PLAIN) {
+    const int64_t index = index_at(work->call, one, work->first + row);
+    if (one->kind == LOOK_UP) copy_row(one->weights, index, out);
+    else memcpy(out, weights + index * width, 4 * width);
     return;
   }
-  const float *in = at(step->in, work) + row * width, *other = at(step->other, work);
-  if (step->kind == NORM) return normalise(in, width, step->option, step->weights, step->bias, step->number, out);
-  if (step->kind == ACTIVATE) return activate(step->option, in, width, out);
+  const float *in = at(one->in, work) + row * one->width;
+  const float *other = one->other == NONE ? one->bias : at(one->other, work) + row * width;
+  switch (one->kind) {
+    case NORM: return normalise(in, width, one->bias != NULL, weights, one->bias, one->number, out);
+    case ACTIVATE: return activate(one->options[0], in, width, out);
+    case HALT: *out = halted(one, in, *other); return;
+    case FEED_BACK:
+      return feed_back(work->program, one, in + one->width - width, other, at(*one->listed, work) + row * width / 2, out);
+    case TIMES: weights = other, other = NULL;
+  }
   for (int64_t at = 0; at < width; at += LANES) {
-    const Floats some = load_first(width - at, in + at);
-    const Floats second = other ? load_first(width - at, other + row * width + at) : all(0);
-    if (step->kind == TIMES) store_first(width - at, out + at, some * second);
-    else store_first(width - at, out + at, add_floats(second, some, all(step->number)));
+    const Floats factor = weights ? load_first(width - at, weights + at) : all(one->number);
+    store_first(width - at, out + at, add_floats(other ? load_first(width - at, other + at) : all(0), load_first(width - at, in + at), factor));
   }
 }
 
-static void run_steps(const Work *whole) {
-  const Step *const first = whole->program->steps, *const end = first + whole->program->count;
+static void run_code(const Work *whole) {
+  const Instruction *const first = whole->program->code, *const end = first + whole->program->count;
   Work some;
   const Work *work = whole;
-  for (const Step *step = first; step < end; step++) {
-    if (step->kind == MERGE) work = whole;
+  for (const Instruction *one = first; one < end; one++) {
+    if (one->kind == MERGE) work = whole;
     if (!work->rows) continue;
-    // Steps by row give each thread the same rows.
-    if (step > first && !(is_by_row(step) && is_by_row(step - 1))) meet(work->team);
-    if (step->kind == PRODUCT) {
-      const Step *next = step + 1;
+    // Instructions by row give each thread the same rows.
+    if (one > first && (one->kind >= PRODUCT || one[-1].kind >= PRODUCT)) meet(work->team);
+    if (one->kind == PRODUCT) {
+      const Instruction *next = one + 1;
       while (next < end && next->kind != PRODUCT) next++;
-      const Output output = {at(step->out, work), at(step->other, work), step->option};
-      multiply(work->team, step->weights, at(step->in, work), work->rows, output,
-               work->scratch + padded(work->room * work->program->floats, 16), (next < end ? next : step)->weights);
-    } else if (step->kind == STORE) {
-      store_pairs(work, step);
-    } else if (step->kind == ATTEND) {
-      attend_step(work, step);
-    } else if (step->kind == HALT) {
-      halt(work, step);
-    } else if (step->kind == GATHER) {
-      some = gathered(whole, step), work = &some;
-    } else if (step->kind == MERGE) {
-      merge(work, step);
+      const Output output = {at(one->out, work), at(one->other, work), one->options[0]};
+      multiply(work->team, one->weights, at(one->in, work), work->rows, output,
+               work->scratch + work->room * work->program->floats, (next < end ? next : one)->weights);
+    } else if (one->kind == STORE) {
+      store_pairs(work, one);
+    } else if (one->kind == ATTEND) {
+      attend_rows(work, one);
+    } else if (one->kind == GATHER) {
+      some = gathered(whole, one), work = &some;
+    } else if (one->kind == MERGE) {
+      merge(work, one);
     } else {
-      SHARED(work->team, row, work->rows) run_row(work, step, row);
+      SHARED(work->team, row, work->rows) run_row(work, one, row);
     }
   }
+}
+
+static int is_within(int64_t index, int64_t count) { return (uint64_t)index < (uint64_t)count; }
+
+static int has_valid_indices(const Program *program, const Call *call) {
+  for (int64_t row = 0; row < call->sentences * call->time; row++) {
+    if (call->homes && !is_within(call->homes[row / call->time], call->cache_rows)) return 0;
+    const Query query = query_at(call, row);
+    if (call->positions.data && !is_within(query.position, call->room)) return 0;
+    for (int64_t position = 0; query.history && position <= query.position; position++)
+      if (!is_within(query.history[position], call->room * call->beam)) return 0;
+  }
+  for (const Instruction *one = program->code; one < program->code + program->count; one++)
+    for (int64_t row = 0; one->kind <= LOOK_UP_PLAIN && row < call->sentences * call->time; row++)
+      if (!is_within(index_at(call, one, row), one->options[0])) return 0;
+  return 1;
 }
 
 // A product of a few gathered rows may need more than one of all.
 static int64_t scratch_bytes(const Program *program, int64_t rows, int64_t threads) {
   const int64_t words = program->most_words;
-  return 4 * padded(rows * program->floats + 1, 16) + product_scratch(words, rows, threads) + product_scratch(words, 1, threads);
+  return 4 * rows * program->floats + product_scratch(words, rows, threads) + product_scratch(words, 1, threads);
 }
 
 // Returns 1 if memory ran out, and 2 if an index is outside its table.
 //
 // Threads that each take whole sentences through the program never wait for each other, but each
-// reads all weights. Where that would cost more, they share the outputs of every step.
+// reads all weights. Where that would cost more, they share the outputs of every instruction.
 int run(const Program *program, const Call *call) {
-  for (const Step *step = program->steps; step < program->steps + program->count; step++)
-    for (int64_t row = 0; step->kind <= LOOK_UP_PLAIN && row < call->rows; row++)
-      if ((uint64_t)index_at(call, step, row) >= (uint64_t)step->option) return 2;
-
-  const int64_t threads = omp_get_max_threads(), size = call->places ? 1 : call->time, units = call->rows / size;
+  if (!has_valid_indices(program, call)) return 2;
+  const int64_t threads = omp_get_max_threads(), size = call->time, units = call->sentences, count = units * size;
   const int small = program->all_words <= CACHED_WORDS, even = units % threads == 0 || units >= 4 * threads;
-  const int apart = even && call->rows >= threads * (small ? FEW_ROWS / 2 : MANY_ROWS);
-  const int64_t parts = apart ? least(padded(call->rows / MOST_ROWS + 1, threads), units) : 1;
-  const int64_t most = apart ? (units / parts + 1) * size : call->rows, teams = apart ? threads : 1;
+  const int apart = even && count >= threads * (small ? FEW_ROWS / 2 : MANY_ROWS);
+  const int64_t parts = apart ? least(padded(count / MOST_ROWS + 1, threads), units) : 1;
+  const int64_t most = apart ? (units / parts + 1) * size : count, teams = apart ? threads : 1;
   const int64_t bytes = scratch_bytes(program, most, threads / teams), listed = padded(2 * most, 8);
   void *scratch = malloc(64 + bytes * teams + 8 * listed * threads);
   if (!scratch) return 1;
   int64_t *const lists = aligned(scratch) + bytes * teams;
   _Alignas(64) atomic_long arrivals[8] = {0};  // on a cache line of its own
-#pragma omp parallel if (!small || call->rows >= FEW_ROWS)
+#pragma omp parallel if (!small || count >= FEW_ROWS)
   if (apart) {
     SHARED(ALL_THREADS(NULL), part, parts) {
-      const int64_t first = units * part / parts * size, rows = units * (part + 1) / parts * size - first;
-      const int64_t *places = call->places ? call->places + first : NULL, thread = omp_get_thread_num();
-      run_steps(&(Work){ALONE, program, call, first, rows, rows, places, aligned(scratch) + bytes * thread, lists + listed * thread});
+      const int64_t first = units * part / parts * size, rows = units * (part + 1) / parts * size - first, thread = omp_get_thread_num();
+      run_code(&(Work){ALONE, program, call, first, rows, rows, NULL, aligned(scratch) + bytes * thread, lists + listed * thread});
     }
   } else {
-    run_steps(&(Work){ALL_THREADS(arrivals), program, call, 0, call->rows, call->rows, call->places,
-                      aligned(scratch), lists + listed * omp_get_thread_num()});
+    run_code(&(Work){ALL_THREADS(arrivals), program, call, 0, count, count, NULL, aligned(scratch), lists + listed * omp_get_thread_num()});
   }
   free(scratch);
   return 0;

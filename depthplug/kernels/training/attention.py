@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from depthplug.kernels import native
-from depthplug.kernels.attention import mask_view
+from depthplug.kernels.views import mask_view
 
 MOST_TOKENS, MOST_FEATURES, _LANES = 256, 256, 16  # C keeps one head's scores on its stack.
 _JOB = struct.Struct("42q")
@@ -53,16 +53,16 @@ class _Attention(torch.autograd.Function):
 
 
 def attend(mask: Tensor | None, *parts: Tensor) -> Tensor | None:
-    """As `Attention.mix`, or None for tensors that it does not take."""
+    """As `Ops.attend_heads`, or None for tensors that it does not take."""
     sentences, heads, time, slots, width = _sizes(parts)
     if (
-        not all(native.serves(one) and one.stride(4) == 1 for one in parts)
+        not all(native.supports(one) and one.stride(4) == 1 for one in parts)
         or parts[-1].shape != (sentences, 4 - len(parts), heads, slots, width)
         or max(time, slots) > MOST_TOKENS
         or width > MOST_FEATURES
         or width % _LANES
-        or (mask is not None and (mask.requires_grad or mask.size(3) != slots))
-        or (hidden := mask_view(mask, sentences, heads, time)) is None
+        or (mask is not None and mask.requires_grad)
+        or (hidden := mask_view(mask, slots, sentences, heads, time)) is None
     ):
         return None
     return _Attention.apply(hidden, *parts)

@@ -25,7 +25,7 @@ def has_fast_integers(device: torch.device) -> bool:
 
 def multiplies(dtype: torch.dtype, matrix: Tensor) -> bool:
     """Whether `product` takes this matrix, and can multiply in that type."""
-    return native.serves(matrix) and (
+    return native.supports(matrix) and (
         dtype is torch.float32
         or (dtype is torch.bfloat16 and native.required().multiplies_pairs())
         or (dtype is torch.int16 and has_fast_integers(matrix.device))
@@ -34,7 +34,7 @@ def multiplies(dtype: torch.dtype, matrix: Tensor) -> bool:
 
 def product_dtype(matrix: Tensor) -> torch.dtype:
     """That of its products, which autocast may narrow."""
-    if in_integers.get() and native.serves(matrix):
+    if in_integers.get() and native.supports(matrix):
         return torch.int16
     device = matrix.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else matrix.dtype
@@ -49,7 +49,7 @@ def _address(tensor: Tensor | None, *shape: int) -> int:
         return 0
     assert tensor.shape == shape
     assert tensor.is_contiguous()
-    assert native.serves(tensor)
+    assert native.supports(tensor)
     return tensor.data_ptr()
 
 

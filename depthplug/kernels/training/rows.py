@@ -4,11 +4,11 @@ import struct
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from depthplug.kernels import native
-from depthplug.nn.dropout import LEVELS, Dropout
+from depthplug.nn.ops import DROPOUT_LEVELS
 
 _NORM = struct.Struct("5qd")
 
@@ -41,17 +41,9 @@ class _Norm(torch.autograd.Function):
         return found, of_gain, None if bias is None else of_bias, None
 
 
-def normalise(norm: nn.LayerNorm | nn.RMSNorm, states: Tensor) -> Tensor:
-    gain, bias = norm.weight, getattr(norm, "bias", None)
-    is_usual = gain is not None and (bias is None) == isinstance(norm, nn.RMSNorm) and norm.eps
-    if (
-        is_usual
-        and native.serves(states)
-        and native.serves(gain)
-        and gain.shape == states.shape[-1:]
-    ):
-        return _Norm.apply(states.contiguous(), gain, bias, norm.eps)
-    return type(norm).forward(norm, states)  # type: ignore[arg-type]
+def normalise(states: Tensor, gain: Tensor, bias: Tensor | None, epsilon: float) -> Tensor | None:
+    fits = native.supports(states) and native.supports(gain) and gain.shape == states.shape[-1:]
+    return _Norm.apply(states.contiguous(), gain, bias, epsilon) if fits else None
 
 
 def _dropped(states: Tensor, seed: int, levels: int) -> Tensor:
@@ -74,15 +66,10 @@ class _Dropout(torch.autograd.Function):
         return _dropped(gradient, *ctx.draw), None, None
 
 
-def drop(dropout: Dropout, states: Tensor) -> Tensor:
-    if (
-        dropout.active
-        and (levels := round(dropout.rate * LEVELS)) < LEVELS
-        and native.serves(states)
-    ):
-        seed = int(torch.randint(2**62, (), device="cpu"))
-        return _Dropout.apply(states, seed, levels)
-    return Dropout.forward(dropout, states)
+def drop(states: Tensor, rate: float) -> Tensor | None:
+    if (levels := round(rate * DROPOUT_LEVELS)) == DROPOUT_LEVELS or not native.supports(states):
+        return None
+    return _Dropout.apply(states, int(torch.randint(2**62, (), device="cpu")), levels)
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, gold: float, other: float) -> Tensor:

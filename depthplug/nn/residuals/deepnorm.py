@@ -1,6 +1,5 @@
 """DeepNorm: h ← LN(α h + F(h)), with weights scaled by β."""
 
-import torch
 from torch import Tensor
 
 from depthplug.nn.config import StackConfig
@@ -30,4 +29,4 @@ class DeepNorm(VectorResidual):
         return stream
 
     def write(self, stream: Tensor, site: Site, output: Tensor) -> Tensor:
-        return site.norm(torch.add(site.update(output), stream, alpha=self.alpha))
+        return site.norm(stream * self.alpha + site.update(output))

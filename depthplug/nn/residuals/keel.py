@@ -3,10 +3,10 @@
 In the first layer α is 1, and the first sublayer has no outer norm.
 """
 
-import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
+from depthplug.nn.norms import LayerNorm
 from depthplug.nn.residuals.base import Site, VectorResidual
 
 
@@ -17,11 +17,11 @@ class Keel(VectorResidual):
         super().__init__(config)
         self.alpha = self.sublayers
         self.parts.append(nn.Identity())
-        self.parts.extend(nn.LayerNorm(config.width) for _ in range(1, self.sublayers))
+        self.parts.extend(LayerNorm(config.width) for _ in range(1, self.sublayers))
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return site.norm(stream)
 
     def write(self, stream: Tensor, site: Site, output: Tensor) -> Tensor:
         alpha = self.alpha if site.layer else 1
-        return self.parts[site.index](torch.add(site.update(output), stream, alpha=alpha))
+        return self.parts[site.index](stream * alpha + site.update(output))

@@ -1,8 +1,9 @@
 """Sandwich-LN: h ← h + LN(F(LN(h)))."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from depthplug.nn.config import StackConfig
+from depthplug.nn.norms import LayerNorm
 from depthplug.nn.residuals.base import Site, VectorResidual
 
 
@@ -12,7 +13,7 @@ class SandwichNorm(VectorResidual):
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__(config)
-        self.parts.extend(nn.LayerNorm(config.width) for _ in range(self.sublayers))
+        self.parts.extend(LayerNorm(config.width) for _ in range(self.sublayers))
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return site.norm(stream)

@@ -75,8 +75,8 @@ def test_it_decodes_as_transformers_does(family):
                 tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
             assert "".join(found.text.split()) == "".join(text.split())
-    assert not translator.model.decoder.replay.refusals
-    assert not translator.model.encoder.replay.refusals
+    assert not translator.model.decoder.programs.refusals
+    assert not translator.model.encoder.programs.refusals
 
 
 def test_teacher_forcing_gives_all_its_log_probabilities(family):

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from depthplug.kernels import build, native
 from depthplug.kernels.training import attention, products, rows
-from depthplug.nn.dropout import Dropout
 
 
 @pytest.fixture(params=build.OWN_SETS, autouse=True)
@@ -114,21 +113,21 @@ def test_a_norm(kind, width):
     norm, states = kind(width, eps=1e-5), (torch.randn(4, 40, width) * 3 + 1).requires_grad_()
     for one in norm.parameters():
         torch.nn.init.normal_(one)
-    found = rows.normalise(norm, states)
+    found = rows.normalise(states, norm.weight, getattr(norm, "bias", None), norm.eps)
     assert "_Norm" in found.grad_fn.name()
     assert_same(found, norm(states), [states, *norm.parameters()], atol=2e-4)
 
 
 def test_dropout_is_unbiased_independent_and_follows_the_seed():
-    dropout, ones = Dropout(0.3), torch.ones(999, 257, requires_grad=True)
-    first, second = (rows.drop(dropout, ones) for _ in range(2))
+    ones = torch.ones(999, 257, requires_grad=True)
+    first, second = (rows.drop(ones, 0.3) for _ in range(2))
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
     assert first.mean().item() == pytest.approx(1, abs=0.005)
     for a, b in (first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1]):
         assert (a * b).mean().item() == pytest.approx(1, abs=0.01)
     assert torch.equal(*torch.autograd.grad(first.sum(), ones), first)
     torch.manual_seed(0)
-    assert torch.equal(rows.drop(dropout, ones), first)
+    assert torch.equal(rows.drop(ones, 0.3), first)
 
 
 @pytest.mark.parametrize("types", [2, 16, 1001])

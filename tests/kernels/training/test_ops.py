@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from depthplug.kernels import build, native
+from depthplug.kernels.training.ops import training_kernels
 from depthplug.kernels.training.products import multiplies
-from depthplug.kernels.training.swapping import TrainingKernels
 from depthplug.losses.nxm import NxMLoss
 from tests.helpers import exit_model, family_model, gradients, random_batch, small_model
 
@@ -39,7 +39,7 @@ def kinds_of_node(loss):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_loss_and_its_gradients(name, monkeypatch):
     model = MODELS[name]().train()
-    with TrainingKernels(model).swapped_in():
+    with training_kernels():
         found = step(model)
     assert {"_ChainBackward", "_NormBackward"} <= kinds_of_node(found[0])
     assert ("_AttentionBackward" in kinds_of_node(found[0])) == ("narrow" not in name)
@@ -54,7 +54,7 @@ def test_bf16_is_no_further_from_fp32_than_pytorchs_is(monkeypatch):
     _, exact = step(model)
 
     def error():
-        with TrainingKernels(model).swapped_in(), torch.autocast("cpu", torch.bfloat16):
+        with training_kernels(), torch.autocast("cpu", torch.bfloat16):
             _, found = step(model)
         return sum((found[name] - one).square().sum() for name, one in exact.items())
 
@@ -71,7 +71,7 @@ def test_int16_is_closer_to_fp32_than_bf16_is(monkeypatch):
     with torch.autocast("cpu", torch.bfloat16):
         _, by_bf16 = step(model)
     monkeypatch.setattr(native, "library", lambda: library)
-    with TrainingKernels(model).swapped_in(in_integers=True):
+    with training_kernels(in_integers=True):
         _, found = step(model)
     ours, theirs = (
         sum((some[name] - one).square().sum() for name, one in exact.items())
@@ -88,7 +88,7 @@ def test_checkpointing_repeats_the_dropout():
     found = []
     for model in plain, saving:
         torch.manual_seed(1)
-        with TrainingKernels(model).swapped_in():
+        with training_kernels():
             found.append(step(model))
     torch.testing.assert_close(*found)
 
@@ -96,6 +96,6 @@ def test_checkpointing_repeats_the_dropout():
 def test_the_model_is_left_as_it_was():
     model = small_model(**WIDE).train()
     before = step(copy.deepcopy(model))
-    with pytest.raises(ZeroDivisionError), TrainingKernels(model).swapped_in():
+    with pytest.raises(ZeroDivisionError), training_kernels():
         raise ZeroDivisionError
     assert kinds_of_node(step(model)[0]) == kinds_of_node(before[0])

@@ -1,15 +1,15 @@
-"""Layers that C replays against the same layers in PyTorch."""
+"""Layers that C runs against the same layers in PyTorch."""
 
 import copy
 
 import pytest
 import torch
 
-from depthplug.kernels import native, replay
-from depthplug.kernels.packing import for_guesses
+from depthplug.kernels import calls, native
+from depthplug.kernels.products import Product
 from depthplug.nn.attention import Attention
-from depthplug.nn.cache import DecoderCache
-from depthplug.nn.exit_walk import ExitWalk
+from depthplug.nn.cache import Places
+from depthplug.nn.ops import Ops
 from depthplug.nn.residuals.pre import PreNorm
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
@@ -33,15 +33,10 @@ POST = {"encoder_normalize_before": False, "decoder_normalize_before": False}
 
 @pytest.fixture
 def in_pytorch(monkeypatch):
-    """Has an entry for each attention that was not replayed."""
-    calls, mix = [], Attention.mix
-
-    def noted(attention, queries, *rest):
-        calls.extend([attention] * torch.is_tensor(queries))
-        return mix(attention, queries, *rest)
-
-    monkeypatch.setattr(Attention, "mix", noted)
-    return calls
+    """Has an entry for each attention that C did not run."""
+    found, attend = [], Ops.attend
+    monkeypatch.setattr(Ops, "attend", lambda *given: found.append(1) or attend(*given))
+    return found
 
 
 def packed(model, precision="fp32"):
@@ -102,9 +97,9 @@ def test_searches(changes, beam, plan, in_pytorch):
 @pytest.fixture
 def climbs(monkeypatch):
     """Has an entry for each layer after which a walk to exits was back in Python."""
-    calls, climb = [], ExitWalk.climb
-    monkeypatch.setattr(ExitWalk, "climb", lambda walk: (calls.append(walk.depth), climb(walk)))
-    return calls
+    found, staying = [], Ops.staying
+    monkeypatch.setattr(Ops, "staying", lambda *given: found.append(1) or staying(*given))
+    return found
 
 
 @pytest.mark.parametrize(
@@ -132,8 +127,10 @@ def test_learned_exits_are_taken_in_c(halting, thresholds, changes, beam, climbs
 def test_a_walk_that_outgrows_c_goes_on_in_pytorch(monkeypatch, climbs):
     model, tokens = exit_model("geometric", **WIDE), random_batch(4).src_tokens
     policy = Policy(exit_policy="learned")
+    tokens = tokens[:, -4:]  # The cache starts with 16 positions.
     expected = outputs(packed(model), tokens, 3, policy=policy)
-    monkeypatch.setattr(replay, "MOST_KEYS", 20)
+    assert max(len(one.tokens) for one in expected) > 16
+    monkeypatch.setattr(calls, "MOST_KEYS", 20)
     assert_same(outputs(packed(model), tokens, 3, policy=policy), expected)
     assert climbs
 
@@ -145,15 +142,9 @@ def test_a_rounded_block_drafts_for_the_exact_model(own, depth, in_pytorch):
     found = outputs(model, tokens, 1, draft=Draft(depth, 3))
     assert not in_pytorch
     assert_same(found, outputs(plain, tokens, 1))
-    exact = model.at_depth(None, depth).decoder
-    rough, again = for_guesses(exact), for_guesses(exact)
-    assert (rough.route, rough.classify) == (again.route, again.classify)
-    assert rough.route[:-own] == exact.route[:-own]
-    with torch.no_grad():
-        states, int8 = torch.randn(2, 32), packed(plain, "int8").at_depth(None, depth).decoder
-        assert rough.classify(states).equal(int8.classify(states))
-        assert rough.route[-1].expand(states).equal(int8.route[-1].expand(states))
-    assert for_guesses(int8) is int8
+    block, top = model.at_depth(None, depth).decoder.route[-1], model.decoder.route[-1]
+    kernels = block.expand.kernel, model.decoder.classify.kernel, top.expand.kernel
+    assert [Product.rounded.attrname in vars(one) for one in kernels] == [True, True, False]
 
 
 @pytest.mark.parametrize("design", ["sandwich", "lns", "deepnorm", "keel"])
@@ -168,7 +159,7 @@ def test_the_other_designs_of_one_vector(design, in_pytorch):
 @torch.no_grad()
 def test_int8_is_that_of_the_single_kernels():
     replayed, single = (packed(small_model(**WIDE), "int8") for _ in range(2))
-    single.encoder.replay = single.decoder.replay = None
+    single.encoder.programs = single.decoder.programs = None
     errors = (logits(replayed, random_batch(20)) - logits(single, random_batch(20))).abs()
     assert errors.median() < 1e-4  # A last bit can tip a rounding, and the rest of its sentence.
 
@@ -189,26 +180,39 @@ class Curved(PreNorm):
 
 class Twice(PreNorm):
     def write(self, stream, site, output):
-        return output + (stream + output)
+        return output + (stream + torch.tensor([0.5]) * output) + 0.25
+
+
+def test_a_design_that_only_adds_and_multiplies_runs_in_c(in_pytorch):
+    model, tokens = small_model(**WIDE), random_batch().src_tokens
+    model.decoder.residual = Twice(model.decoder.config)
+    found = outputs(packed(model), tokens, 2)
+    assert not in_pytorch
+    assert_same(found, outputs(model, tokens, 2))
 
 
 @pytest.mark.parametrize(
     ("changes", "design", "reason"),
-    [({}, PreNorm, "heads that are 8 wide"), (WIDE, Curved, "sin"), (WIDE, Twice, "a second use")],
+    [({}, PreNorm, "heads that are 8 wide"), (WIDE, Curved, "sin")],
 )
-def test_what_cannot_be_recorded_runs_in_pytorch_and_is_named(changes, design, reason, in_pytorch):
+def test_what_cannot_be_recorded_runs_in_pytorch_and_says_so_once(
+    changes, design, reason, in_pytorch, caplog
+):
     model, tokens = small_model(**changes), random_batch().src_tokens
     model.decoder.residual = design(model.decoder.config)
     found = outputs(fast := packed(model), tokens, 2)
     assert in_pytorch
-    assert any(one.startswith(reason) for one in fast.decoder.replay.refusals)
+    outputs(fast, tokens, 1, policy=Policy(decoder_depth=1))
+    assert [one for one in caplog.messages if "decoder" in one] == [
+        f"the decoder runs more slowly, as the C kernels do not take {reason}"
+    ]
     assert_same(found, outputs(model, tokens, 2))
 
 
 def test_a_change_to_attention_reaches_c(monkeypatch, in_pytorch):
     model, tokens = small_model(**WIDE), random_batch().src_tokens
-    before, mix = outputs(model, tokens, 2), Attention.mix
-    monkeypatch.setattr(Attention, "mix", lambda *args: mix(*args) * 0.5)
+    before, attend = outputs(model, tokens, 2), Attention.attend
+    monkeypatch.setattr(Attention, "attend", lambda *args: attend(*args) * 0.5)
     in_pytorch.clear()
     found = outputs(packed(model), tokens, 2)
     assert not in_pytorch
@@ -244,13 +248,18 @@ def test_programs_follow_the_weights_and_outlive_their_model():
 
 
 @torch.no_grad()
-def test_a_cache_of_another_batch_never_reaches_c():
-    model, tokens = packed(small_model(**WIDE)), random_batch(4).src_tokens
-    source, cache = model.encoder(tokens), DecoderCache(4)
-    model.decoder.step(tokens[:, -1:], source, cache, 1)
-    cache.layers[0].target = cache.layers[0].target[:2]
+def test_places_outside_the_cache_never_reach_memory():
+    model, tokens = packed(small_model(**WIDE)), torch.full((2, 1), 7)
+    cache, zeros = model.decoder.cache_of(model.encoder(tokens), 2), torch.zeros_like(tokens)
     with pytest.raises(RuntimeError, match="do not fit"):
-        model.decoder.step(tokens[:, -1:], source, cache, 1)
+        model.decoder.step(tokens[:1], Places(zeros[:1], 1), cache)
+    for places in (
+        Places(zeros + 16, 1),
+        Places(zeros, 1, rows=torch.tensor([0, 2])),
+        Places(zeros, 1, history=torch.full((2, 1, 4), 16)),
+    ):
+        with pytest.raises(IndexError):
+            model.decoder.step(tokens, places, cache)
 
 
 @pytest.mark.parametrize("kind", RECURRENT)

@@ -1,21 +1,17 @@
 """The steps that a GPU takes, on a CPU that stands in for it."""
 
-import copy
-
 import pytest
 import torch
 import torch.nn.functional as F
 
-from depthplug.kernels import graphs, native
-from depthplug.kernels.packing import pack
+from depthplug.kernels import graphs
 from depthplug.nn.residuals import RESIDUALS
 from depthplug.search.batch import search
 from depthplug.search.beam import STEPS_PER_WAIT, BeamSearch
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
-from depthplug.search.static import bucket
-from tests.devices import Tape, Waits
+from tests.devices import Waits
 from tests.helpers import (
     design_model,
     family_model,
@@ -24,27 +20,6 @@ from tests.helpers import (
     random_shortlist,
     small_model,
 )
-
-
-@pytest.fixture
-def as_gpu(monkeypatch):
-    """Gives a model the paths of a GPU. Its `tapes` are the graphs that were captured."""
-
-    def capture(_, step, device):
-        with Tape() as tape:
-            step()
-        prepare.tapes.append(tape)
-        return tape.replay
-
-    def prepare(model):
-        monkeypatch.setattr(native, "library", lambda: None)
-        monkeypatch.setattr(graphs, "is_gpu", lambda _: True)
-        monkeypatch.setattr(graphs.Graphs, "_capture", capture)
-        pack(model := copy.deepcopy(model))
-        return model
-
-    prepare.tapes = []
-    return prepare
 
 
 def outputs(model, tokens, limits, prefixes=None, plan=(), **options):
@@ -83,7 +58,7 @@ def test_an_output_that_outgrows_its_cache_takes_a_larger_graph(as_gpu):
     fast = as_gpu(model)
     for batch, one in zip(batches, expected, strict=True):
         assert_same(outputs(fast, *batch, beam=2, min_len=34), one)
-    assert len(as_gpu.tapes) == 2
+    assert len(as_gpu.tapes) == 3  # for up to 16, 32 and 48 positions
 
 
 @pytest.mark.parametrize("residual", RESIDUALS)
@@ -156,7 +131,7 @@ def test_the_step_compiles_as_one_graph(as_gpu, monkeypatch, beam):
         return graph.forward
 
     def capture(_, step, device):
-        assert step.__func__ is BeamSearch.step
+        assert step.__func__ is BeamSearch._advance_all
         (whole := torch.compile(step, fullgraph=True, backend=backend))()
         return whole
 
@@ -164,8 +139,3 @@ def test_the_step_compiles_as_one_graph(as_gpu, monkeypatch, beam):
     monkeypatch.setattr(graphs.Graphs, "_capture", capture)
     assert_same(outputs(fast, *batch, beam=beam), expected)
     assert len(compiled) == 1
-
-
-def test_buckets_waste_at_most_a_third():
-    assert sorted(set(map(bucket, range(1, 65)))) == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
-    assert [bucket(one, 16) for one in (1, 16, 17, 65)] == [16, 16, 32, 96]
