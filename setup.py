@@ -55,7 +55,6 @@ setup(
         "langcodes[data]>=3.4",
         "matplotlib>=3.7",
         "numpy>=1.25",
-        "pooch>=1.8",
         "pyyaml",
         "regex",
         "requests",

@@ -22,13 +22,12 @@ __version__ = "0.1.0"
 def register() -> None:
     """Add the plugin's tasks, models and other parts to fairseq. A second call does nothing."""
     for module in (
-        *("compat.checkpoints", "compat.commands", "compat.training"),
+        *("compat.checkpoints", "compat.commands", "compat.training", "compat.trainer"),
         *("models.depth_transformer", "models.language_model", "models.masked_lm"),
         *("criterions.nxm", "criterions.exit_oracle", "criterions.latent_depth"),
         *("criterions.refinement", "criterions.exit_blocks"),
         *("tasks.depth_translation", "tasks.multilingual"),
         *("tasks.language_modeling", "tasks.masked_lm"),
-        *("tasks.resuming", "tasks.stopping", "tasks.updating", "tasks.monitoring"),
         "optimizers.soap",
     ):
         importlib.import_module(f"depthplug.{module}")

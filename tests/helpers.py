@@ -21,7 +21,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.models.transformer import TransformerModel
 from fairseq_cli import generate, interactive, train
 
-from depthplug.corpus.generated import write_generated_corpus
+from depthplug.corpus.downloads.generated import write_generated_corpus
 from depthplug.criterions.latent_depth import LatentDepthConfig, LatentDepthCriterion
 from depthplug.losses.nxm import Batch
 from depthplug.models.depth_transformer import DepthTransformerModel

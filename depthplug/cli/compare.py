@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from depthplug.corpus.rows import TARGET
+    from depthplug.corpus.readers.rows import TARGET
     from depthplug.evaluation.significance import Scoring
-    from depthplug.evaluation.tables import comparison_table
+    from depthplug.reports.tables import comparison_table
 
     scoring = Scoring(
         target_lang=args.target_lang,

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         check_at_least("vocab_size", args.vocab_size, 5, most=10**6)
     if args.out.exists() and not args.out.is_dir():
         raise DepthplugError(f"{args.out} is a file, but a folder is needed")
-    from depthplug.corpus.archives import Origins, read_checksums
+    from depthplug.corpus.downloads.archives import Origins, read_checksums
     from depthplug.corpus.stages import prepare_corpus
     from depthplug.corpus.standard import CORPORA
 

@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> None:
     options = search_flags.decode_options(args)
     report_flags.check_folder(args)
     translator = model_flags.load_model(args, options.get("policy_file"))
-    from depthplug.evaluation import decoding, exit_plots, exit_profile
+    from depthplug.evaluation import decoding, exit_profile
+    from depthplug.reports import exit_plots
 
     plan = translator.plan(**options)
     lines = text_flags.model_reader(args, translator.vocabulary, args.source).sources(args.source)

@@ -32,25 +32,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.corpus == "ted":
-        from depthplug.corpus.archives import Origins
-        from depthplug.corpus.ted import fetch_ted
+        from depthplug.corpus.downloads.archives import Origins
+        from depthplug.corpus.downloads.ted import fetch_ted
 
         fetch_ted(args.out, args.langs, Origins(args.given, args.mirror))
     elif args.given or (args.mirror and args.corpus != "iwslt15"):
         raise DepthplugError(f"{'--given' if args.given else '--mirror'} is not for {args.corpus}")
     elif args.corpus == "iwslt15":
-        from depthplug.corpus.iwslt15 import fetch_iwslt15
+        from depthplug.corpus.downloads.iwslt15 import fetch_iwslt15
 
         if args.langs is not _LANGS and sorted(args.langs) != ["en", "vi"]:
             raise DepthplugError(f"--langs {','.join(args.langs)}: iwslt15 has en and vi")
         fetch_iwslt15(args.out, args.mirror)
     elif args.corpus == "generated":
-        from depthplug.corpus.generated import write_generated_corpus
+        from depthplug.corpus.downloads.generated import write_generated_corpus
 
         if sorted(args.langs) != _LANGS:
             raise DepthplugError(f"--langs {','.join(args.langs)}: the toy corpus has de and en")
         write_generated_corpus(args.out)
     else:
-        from depthplug.corpus.multi30k import fetch_multi30k
+        from depthplug.corpus.downloads.multi30k import fetch_multi30k
 
         fetch_multi30k(args.out, args.langs)

@@ -33,7 +33,7 @@ def load(
     args: argparse.Namespace, source: Path | None
 ) -> tuple["Model", Vocabulary, "Iterator[Forced] | None"]:
     """With text, a multilingual model is that of its pair."""
-    from depthplug.corpus.reader import file_kind
+    from depthplug.corpus.readers.reader import file_kind
     from depthplug.evaluation import teacher_forcing
     from depthplug.formats.opening import read_model
     from depthplug.translator.loading import MONOLINGUAL, load_monolingual

@@ -103,8 +103,9 @@ def run(args: argparse.Namespace) -> None:
     for beam in args.other_beams or ():
         check_at_least("other_beams", beam, 1)
     translator, sources, references, scoring = scored_text.load(args)
-    from depthplug.evaluation import decoding, grid, plots, tables
+    from depthplug.evaluation import decoding, grid
     from depthplug.evaluation.selection import fixed_rows, row_name
+    from depthplug.reports import plots, tables
 
     lists = args.encoder_depths, args.decoder_depths, args.thoughts, args.cells
     cells, beam = grid.choose_cells(translator, *lists), translator.options(**options).beam

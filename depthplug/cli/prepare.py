@@ -130,8 +130,8 @@ def run(args: argparse.Namespace) -> None:
     languages = _languages(args)
     limits = {name: vars(args)[name] for name in ("max_length", "max_ratio")}
     cleaning = Cleaning(**{name: one for name, one in limits.items() if one is not None})
-    from depthplug.corpus.prefixes import locate
     from depthplug.corpus.prepare import NewSubwords, prepare
+    from depthplug.corpus.readers.prefixes import locate
     from depthplug.corpus.splits import Rules, Split
 
     given, several = [], args.lang_pairs is not None

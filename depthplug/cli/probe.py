@@ -69,7 +69,8 @@ def _summary(report: dict[str, Any]) -> Iterator[str]:
 def run(args: argparse.Namespace) -> None:
     report_flags.check_folder(args)
     from depthplug.evaluation import decoding
-    from depthplug.probes import gradients, probe_plots
+    from depthplug.probes import gradients
+    from depthplug.reports import probe_plots
 
     model, vocabulary, batches = forcing.load(args, args.source)
     own = "-".join(dict.fromkeys([vocabulary.source_lang, vocabulary.target_lang]))

@@ -14,9 +14,9 @@ from depthplug.cli.parser import number_list
 
 if TYPE_CHECKING:
     from depthplug.recipes.experiment import Experiment
-    from depthplug.recipes.launch import Machines
     from depthplug.recipes.slurm import Allocation
     from depthplug.recipes.steps import Job
+    from depthplug.runs.machines import Machines
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _machines(args: argparse.Namespace, allocation: "Allocation | None") -> "Machines":
-    from depthplug.recipes.launch import Machines
+    from depthplug.runs.machines import Machines
 
     by_hand = args.rendezvous is not None or args.node_rank is not None
     if args.sbatch and not args.slurm:
@@ -143,10 +143,10 @@ def _print_sizes(experiment: "Experiment", names: list[str]) -> None:
 def run(args: argparse.Namespace) -> None:
     from depthplug.recipes.experiment import NO_DATA, Experiment, languages
     from depthplug.recipes.folder import begin
-    from depthplug.recipes.processes import Stop
     from depthplug.recipes.recipe import read_recipe
     from depthplug.recipes.running import Runner
     from depthplug.recipes.slurm import Allocation
+    from depthplug.runs.processes import Stop
 
     recipe = read_recipe(args.recipe, args.scale, args.set)
     for seed in (seeds := list(dict.fromkeys(args.seeds))):

@@ -21,7 +21,9 @@ def run(args: argparse.Namespace) -> None:
     if args.out.is_dir():
         raise DepthplugError(f"--out {args.out} is a folder, but a file name is needed")
     translator, lines, references, scoring = scored_text.load(args)
-    from depthplug.evaluation import decoding, selector_training, tables
+    from depthplug.evaluation import decoding
+    from depthplug.reports import tables
+    from depthplug.tuning import selector_training
 
     translator.model.check_combines({combinations.SELECTOR: True})
     translator.model.check_whole(combinations.SELECTOR)

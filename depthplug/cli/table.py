@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _of_grid(path: Path, kind: str, plot: Path | None) -> str:
-    from depthplug.evaluation import grid_paper
     from depthplug.evaluation.decoding import FORMAT_VERSION
+    from depthplug.reports import grid_paper
 
     with stored_record(path, FORMAT_VERSION) as report:
         text = grid_paper.render(report, kind)
@@ -38,12 +38,12 @@ def _of_grid(path: Path, kind: str, plot: Path | None) -> str:
 
 
 def _of_experiment(folder: Path, kind: str, plot: Path | None) -> str:
-    from depthplug.evaluation.paper_tables import render
-    from depthplug.evaluation.results import Results
+    from depthplug.reports.paper_tables import render
+    from depthplug.reports.results import Results
 
     text = render(results := Results(folder), kind)
     if plot is not None:
-        from depthplug.evaluation.sweep_plot import plot_sweep
+        from depthplug.reports.sweep_plot import plot_sweep
 
         plot_sweep(results, plot)
     return text

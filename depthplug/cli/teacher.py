@@ -26,8 +26,8 @@ class Teacher:
     """All that could be wrong with the model or a text shows when this is made."""
 
     def __init__(self, args: argparse.Namespace, device: str) -> None:
-        from depthplug.corpus.prefixes import locate
-        from depthplug.corpus.reader import file_kind
+        from depthplug.corpus.readers.prefixes import locate
+        from depthplug.corpus.readers.reader import file_kind
         from depthplug.training.examples import FEWEST_ROWS, sample
         from depthplug.translator.loading import Stock, load_translator
 

@@ -10,7 +10,7 @@ from depthplug.cli.parser import number_list
 from depthplug.text.pipeline import TOKENIZERS
 
 if TYPE_CHECKING:
-    from depthplug.corpus.reader import Reader
+    from depthplug.corpus.readers.reader import Reader
     from depthplug.text.vocabulary import Vocabulary
 
 
@@ -36,7 +36,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def reader(args: argparse.Namespace, langs: tuple[str, str]) -> "Reader":
-    from depthplug.corpus.reader import Reader
+    from depthplug.corpus.readers.reader import Reader
 
     if (columns := args.columns) is None:
         return Reader(langs, args.encoding)
@@ -47,7 +47,7 @@ def reader(args: argparse.Namespace, langs: tuple[str, str]) -> "Reader":
 
 
 def check_columns(args: argparse.Namespace, paths: Iterable[Path]) -> None:
-    from depthplug.corpus.reader import file_kind
+    from depthplug.corpus.readers.reader import file_kind
 
     if args.columns is not None and "tsv" not in map(file_kind, paths):
         raise DepthplugError("--columns has no effect, as no file's name ends in .tsv")

@@ -1,15 +1,14 @@
 """Train a flexible model from parallel text or prepared data, and show its grid."""
 
 import argparse
-import hashlib
 import logging
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_between, flag
 from depthplug.cli import grid, model_flags, prepare, teacher, text_flags
 from depthplug.cli.parser import Parser
+from depthplug.runs.folder import UNFINISHED, begun, data_fingerprint, fingerprint
 from depthplug.text.vocabulary import Vocabulary, binarised_pairs, split_pair
 
 logger = logging.getLogger(__name__)
@@ -82,28 +81,20 @@ def _preparing(args: argparse.Namespace, out: Path) -> argparse.Namespace:
     return parser.parse_values({**given, "out": out})
 
 
-def _digest(paths: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
-    return digest.hexdigest()
-
-
 def _identity(args: argparse.Namespace, langs: tuple[str, str]) -> dict[str, object]:
     """What a run that goes on must have again."""
-    from depthplug.corpus.prefixes import locate
+    from depthplug.corpus.readers.prefixes import locate
 
-    found: dict[str, object] = {"-s or -t": list(langs)}
-    if args.data is not None:
-        files = (args.data.glob(f"train.*.{lang}.idx") for lang in langs)
-        return {**found, "data folder": _digest(one for some in files for one in sorted(some))}
+    data = args.data and data_fingerprint(args.data)
+    found: dict[str, object] = {"-s or -t": list(langs), "data folder or dictionary": data}
+    if data:
+        return found
     for name in *_PREPARING, "tokenized":
         value = vars(args)[name]
         is_text = name in _SPLITS and value is not None
         sides = langs[:1] if name == "train" and args.teacher else langs
-        found[flag(name)] = _digest(locate(value, sides)) if is_text else str(value)
+        key = f"{flag(name)} text" if name in _SPLITS else flag(name)
+        found[key] = fingerprint(locate(value, sides)) if is_text else str(value)
     return {**found, "--teacher": args.teacher and str(args.teacher)}
 
 
@@ -136,7 +127,6 @@ def run(args: argparse.Namespace) -> None:
     _check(args)
     from depthplug.formats.data_folder import is_model
     from depthplug.training.budget import LOG
-    from depthplug.training.folders import UNFINISHED, begun
     from depthplug.training.from_scratch import Training, measure
     from depthplug.translator.loading import usable_device
 

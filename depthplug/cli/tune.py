@@ -9,11 +9,11 @@ from depthplug.base.errors import DepthplugError, check_choice, flag
 from depthplug.base.outputs import Report, write_text
 from depthplug.cli import model_flags, report_flags, scored_text, search_flags
 from depthplug.cli.parser import name_list
-from depthplug.evaluation.goals import GOALS, Goal
 from depthplug.nn import combinations
 from depthplug.nn.config import PRECISION_NAMES
 from depthplug.search.exit_rules import POLICIES
 from depthplug.search.policy import Policy
+from depthplug.tuning.goals import GOALS, Goal
 
 if TYPE_CHECKING:
     from depthplug.translator.api import Translator
@@ -93,10 +93,11 @@ def run(args: argparse.Namespace) -> None:
         )
     report_flags.check_folder(args)
     translator, sources, references, scoring = scored_text.load(args)
-    from depthplug.evaluation import decoding, exit_plots, tables
-    from depthplug.evaluation.candidates import screen
-    from depthplug.evaluation.tuning import Tuner
+    from depthplug.evaluation import decoding
+    from depthplug.reports import exit_plots, tables
     from depthplug.search.plan import model_sizes
+    from depthplug.tuning.candidates import screen
+    from depthplug.tuning.rounds import Tuner
 
     translator.model.check_combines({combinations.TUNE: True})
     names = _policy_names(args.policy_names, translator, selector)

@@ -1,1 +1,1 @@
-"""Users' text: reading, cleaning, subwords, binarising and downloads."""
+"""From users' text to prepared data: cleaning, subwords and binarising."""

@@ -12,7 +12,7 @@ from depthplug.base.outputs import same_file
 from depthplug.base.progress import progress
 from depthplug.corpus.binarize import SplitReport
 from depthplug.corpus.cleaning import DUPLICATE, EMPTY, MALFORMED, OVERLAP
-from depthplug.corpus.reader import Reader
+from depthplug.corpus.readers.reader import Reader
 from depthplug.corpus.repeats import Draw, Seen, fingerprint
 from depthplug.text.copying.alphabet import Alphabet
 from depthplug.text.processor import TextProcessor

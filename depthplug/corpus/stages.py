@@ -15,12 +15,12 @@ from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_folder, write_json
 from depthplug.base.progress import progress
 from depthplug.base.records import read_record
-from depthplug.corpus.archives import Archive, Origins, obtain
 from depthplug.corpus.binarize import binarize, count_symbols, dictionary_text
 from depthplug.corpus.cleaning import Cleaning
+from depthplug.corpus.downloads.archives import Archive, Origins, obtain
 from depthplug.corpus.learning import learn_byte_pairs, learn_sentencepiece, piece_dictionary
-from depthplug.corpus.markup import segments, talk_lines
-from depthplug.corpus.reader import file_kind
+from depthplug.corpus.readers.markup import segments, talk_lines
+from depthplug.corpus.readers.reader import file_kind
 from depthplug.corpus.standard import Corpus, Part
 from depthplug.corpus.workers import map_chunks
 from depthplug.text.lines import read_aligned, read_lines, side_by_side

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from depthplug.corpus.archives import Archive
 from depthplug.corpus.cleaning import Cleaning
+from depthplug.corpus.downloads.archives import Archive
 from depthplug.text.pipeline import Pipeline
 
 

@@ -1,1 +1,1 @@
-"""Measuring a model: scores, significance, the grid, tuning, results and plots."""
+"""Measuring a model: scores, significance and the grid."""

@@ -23,6 +23,11 @@ def is_published(path: str | os.PathLike[str]) -> bool:
     return is_hub_name(path) or (has_config and not is_exported(path))
 
 
+def is_foreign(path: Path) -> bool:
+    """Whether it is a model that fairseq cannot read."""
+    return path.is_dir() or is_hub_name(path)
+
+
 def read_model(path: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     """A checkpoint, an exported folder, or a Hugging Face folder or hub name."""
     if revision is not None and not is_hub_name(path):

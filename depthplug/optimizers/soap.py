@@ -4,25 +4,22 @@ Tensors of one shape are updated as one stack, whose state is stored with the fi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.optim import FairseqOptimizer, register_optimizer
-from fairseq.trainer import Trainer
 from omegaconf import II
 from torch import Tensor
 
 from depthplug.base.errors import check_at_least, check_between
-from depthplug.compat.wrapping import wrap
+from depthplug.compat.trainer import TABLES
 from depthplug.models.config import option
-from depthplug.nn.model import tables_of
 
 State = dict[str, Any]
 
-TABLES = "tables"
 BETAS, EPSILON = (0.9, 0.99), 1e-8
 _SIDES = "rows", "columns"
 _COVARIANCE_DECAY, _MOST_BETWEEN_TURNS = 0.95, 40
@@ -133,15 +130,3 @@ class FairseqSoap(FairseqOptimizer):
     def optimizer_config(self) -> dict[str, float]:
         names = "weight_decay", "soap_max_side", "soap_other_rate"
         return {"lr": self.cfg.lr[0], **{name: getattr(self.cfg, name) for name in names}}
-
-
-def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
-    """It must see each weight's shape, and which are tables. --fp16 copies a `param_group`."""
-    if trainer.cfg.optimizer._name == "soap":
-        trainer.cfg.common.fp16_no_flatten_grads = True
-        for table in tables_of(trainer.model):
-            vars(table)["param_group"] = TABLES
-    original(trainer)
-
-
-wrap(Trainer, "_build_optimizer", _build_optimizer)

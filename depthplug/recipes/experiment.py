@@ -9,10 +9,10 @@ from pathlib import Path
 import depthplug
 from depthplug.base.errors import DepthplugError
 from depthplug.recipes.batches import share_out
-from depthplug.recipes.launch import Machines
 from depthplug.recipes.recipe import GIVEN, Recipe
 from depthplug.recipes.samples import training_samples
 from depthplug.recipes.steps import LAST_CHECKPOINT, TRAINED, Job, Step, depthplug_step
+from depthplug.runs.machines import Machines
 from depthplug.text.lines import find_file
 from depthplug.text.vocabulary import Vocabulary, language_pair, split_pair
 

@@ -1,8 +1,7 @@
 """Beginning an experiment's folder, which only the same experiment may go on in."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -13,12 +12,12 @@ from depthplug.base.outputs import write_text
 from depthplug.base.records import read_record
 from depthplug.recipes.experiment import Experiment, trains_selector
 from depthplug.recipes.steps import Job
+from depthplug.runs.folder import data_fingerprint, differences, fingerprint
 from depthplug.search import policy
 from depthplug.text.lines import read_aligned, read_lines
 from depthplug.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
-_BLOCK, _MOST_BLOCKS = 2**20, 256
 _INPUTS = {"data": "other training data", "start": "another --start", "text": "another --text"}
 
 
@@ -67,12 +66,13 @@ def begin(experiment: Experiment, jobs: Sequence[Job]) -> None:
 def _continue(identity: dict[str, dict[str, Any]], earlier: dict[str, Any], out: Path) -> None:
     """Refuse what contradicts the `earlier` record, and add what only that knows."""
     for part, entries in identity.items():
-        for key, old in earlier.get(part, {}).items():
-            new = entries.setdefault(key, old)
-            if old == new or (part == "runs" and not any((out / key).glob("seed-*/[!.]*"))):
+        old = earlier.get(part, {})
+        entries |= {key: one for key, one in old.items() if key not in entries}
+        for key in differences(old, entries):
+            if part == "runs" and not any((out / key).glob("seed-*/[!.]*")):
                 continue
             difference = {
-                "settings": f"{key} = {old}, not {new}",
+                "settings": f"{key} = {old[key]}, not {entries[key]}",
                 "inputs": _INPUTS.get(key),
                 "runs": f"other flags for {key}",
             }[part]
@@ -81,23 +81,10 @@ def _continue(identity: dict[str, dict[str, Any]], earlier: dict[str, Any], out:
 
 
 def _inputs(experiment: Experiment) -> Iterator[tuple[str, str]]:
-    patterns = "train*.bin", "train*.idx", "dict*.txt"
-    yield "data", _fingerprint(sorted(x for one in patterns for x in experiment.data.glob(one)))
+    yield "data", data_fingerprint(experiment.data)
     for name, path in ("start", experiment.start), ("text", experiment.teacher_text):
         if path is not None and path.is_file():
-            yield name, _fingerprint([path])
-
-
-def _fingerprint(paths: Iterable[Path]) -> str:
-    """Of the contents. A large file gives its size, and evenly spaced blocks."""
-    digest = hashlib.sha256()
-    for path in paths:
-        digest.update(str(size := path.stat().st_size).encode())
-        with path.open("rb") as file:
-            for start in range(0, size, max(_BLOCK, size // _MOST_BLOCKS)):
-                file.seek(start)
-                digest.update(file.read(_BLOCK))
-    return digest.hexdigest()
+            yield name, fingerprint([path])
 
 
 def _texts(

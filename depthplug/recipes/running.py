@@ -1,22 +1,21 @@
 """Running the jobs of an experiment on this machine. A failure stops only what needs that job."""
 
-import fcntl
 import logging
 import os
 import shlex
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 from depthplug.base.cluster import STOP_FILE
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
 from depthplug.base.signals import handling_the_end
-from depthplug.recipes.processes import Stop, execute
 from depthplug.recipes.steps import FAILED, LAST_CHECKPOINT, Job, Step
 from depthplug.recipes.training_record import write_record
+from depthplug.runs.folder import locked
+from depthplug.runs.processes import Stop, execute
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ class Runner:
         """Why it failed, if it did."""
         if not self._leads:
             return self._run_steps(job)
-        with _locked(job.folder) as is_ours:
+        with locked(job.folder / ".lock") as is_ours:
             if not is_ours:
                 return f"another process is at work in {job.folder}"
             if reason := self._run_steps(job):
@@ -114,17 +113,3 @@ class Runner:
                 raise StoppedError(job, step)
             time.sleep(_POLL_SECONDS)
         return step.makes.exists()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Whether this process has the folder. Its commands keep the lock, even if it is killed."""
-    with (folder / ".lock").open("a") as file:
-        is_ours = True
-        with suppress(OSError):  # Some cluster file systems have no locks.
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                is_ours = False
-        os.set_inheritable(file.fileno(), True)
-        yield is_ours

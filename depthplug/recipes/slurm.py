@@ -14,10 +14,10 @@ from pathlib import Path
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import write_text
 from depthplug.base.signals import handling
-from depthplug.recipes.launch import Machines
-from depthplug.recipes.processes import Stop
 from depthplug.recipes.running import Runner, StoppedError
 from depthplug.recipes.steps import FAILED, Job
+from depthplug.runs.machines import Machines
+from depthplug.runs.processes import Stop
 
 logger = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from fairseq import checkpoint_utils, utils
-from fairseq.tasks import FairseqTask
+from fairseq import utils
 
 from depthplug.base.cluster import slurm_gave_gpus, why_no_gpu
 from depthplug.base.errors import DepthplugError
-from depthplug.compat.wrapping import wrap
+from depthplug.compat.memory import settle
+from depthplug.compat.trainer import HookedTask
 from depthplug.criterions.base import DepthCriterion
 from depthplug.formats.checkpoint import (
     TASK_STATE_KEY,
@@ -23,7 +23,7 @@ from depthplug.formats.checkpoint import (
     stored_traits,
     stored_vocabulary,
 )
-from depthplug.formats.opening import is_hub_name, read_model
+from depthplug.formats.opening import is_foreign, read_model
 from depthplug.kernels.training.ops import training_kernels
 from depthplug.kernels.training.products import has_fast_integers
 from depthplug.models.base import DepthModel
@@ -31,20 +31,19 @@ from depthplug.nn import combinations
 from depthplug.nn.config import StackConfig
 from depthplug.nn.precision import has_fast_bf16
 from depthplug.nn.traits import Traits
+from depthplug.optimizers.updating import speed_up
 from depthplug.tasks.config import DepthTaskConfig
-from depthplug.tasks.memory import settle
 from depthplug.text.prompts import with_usual_prompt
 from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 
-class DepthTask(FairseqTask):
+class DepthTask(HookedTask):
     """It goes before a stock task among a class's bases."""
 
     model_class: ClassVar[type[DepthModel]]
     vocabulary: Vocabulary
-    resumed_batching: dict[str, Any] | None = None
     traits = Traits()
     _stacks_to_train: dict[str, StackConfig] | None = None
     _step = -1, 0  # the update, and how many of this rank's batches have come before in it
@@ -85,7 +84,7 @@ class DepthTask(FairseqTask):
         if path is None:
             return None, resumed
         # Rank 0 verifies a checkpoint when it loads it.
-        checkpoint = read_model(path) if _is_foreign(path) else Checkpoint.read(path, verify=False)
+        checkpoint = read_model(path) if is_foreign(path) else Checkpoint.read(path, verify=False)
         if (known := checkpoint.vocabulary) is not None:
             self._check_vocabulary(known, path)
             if self.vocabulary.pipeline.is_empty:
@@ -133,6 +132,9 @@ class DepthTask(FairseqTask):
         self.traits = replace(
             self.traits, only_depths=only, block_pair=blocks, default_pair=default, routes=routes
         )
+
+    def adopt_optimizer(self, optimizer: Any) -> None:
+        speed_up(optimizer)
 
     def get_batch_iterator(self, dataset: Any, *args: Any, epoch: int = 1, **options: Any) -> Any:
         """The pip build cuts batches by the epoch in which its process began.
@@ -210,21 +212,6 @@ class DepthTask(FairseqTask):
             self._check_vocabulary(known, "the checkpoint")
             if known.pipeline.subwords is not None or self.vocabulary.pipeline.is_empty:
                 self.vocabulary = replace(self.vocabulary, pipeline=known.pipeline)
-
-
-def _is_foreign(path: Path) -> bool:
-    """Whether it is a model that fairseq cannot read. Building ours has then loaded its weights."""
-    return path.is_dir() or is_hub_name(path)
-
-
-def _skip_foreign(original: Callable[..., Any], cfg: Any, trainer: Any, **kwargs: Any) -> Any:
-    start = cfg.finetune_from_model
-    if start and isinstance(trainer.task, DepthTask) and _is_foreign(Path(start)):
-        cfg.finetune_from_model = None
-    return original(cfg, trainer, **kwargs)
-
-
-wrap(checkpoint_utils, "load_checkpoint", _skip_foreign)
 
 
 def _check_gpus(cfg: DepthTaskConfig) -> None:

@@ -31,9 +31,9 @@ from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
 from depthplug.tasks.base import DepthTask, check_task_flags, data_folder
 from depthplug.tasks.config import DECODING_FLAGS, ONLY_DECODING_FLAGS, DepthTranslationConfig
-from depthplug.tasks.framing import FramedPairs
-from depthplug.tasks.raw_text import SpellingDictionary
-from depthplug.tasks.text_hooks import TextHooks
+from depthplug.tasks.datasets.framing import FramedPairs
+from depthplug.tasks.text.hooks import TextHooks
+from depthplug.tasks.text.raw_text import SpellingDictionary
 from depthplug.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)

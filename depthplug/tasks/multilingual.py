@@ -17,8 +17,8 @@ from depthplug.formats.checkpoint import stored_vocabulary
 from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.models.dictionaries import build_dictionaries
 from depthplug.tasks.config import DepthMultilingualConfig
+from depthplug.tasks.datasets.pairs import PairsDataset, log_pairs, merge_logs, split_by_pair
 from depthplug.tasks.depth_translation import DepthTranslationTask
-from depthplug.tasks.pairs import PairsDataset, log_pairs, merge_logs, split_by_pair
 from depthplug.text.vocabulary import Vocabulary, binarised_pairs, parse_pairs, split_pair
 
 

@@ -9,8 +9,6 @@ import logging
 import os
 import re
 import shlex
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +19,7 @@ from depthplug.base.outputs import write_json
 from depthplug.base.progress import progress
 from depthplug.base.signals import handling_the_end
 from depthplug.formats.checkpoint import read_state
+from depthplug.runs.processes import started
 
 logger = logging.getLogger(__name__)
 
@@ -120,31 +119,23 @@ def _run(flags: list[str], log: Path, spent: _Reached, budget: Budget) -> None:
     command = ["fairseq-train", *flags, "--log-format", "json"]
     command += ["--log-interval", "10"] * ("--log-interval" not in flags)
     logger.info("%s", shlex.join(command))
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    variables = {**os.environ, "PATH": path}
     unit, total, done = "s", round(budget.seconds), round(spent.seconds)
     if budget.updates:
         unit, total, done = "updates", budget.updates, spent.updates
     bar = progress(None, "training", unit, total=total, initial=done)
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    # It inherits any lock on its folder, which must hold even if this process is killed.
-    child = subprocess.Popen(command, env=variables, close_fds=False, **streams)  # type: ignore[call-overload]
-    started, last, valid = time.monotonic() - spent.seconds, "", ""
-    with bar, child, handling_the_end(_end), log.open("ab", buffering=0) as file:
-        try:
-            file.write(os.fsencode(shlex.join(command)) + b"\n")
-            for line in child.stdout:
-                file.write(line)
-                last = line.decode(errors="replace").strip() or last
-                if found := _VALID_LOSS.search(last):
-                    valid = f", on the validation set {found[1]}"
-                if found := _LOSS.search(last):
-                    bar.set_postfix_str(f"loss {found[1]}{valid}", refresh=False)
-                    done = int(found[2]) if budget.updates else round(time.monotonic() - started)
-                    bar.update(min(done, total) - bar.n)
-        except BaseException:
-            child.terminate()  # It saves first.
-            child.communicate()
-            raise
+    begun, last, valid = time.monotonic() - spent.seconds, "", ""
+    running = started(command, None, piped=True)  # If it is told to end, it saves first.
+    with bar, handling_the_end(_end), log.open("ab", buffering=0) as file, running as child:
+        file.write(os.fsencode(shlex.join(command)) + b"\n")
+        for line in child.stdout or ():
+            file.write(line)
+            last = line.decode(errors="replace").strip() or last
+            if found := _VALID_LOSS.search(last):
+                valid = f", on the validation set {found[1]}"
+            if found := _LOSS.search(last):
+                bar.set_postfix_str(f"loss {found[1]}{valid}", refresh=False)
+                done = int(found[2]) if budget.updates else round(time.monotonic() - begun)
+                bar.update(min(done, total) - bar.n)
+        child.wait()
     if child.returncode:
         raise DepthplugError(f"fairseq-train failed, as {log} shows: {last}")

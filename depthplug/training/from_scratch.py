@@ -14,6 +14,7 @@ from depthplug.base.records import stored_record
 from depthplug.corpus.cooccurrence import read_pairs
 from depthplug.formats.averaging import average
 from depthplug.formats.folder import write_folder
+from depthplug.runs.folder import FORMAT_VERSION, UNFINISHED
 from depthplug.text.vocabulary import Vocabulary
 from depthplug.training.budget import Budget, as_flags, checkpoint_in, train_for
 from depthplug.training.choices import (
@@ -24,7 +25,6 @@ from depthplug.training.choices import (
     left_by,
     plan_for,
 )
-from depthplug.training.folders import FORMAT_VERSION, UNFINISHED
 from depthplug.translator.loading import Stock, load_translator
 
 logger = logging.getLogger(__name__)

@@ -22,12 +22,12 @@ from depthplug.nn.blocks import FLAGS, NONE
 from depthplug.nn.model import TranslationModel
 from depthplug.nn.model_config import BLOCK_OPTIONS, ModelConfig
 from depthplug.nn.traits import Traits
+from depthplug.runs.folder import UNFINISHED, begun
 from depthplug.search.shortlist import Shortlist
 from depthplug.training import examples
 from depthplug.training.budget import Budget, as_flags, train_for
 from depthplug.training.copying import starting_blocks
 from depthplug.training.examples import Example, Row
-from depthplug.training.folders import UNFINISHED, begun
 from depthplug.translator.api import Translator
 from depthplug.translator.building import build_model
 from depthplug.translator.loading import Stock, load_translator
@@ -110,7 +110,7 @@ class Retrofit:
             "model": [float(one.detach().flatten()[-1]) for one in weights],
             "-s or -t": [vocabulary.source_lang, vocabulary.target_lang],
             "--text": examples.fingerprint(self.rows),
-            "--tokenized": self.original.tokenized or None,  # A record may lack the key.
+            "--tokenized": self.original.tokenized,
             **{_NAMES[key]: self.options.flags[key] for key in BLOCK_OPTIONS},
         }
 

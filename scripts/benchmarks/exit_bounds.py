@@ -13,10 +13,10 @@ import torch
 from timing import add_common_arguments, report
 
 import depthplug
-from depthplug.evaluation.screening import Array, ThresholdFit, exit_statistics, exits_under
 from depthplug.evaluation.teacher_forcing import Forced, translation_batches
 from depthplug.text.lines import read_lines
 from depthplug.translator.api import Translator
+from depthplug.tuning.screening import Array, ThresholdFit, exit_statistics, exits_under
 
 AVERAGES = 1.5, 2, 3
 PRICES = np.geomspace(0.0005, 3, 60)  # of a layer, in nats

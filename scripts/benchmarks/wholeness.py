@@ -17,7 +17,7 @@ import sacrebleu
 from timing import add_common_arguments, report
 
 import depthplug
-from depthplug.corpus.reader import Reader
+from depthplug.corpus.readers.reader import Reader
 from depthplug.translator.api import Translator
 from depthplug.translator.translation import Translation
 

@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 from depthplug import DepthplugError
-from depthplug.corpus.archives import Archive, Origins, obtain, read_checksums
-from depthplug.corpus.download import UnreachableError
+from depthplug.corpus.downloads.archives import Archive, Origins, obtain, read_checksums
+from depthplug.corpus.downloads.download import UnreachableError
 from tests.corpus.archives import pack, serving
 
 TEXT = random.Random(0).randbytes(300_000)

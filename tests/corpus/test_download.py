@@ -8,7 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from depthplug import DepthplugError
-from depthplug.corpus.download import UnreachableError, fetch
+from depthplug.corpus.downloads.download import UnreachableError, fetch
 from tests.helpers import free_port
 
 SHA256 = hashlib.sha256(b"corpus").hexdigest()
@@ -37,7 +37,7 @@ def test_a_download_is_checked_and_made_once(url, tmp_path):
     out = tmp_path / "out/file"
     with pytest.raises(DepthplugError, match="does not have the SHA-256"):
         fetch("file", f"{url}/page", SHA256, out)
-    with pytest.raises(UnreachableError, match="cannot be reached"):
+    with pytest.raises(UnreachableError, match=r"not in DEPTHPLUG_DATA.*cannot be downloaded"):
         fetch("file", f"{url}/missing", SHA256, out)
     assert not any(out.parent.iterdir())
     fetch("file", f"{url}/good", SHA256, out)

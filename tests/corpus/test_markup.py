@@ -1,8 +1,8 @@
 import pytest
 
 from depthplug import DepthplugError
-from depthplug.corpus.prefixes import locate
-from depthplug.corpus.reader import Reader
+from depthplug.corpus.readers.prefixes import locate
+from depthplug.corpus.readers.reader import Reader
 
 
 def pairs(prefix, *langs):

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 from depthplug import DepthplugError
-from depthplug.corpus.prefixes import locate
-from depthplug.corpus.reader import Reader
+from depthplug.corpus.readers.prefixes import locate
+from depthplug.corpus.readers.reader import Reader
 from tests.helpers import CASES, lines_of
 
 PAIRS = [("Größe", 'a "size"'), ('"Ja", sagt er', "yes")]

@@ -8,8 +8,8 @@ from xml.sax.saxutils import escape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from depthplug.corpus.prefixes import locate
-from depthplug.corpus.reader import Reader
+from depthplug.corpus.readers.prefixes import locate
+from depthplug.corpus.readers.reader import Reader
 from depthplug.text.characters import one_line
 
 WORDS = st.text("au\"'&<>,;\\ü猫😀\u0308", min_size=1, max_size=4)

@@ -10,7 +10,7 @@ from fairseq_cli import preprocess
 import depthplug
 from depthplug.cli.corpus import NAMES
 from depthplug.corpus import workers
-from depthplug.corpus.archives import Origins
+from depthplug.corpus.downloads.archives import Origins
 from depthplug.corpus.stages import prepare_corpus
 from depthplug.corpus.standard import CORPORA
 from depthplug.text.lines import read_lines
@@ -123,7 +123,7 @@ def test_memory_is_flat_at_ten_times_the_input(corpus, server, tmp_path, monkeyp
     monkeypatch.setattr(workers, "CHUNK", 50)
     plain = CORPORA["iwslt14"].pipeline
     recipe = replace(CORPORA["iwslt14"], size=20, pipeline=replace(plain, tokenizer=None))
-    monkeypatch.setattr("depthplug.corpus.archives._BLOCK", 2**14)
+    monkeypatch.setattr("depthplug.corpus.downloads.archives._BLOCK", 2**14)
     start, peaks = workers._start, []
     monkeypatch.setattr(workers, "_start", lambda build: (tracemalloc.stop(), start(build)))
     for place, repeats in enumerate([1, 2, 20]):  # The first warms up.

@@ -11,7 +11,7 @@ from depthplug.models.depth_transformer import DepthTransformerModel
 from depthplug.recipes.recipe import read_recipe, recipe_names
 from tests.helpers import ROOT, stub_task
 
-SCRIPTS = ROOT / "scripts"
+LIBRARY = ROOT / "depthplug/recipes/library"
 RUNS = {
     "nxm/wmt18_en_de": 37,
     "depth_adaptive/iwslt14": 37,
@@ -37,7 +37,7 @@ RUNS = {
 
 def changed_recipe(folder, text):
     (folder / "base.yaml").write_text(
-        f"extends: {SCRIPTS / 'common.yaml'}\ntitle: T\nbleu: sacrebleu\ndecode: ''\ntables: []\n"
+        f"extends: {LIBRARY / 'common.yaml'}\ntitle: T\nbleu: sacrebleu\ndecode: ''\ntables: []\n"
         "settings: {batch: 512, rate: 1, warmup: 1, updates: 1}\nruns: {a: {train: ''}}"
     )
     (folder / "mine.yaml").write_text(f"extends: base.yaml\n{text}")
@@ -54,11 +54,11 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(options.utils, "import_user_module", lambda _: None)
     (given := tmp_path / "given.pt").touch()
     places = tmp_path / "no data", tmp_path / "out", "--start", given, "--text", tmp_path / "train"
-    printed = cli("recipe", SCRIPTS / f"{name}.yaml", *places, "--dry-run --gpus 2")
+    printed = cli("recipe", LIBRARY / f"{name}.yaml", *places, "--dry-run --gpus 2")
     assert not (tmp_path / "out").exists()
     commands = list(map(shlex.split, printed.splitlines()))
     parser, scored = build_parser(), 0
-    settings = read_recipe(SCRIPTS / f"{name}.yaml", "full").settings
+    settings = read_recipe(LIBRARY / f"{name}.yaml", "full").settings
     for command in commands:
         if "fairseq-train" in command:
             flags = command[command.index("fairseq-train") + 1 :]
@@ -80,7 +80,7 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
     ],
 )
 def test_the_full_scale_models_are_the_papers(name, run, widths, classifiers):
-    flags = read_recipe(SCRIPTS / f"{name}.yaml", "full").runs[run].train
+    flags = read_recipe(LIBRARY / f"{name}.yaml", "full").runs[run].train
     flags = ["data", "--task", "depth_translation", "--max-tokens", "9", *flags]
     args = options.parse_args_and_arch(options.get_training_parser(), flags)
     config = convert_namespace_to_omegaconf(args).model
@@ -103,7 +103,7 @@ def test_tables_name_only_what_the_runs_make(name):
 
 
 def test_a_run_brings_those_that_it_needs():
-    recipe = read_recipe(SCRIPTS / "depth_adaptive/iwslt14.yaml", "full")
+    recipe = read_recipe(LIBRARY / "depth_adaptive/iwslt14.yaml", "full")
     chosen = recipe.select(["sequence-*-1", "baseline-2"])
     assert chosen == ["baseline-2", "aligned", "sequence-correctness-1", "sequence-likelihood-1"]
 
@@ -161,7 +161,7 @@ def test_an_empty_recipe(cli_error, tmp_path):
     ],
 )
 def test_the_sweeps_hold_the_size(name, size, widths, cli, tmp_path):
-    places = SCRIPTS / f"residuals/{name}.yaml", tmp_path / "no data", tmp_path / "out"
+    places = LIBRARY / f"residuals/{name}.yaml", tmp_path / "no data", tmp_path / "out"
     printed = cli("recipe", *places, "--sizes --runs", *(f"pre-{one}" for one in widths))
     rows = [line.replace(",", "").split("|")[2:5] for line in printed.splitlines()[2:]]
     assert {int(layers): int(width) for layers, width, _ in rows} == widths

@@ -78,7 +78,7 @@ def test_a_signal_to_fairseq_train_saves_and_is_no_success(data, tmp_path, monke
 
     monkeypatch.setattr(DepthTask, "train_step", signalling)
     monkeypatch.setattr(sys, "argv", ["fairseq-train"])
-    monkeypatch.setattr("depthplug.tasks.stopping._received", [])
+    monkeypatch.setattr("depthplug.compat.stopping._received", [])
     handlers = {
         one: signal.getsignal(one) for one in (signal.SIGUSR1, signal.SIGTERM, signal.SIGCHLD)
     }

@@ -243,7 +243,7 @@ def test_a_bare_user_dir_by_relative_path_with_spawned_workers(data, tmp_path):
     shutil.copytree(ROOT / "depthplug", tmp_path / "depthplug")
     (tmp_path / "spawn.py").write_text(
         "import sys\n"
-        "sys.modules.update(dict.fromkeys(['matplotlib', 'pooch', 'sacremoses']))\n"
+        "sys.modules.update(dict.fromkeys(['matplotlib', 'sacremoses']))\n"
         "import torch\n"
         "from fairseq import options\n"
         "from fairseq.dataclass.utils import convert_namespace_to_omegaconf\n"

@@ -10,7 +10,7 @@ import torch
 
 import depthplug
 from depthplug.cli.main import main
-from depthplug.tasks import monitoring
+from depthplug.compat import monitoring
 from depthplug.text.lines import read_lines
 from depthplug.training import budget, choices, examples
 from depthplug.training.choices import Corpus, Machine

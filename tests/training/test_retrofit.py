@@ -159,7 +159,7 @@ def test_training_ends_with_the_command(tmp_path, monkeypatch):
     (tmp_path / "fairseq-train").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "fairseq-train").chmod(0o755)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(budget.sys, "executable", str(tmp_path / "python"))
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
     monkeypatch.setattr(budget, "_LOSS", Namespace(search=lambda _: signal.raise_signal(15)))
     with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
         budget.train_for(budget.Budget(seconds=60), [], tmp_path / "run")

@@ -1,0 +1,1 @@
+"""What our tasks put around fairseq's datasets."""

@@ -1,0 +1,1 @@
+"""Raw text inside fairseq's commands."""

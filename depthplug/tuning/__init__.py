@@ -1,0 +1,1 @@
+"""Finding the set-up that meets a budget of BLEU or time."""

@@ -1,1 +1,0 @@
-../depthplug/recipes/library/common.yaml
