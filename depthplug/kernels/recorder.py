@@ -1,6 +1,6 @@
 """The seam on symbols. A stack's own code runs on it once, and so C has no second Transformer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,11 +14,13 @@ from depthplug.nn.heads import Heads
 from depthplug.nn.keys import Keys, Visit
 from depthplug.nn.ops import Kernel, Ops
 from depthplug.nn.relative import RelativeBias
+from depthplug.nn.stream_ops import SINKHORN_ROUNDS, Routes
 
 HEAD_WIDTHS = range(16, 129, 16)
 # These follow the enums of csrc/.
 RELU = 0
 _ACTIVATIONS = {"relu": RELU, "gelu": 1, "gelu_accurate": 2, "gelu_fast": 2, "swish": 3, "tanh": 4}
+_SIGMOID = 5
 _BESIDE, _OWN, _SOURCE = range(3)
 _LANES = 16
 
@@ -102,6 +104,7 @@ class Recorder(Ops):
     def attend(self, heads: Heads, queries: Any, keys: Any, slots: Sequence[Any]) -> Any:
         require(heads.width in HEAD_WIDTHS, f"heads that are {heads.width} wide")
         require(all(one.width == 2 * self._features for one in slots), "slots of another width")
+        require(self._distances is None or not slots, "slots beside relative positions")
         place, memory, thought = keys.pairs
         return queries.then(
             Kind.ATTEND,
@@ -124,6 +127,49 @@ class Recorder(Ops):
     def staying(self, exits: Any, depth: int) -> Any:
         return _Rows(exits, depth)
 
+    def zeros(self, like: Any, width: int) -> Any:
+        return like.then(Kind.ZEROS, width)
+
+    def columns(self, states: Any, start: int, stop: int, parts: int = 1) -> Any:
+        require(0 <= start < stop <= states.width // parts, "columns that are not there")
+        return states.then(Kind.COLUMNS, (stop - start) * parts, options=(parts, start))
+
+    def repeat(self, states: Any, parts: int) -> Any:
+        return _mixed(states, 1, parts, weights=torch.ones(parts, device="cpu"))
+
+    def mean(self, states: Any, parts: int) -> Any:
+        return _mixed(states, parts, 1, weights=torch.full((parts,), 1 / parts, device="cpu"))
+
+    def sigmoid(self, states: Any) -> Any:
+        return states.then(Kind.ACTIVATE, options=(_SIGMOID,))
+
+    def inverse_rms(self, states: Any) -> Any:
+        return states.then(Kind.INVERSE_RMS, 1)
+
+    def rms_times(self, states: Any, weight: Tensor) -> Any:
+        parts, rest = divmod(states.width, len(weight))
+        require(not rest, "a product of another width")
+        given = {"options": (parts,), "weights": weights_of(weight.t(), -1, -1)}
+        return states.then(Kind.RMS_TIMES, parts * weight.size(1), **given)
+
+    def sinkhorn(self, logits: Any, parts: int) -> Any:
+        require(logits.width == parts**2, "logits that are no square")
+        return logits.then(Kind.SINKHORN, options=(parts, SINKHORN_ROUNDS))
+
+    def mix(self, states: Any, shares: Any, parts: int) -> Any:
+        return _mixed(states, parts, shares.width // parts, other=shares)
+
+    def reroute(self, stream: Any, routes: Routes, sublayer: Callable[[Any], Any]) -> Any:
+        parts = routes.read.size(2)
+        output = sublayer(self.mix(stream, routes.read, parts))
+        return self.mix(stream, routes.map, parts) + self.mix(output, routes.write, 1)
+
+    def weigh(self, query: Tensor, sources: Sequence[Any], scales: Sequence[Any]) -> Any:
+        require(len({one.width for one in sources}) == 1, "sources of two widths")
+        listed = tuple(one for pair in zip(sources, scales, strict=True) for one in pair)
+        weights = weights_of(query, sources[0].width)
+        return sources[0].then(Kind.WEIGH, listed=listed, weights=weights)
+
     def store(self, visit: Visit, pairs: Any) -> Keys:
         if self._is_cached:
             memory = self._memory(visit.layer, visit.loop)
@@ -142,3 +188,8 @@ class Recorder(Ops):
 
     def _memory(self, layer: int, loop: int | None) -> Symbol:
         return self.memories.setdefault((layer, loop), Symbol(self.code, 2 * self._features))
+
+
+def _mixed(states: Symbol, parts: int, results: int, **shares: Any) -> Symbol:
+    width = states.width // parts * results
+    return states.then(Kind.MIX, width, options=(parts, results), **shares)

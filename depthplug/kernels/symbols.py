@@ -10,6 +10,7 @@ from torch import Tensor
 Kind = IntEnum(
     "Kind",
     "LOOK_UP LOOK_UP_PLAIN NORM SCALE TIMES ACTIVATE FEED_BACK HALT"
+    " ZEROS COLUMNS INVERSE_RMS RMS_TIMES SINKHORN MIX WEIGH"
     " PRODUCT STORE ATTEND GATHER MERGE",
     start=0,
 )
@@ -46,8 +47,18 @@ class Indices:
 class Symbol:
     """Stands for (batch, time, width) states."""
 
+    dtype = torch.float32
+
     def __init__(self, code: list["Instruction"], width: int) -> None:
         self.code, self.width = code, width
+
+    def size(self, axis: int) -> int:
+        require(axis in (2, -1), "the size of a batch")
+        return self.width
+
+    def to(self, dtype: torch.dtype) -> "Symbol":
+        require(dtype is self.dtype, f"states in {dtype}")
+        return self
 
     def then(self, kind: Kind, width: int | None = None, **rest: Any) -> "Symbol":
         """The result of one more instruction. It is as wide as this, unless `width` says."""

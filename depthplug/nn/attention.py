@@ -61,7 +61,7 @@ class SelfAttention(Attention):
         """As `forward`, with the `slots` of `Ops.attend`. This attention's own is returned too."""
         projected = self.project_all(states)
         output = self.attend(projected, context.own_keys(layer, projected), slots)
-        return output, projected[:, :, self.q_proj.out_features :]
+        return output, ops().columns(projected, self.q_proj.out_features, projected.size(2))
 
 
 class CrossAttention(Attention):

@@ -19,6 +19,7 @@ from depthplug.nn import heads as by_heads
 from depthplug.nn.heads import Heads
 from depthplug.nn.keys import Keys
 from depthplug.nn.rows import Rows
+from depthplug.nn.stream_ops import StreamOps
 
 DROPOUT_LEVELS = 2**16
 
@@ -60,7 +61,7 @@ class Linear(Protocol):
     def fused(self) -> tuple[Tensor, Tensor | None]: ...
 
 
-class Ops:
+class Ops(StreamOps):
     """They take their device and dtype from their inputs."""
 
     def product(self, kernel: Kernel, states: Tensor) -> Tensor:

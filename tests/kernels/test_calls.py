@@ -10,6 +10,7 @@ from depthplug.kernels.products import Product
 from depthplug.nn.attention import Attention
 from depthplug.nn.cache import Places
 from depthplug.nn.ops import Ops
+from depthplug.nn.residuals import RESIDUALS
 from depthplug.nn.residuals.pre import PreNorm
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
@@ -147,13 +148,26 @@ def test_a_rounded_block_drafts_for_the_exact_model(own, depth, in_pytorch):
     assert [Product.rounded.attrname in vars(one) for one in kernels] == [True, True, False]
 
 
-@pytest.mark.parametrize("design", ["sandwich", "lns", "deepnorm", "keel"])
-def test_the_other_designs_of_one_vector(design, in_pytorch):
+@pytest.mark.parametrize("design", RESIDUALS)
+@pytest.mark.parametrize(
+    "plan", [{}, {"policy": Policy(exit_policy="random")}, {"draft": Draft(1, 3)}]
+)
+def test_every_design(design, plan, in_pytorch):
     model, tokens = design_model(design, **WIDE), random_batch(3).src_tokens
-    plan = {"policy": Policy(exit_policy="random")}
-    found = outputs(packed(model), tokens, 2, **plan)
+    beam = 1 if "draft" in plan else 2
+    found = outputs(packed(model), tokens, beam, **plan)
     assert not in_pytorch
-    assert_same(found, outputs(model, tokens, 2, **plan))
+    assert_same(found, outputs(model, tokens, beam, **plan))
+
+
+def test_sinkhorn_in_c_takes_logits_that_are_far_apart():
+    model, batch = design_model("mhc", **WIDE), random_batch(3)
+    for router in model.decoder.residual.parts:
+        router.static.data[8:] = torch.tensor([0, -300, -200.0, 1]).repeat(4) + torch.randn(16)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            logits(packed(model), batch), logits(model, batch), atol=1e-3, rtol=0
+        )
 
 
 @torch.no_grad()

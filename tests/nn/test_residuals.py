@@ -19,9 +19,8 @@ from depthplug.nn.keys import Keys
 from depthplug.nn.ops import ops
 from depthplug.nn.residuals import RESIDUALS, Site
 from depthplug.nn.residuals.attnres import Mix
-from depthplug.nn.residuals.mhc import sinkhorn
-from depthplug.nn.residuals.rms import inverse_rms, rms_times
 from depthplug.nn.residuals.streams import effective_rank
+from depthplug.nn.rms import inverse_rms, rms_times
 from depthplug.search.batch import search
 from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
@@ -162,10 +161,10 @@ def test_the_gradient_of_several_streams(design):
 
 
 def test_sinkhorn():
-    found = sinkhorn(torch.tensor([[4.0, 1], [1, 1]]).log())
+    found = ops().sinkhorn(torch.tensor([[[4.0, 1, 1, 1]]]).log(), 2).view(2, 2)
     torch.testing.assert_close(found, torch.tensor([[2.0, 1], [1, 2]]) / 3)
-    routes = RESIDUALS["mhc"](TINY).parts[1].half()(torch.randn(1, 1, 4, 2).half())
-    assert routes.map[0, 0].diagonal().tolist() == pytest.approx([0.998995] * 4, abs=1e-6)
+    routes = RESIDUALS["mhc"](TINY).parts[1].half()(torch.randn(1, 1, 8).half())
+    assert routes.map.view(4, 4).diagonal().tolist() == pytest.approx([0.998995] * 4, abs=1e-6)
     assert routes.read.argmax() == 1
 
 

@@ -84,13 +84,22 @@ void attend(const Seen *seen, int64_t width, int64_t first, int64_t end, const f
 INLINE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
 
 INLINE float dot(const float *one, const float *other, int64_t count) {
-  Floats sums = all(0);
-  for (int64_t at = 0; at < count; at += LANES) sums += load_first(count - at, one + at) * load_first(count - at, other + at);
-  return sum_of(sums);
+  Floats sums[4] = {0};
+  int64_t at = 0;
+  for (; at + 4 * LANES <= count; at += 4 * LANES)
+    UNROLLED for (int i = 0; i < 4; i++) sums[i] += load(one + at + i * LANES) * load(other + at + i * LANES);
+  for (; at < count; at += LANES) sums[0] += load_first(count - at, one + at) * load_first(count - at, other + at);
+  return sum_of(sums[0] + sums[1] + (sums[2] + sums[3]));
 }
 
-enum { RELU, GELU, GELU_TANH, SWISH, TANH };
+enum { RELU, GELU, GELU_TANH, SWISH, TANH, SIGMOID };
 
 void normalise(const float *in, int64_t width, int centred, const float *gain, const float *bias,
                float epsilon, float *out);
 void activate(int64_t function, const float *in, int64_t width, float *out);
+
+float inverse_rms(const float *in, int64_t width);
+void rms_times(const float *in, int64_t width, const float *weights, int64_t outputs, float *out);
+void sinkhorn(const float *logits, int64_t size, int64_t rounds, float *out);
+void mix(const float *const *parts, int64_t count, int64_t width, const float *shares, int64_t stride, float *out);
+void weigh(const float *const *sources, int64_t count, int64_t width, const float *query, float *scales, float *out);

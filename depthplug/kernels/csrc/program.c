@@ -11,6 +11,13 @@ enum {
   ACTIVATE,       // by the function in its option
   FEED_BACK,      // as in ops.py. The gates' inputs are listed, and the option counts those that they read.
   HALT,           // as in ops.py. `other` has the exits, and the options are the depth and the logits' count.
+  ZEROS,          // These seven are as in stream_ops.py. Any first option counts the parts of `in`.
+  COLUMNS,        // from the second option on
+  INVERSE_RMS,
+  RMS_TIMES,      // by `weights`, transposed
+  SINKHORN,       // in as many rounds as the second option
+  MIX,            // to as many parts as the second option, by the shares in `other` or `weights`
+  WEIGH,          // by the query in `weights`. Each listed source is followed by its scale.
   PRODUCT,        // through ReLU if its option says so, and on top of `other`
   STORE,          // the last features of `in` to the memory `other`. The second option is the thought.
   ATTEND,         // to the keys that its option names, with a thought, the reach of `weights`, and listed slots
@@ -181,6 +188,34 @@ static float halted(const Instruction *one, const float *states, float exit) {
   return depth < exit ? depth : exit;
 }
 
+static void route(const Work *work, const Instruction *one, int64_t row, const float *in, float *out) {
+  const int64_t parts = one->options[0] ?: one->count / 2 ?: 1, width = one->width / (one->options[0] ?: 1);
+  const int64_t second = one->options[1], each = one->out_width / parts;
+  const float *listed[parts];
+  float scales[parts];
+  switch (one->kind) {
+    case ZEROS: memset(out, 0, 4 * one->out_width); break;
+    case INVERSE_RMS: *out = inverse_rms(in, width); break;
+    case SINKHORN: sinkhorn(in, parts, second, out); break;
+    case COLUMNS:
+      for (int64_t part = 0; part < parts; part++) memcpy(out + part * each, in + part * width + second, 4 * each);
+      break;
+    case RMS_TIMES:
+      for (int64_t part = 0; part < parts; part++) rms_times(in + part * width, width, one->weights, each, out + part * each);
+      break;
+    case MIX: {
+      const float *shares = one->other == NONE ? one->weights : at(one->other, work) + row * parts * second;
+      for (int64_t part = 0; part < parts; part++) listed[part] = in + part * width;
+      for (int64_t result = 0; result < second; result++) mix(listed, parts, width, shares + result, second, out + result * width);
+      break;
+    }
+    case WEIGH:
+      for (int64_t part = 0; part < parts; part++)
+        listed[part] = at(one->listed[2 * part], work) + row * width, scales[part] = at(one->listed[2 * part + 1], work)[row];
+      weigh(listed, parts, width, one->weights, scales, out);
+  }
+}
+
 static void run_row(const Work *work, const Instruction *one, int64_t row) {
   const int64_t width = one->out_width;
   const float *weights = one->weights;
@@ -192,6 +227,7 @@ static void run_row(const Work *work, const Instruction *one, int64_t row) {
     return;
   }
   const float *in = at(one->in, work) + row * one->width;
+  if (one->kind >= ZEROS) return route(work, one, row, in, out);
   const float *other = one->other == NONE ? one->bias : at(one->other, work) + row * width;
   switch (one->kind) {
     case NORM: return normalise(in, width, one->bias != NULL, weights, one->bias, one->number, out);

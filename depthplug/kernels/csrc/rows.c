@@ -43,6 +43,7 @@ void activate(int64_t function, const float *in, int64_t width, float *out) {
       case GELU: x *= 0.5f + 0.5f * error_function(x * 0.707106781f); break;
       case GELU_TANH: x *= 0.5f + 0.5f * tangent(0.797884561f * (x + 0.044715f * x * x * x)); break;
       case SWISH: x *= 0.5f + 0.5f * tangent(0.5f * x); break;
+      case SIGMOID: x = 0.5f + 0.5f * tangent(0.5f * x); break;
       default: x = tangent(x);
     }
     store_first(width - at, out + at, x);

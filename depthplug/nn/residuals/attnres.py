@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
+from depthplug.nn.ops import ops
 from depthplug.nn.residuals.base import GrowingResidual, Routing, Site, Tensors
-from depthplug.nn.residuals.rms import inverse_rms
+from depthplug.nn.stream_ops import shares_of
 
 
 class Mix(nn.Module):
@@ -22,28 +23,11 @@ class Mix(nn.Module):
         self.gain = nn.Parameter(torch.ones(width))
 
     def forward(self, stream: Tensors) -> Tensor:
-        sources, query = stream[::2], self.query * self.gain
-        with torch.autocast(query.device.type, enabled=False):
-            if not torch.is_grad_enabled():
-                stacked = torch.stack(sources, dim=2)
-                return (_shares(stacked @ query, stream)[:, :, None] @ stacked).squeeze(2)
-            # Autograd would keep each mix's stacked or cast copy, and memory grow as depth squared.
-            shares = self.shares(stream).split(1, dim=2)
-            mix = shares[0] * sources[0]
-            for share, source in zip(shares[1:], sources[1:], strict=True):
-                mix = torch.addcmul(mix, share, source)
-            return mix
+        return ops().weigh(self.query * self.gain, stream[::2], stream[1::2])
 
     def shares(self, stream: Tensors) -> Tensor:
         """p, (batch, time, sources)."""
-        query = self.query * self.gain
-        return _shares(torch.stack([one @ query for one in stream[::2]], dim=2), stream)
-
-
-def _shares(products: Tensor, stream: Tensors) -> Tensor:
-    scales = torch.cat(stream[1::2], dim=2)
-    scores = (products * scales).masked_fill(scales == 0, -torch.inf)
-    return scores.softmax(dim=2).to(products.dtype)
+        return shares_of(self.query * self.gain, stream[::2], stream[1::2])
 
 
 class _Unmixed(tuple[Tensor, ...]):
@@ -62,7 +46,7 @@ class AttentionResiduals(GrowingResidual):
         self.parts.extend(Mix(config.width) for _ in range(self.sublayers))
 
     def start(self, embedded: Tensor) -> Tensors:
-        return embedded, inverse_rms(embedded)
+        return embedded, ops().inverse_rms(embedded)
 
     def read(self, stream: Tensors, site: Site) -> Tensor:
         return site.norm(self._mix(stream, site.index))
@@ -74,7 +58,7 @@ class AttentionResiduals(GrowingResidual):
         return self._mix(stream, depth * self.config.sublayers)
 
     def close(self, stream: Tensors, sites: Sequence[Site]) -> Tensors:
-        zeros = torch.zeros_like(stream[0])
+        zeros = ops().zeros(stream[0], self.config.width)
         for site in sites:
             stream = self._with(stream, site, zeros)
         return stream
@@ -87,7 +71,7 @@ class AttentionResiduals(GrowingResidual):
     def _with(self, stream: Tensors, site: Site, output: Tensor) -> Tensors:
         if site.index % self.block:
             stream, output = stream[:-2], stream[-2] + output
-        return *stream, output, inverse_rms(output)
+        return *stream, output, ops().inverse_rms(output)
 
     def _ends_block(self, done: int) -> bool:
         return done % self.block == 0 or done == self.sublayers

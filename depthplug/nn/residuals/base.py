@@ -13,6 +13,7 @@ from depthplug.base.errors import DepthplugError
 from depthplug.nn.attention import SelfAttention
 from depthplug.nn.config import StackConfig
 from depthplug.nn.dropout import Dropout
+from depthplug.nn.ops import ops
 
 Stream: TypeAlias = Any
 """What a design carries from sublayer to sublayer. Only the design looks inside."""
@@ -174,7 +175,7 @@ class GrowingResidual(Residual[Tensors]):
         def filled(found: tuple[Tensor | None, ...]) -> list[Tensor]:
             like = next(one for one in found if one is not None)
             return [
-                like.new_zeros(*stream[0].shape[:2], like.size(2)) if one is None else one
+                ops().zeros(stream[0], like.size(2)).to(like.dtype) if one is None else one
                 for one, stream in zip(found, streams, strict=True)
             ]
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.residuals.rms import rms_times
-from depthplug.nn.residuals.streams import STREAMS, Routes, SeveralStreams
+from depthplug.nn.ops import ops
+from depthplug.nn.residuals.streams import STREAMS, SeveralStreams
+from depthplug.nn.stream_ops import Routes
 
 
 class Router(nn.Module):
@@ -22,10 +23,13 @@ class Router(nn.Module):
         self.static = nn.Parameter(torch.cat(static, dim=1))
         self.gains = nn.Parameter(torch.full((2,), 0.01))
 
-    def forward(self, rows: Tensor) -> Routes:
-        gains = torch.cat([self.gains[:1].expand(len(self.static) + 1), self.gains[1:]])
-        routes = self.static + gains * torch.tanh(rms_times(rows, self.weight))
-        return Routes(routes[..., 0], routes[..., -1], routes[..., 1:-1])
+    def forward(self, stream: Tensor) -> Routes:
+        count = len(self.static)
+        gains = torch.cat([self.gains[:1].expand(count + 1), self.gains[1:]]).repeat(count)
+        dynamic = ops().activate("tanh", ops().rms_times(stream, self.weight))
+        routes = dynamic * gains + self.static.flatten()
+        spans = (0, 1), (count + 1, count + 2), (1, count + 1)
+        return Routes(*(ops().columns(routes, *one, count) for one in spans))
 
 
 class HyperConnections(SeveralStreams):

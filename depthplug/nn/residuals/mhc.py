@@ -8,16 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.residuals.rms import rms_times
-from depthplug.nn.residuals.streams import STREAMS, Routes, SeveralStreams
-
-
-def sinkhorn(logits: Tensor) -> Tensor:
-    """exp of (..., n, n) logits, whose rows and then columns are scaled to sum 1, 20 times."""
-    logits = logits.movedim((-2, -1), (0, 1)).contiguous()  # A short last axis is slow.
-    for _ in range(20):
-        logits = logits.log_softmax(dim=1).log_softmax(dim=0)
-    return logits.exp().movedim((0, 1), (-2, -1))
+from depthplug.nn.ops import ops
+from depthplug.nn.residuals.streams import STREAMS, SeveralStreams
+from depthplug.nn.stream_ops import Routes
 
 
 class Router(nn.Module):
@@ -36,13 +29,13 @@ class Router(nn.Module):
         self.static = nn.Parameter(torch.cat(static))
         self.gains = nn.Parameter(torch.full((3,), 0.01))
 
-    def forward(self, rows: Tensor) -> Routes:
-        flat, streams = rows.flatten(2), rows.size(2)
+    def forward(self, stream: Tensor) -> Routes:
+        count = self.sizes[0]
         gains = torch.cat([one.expand(n) for one, n in zip(self.gains, self.sizes, strict=True)])
-        logits = self.static + gains * rms_times(flat, self.weight)
-        read, write, mapping = logits.split(self.sizes, dim=2)
-        mapping = sinkhorn(mapping.unflatten(2, (streams, streams)))
-        return Routes(read.sigmoid(), 2 * write.sigmoid(), mapping)
+        logits = ops().rms_times(stream, self.weight) * gains + self.static
+        spans = (0, count), (count, 2 * count), (2 * count, len(gains))
+        read, write, mapping = (ops().columns(logits, *one) for one in spans)
+        return Routes(ops().sigmoid(read), ops().sigmoid(write) * 2, ops().sinkhorn(mapping, count))
 
 
 class ManifoldHyperConnections(SeveralStreams):

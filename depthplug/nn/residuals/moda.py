@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from depthplug.nn.attention import SelfAttention
 from depthplug.nn.config import StackConfig
+from depthplug.nn.ops import ops
 from depthplug.nn.projection import Projection
 from depthplug.nn.residuals.base import GrowingResidual, Site, Tensors
 
@@ -61,7 +62,7 @@ class MixtureOfDepths(GrowingResidual):
         return self.write((*stream, site.gated(slot)), site, output)
 
     def close(self, stream: Tensors, sites: Sequence[Site]) -> Tensors:
-        zeros = stream[0].new_zeros(*stream[0].shape[:2], 2 * self.config.width)
+        zeros = ops().zeros(stream[0], 2 * self.config.width)
         return *stream, *[zeros] * (1 + isinstance(self.parts[sites[-1].index], _Slot))
 
     def skip(self, stream: Tensors, sites: Sequence[Site]) -> Tensors:
