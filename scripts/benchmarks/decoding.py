@@ -19,7 +19,7 @@ import numpy
 import torch
 from limits import least_seconds
 from synthetic import add_size_arguments, random_model, random_shortlist, random_sources
-from systems import Batch, System, Worker, ctranslate2_variants, steps_for
+from systems import AVX2, Batch, System, Worker, ctranslate2_variants, steps_for
 from timing import add_common_arguments, median_ratio, report
 
 from depthplug.base.progress import progress
@@ -32,11 +32,6 @@ from depthplug.translator.loading import Stock, load_translator
 
 Setting = tuple[int, int]
 """The batch size and the beam."""
-
-_AVX2 = {
-    **dict.fromkeys(("DEPTHPLUG_NATIVE", "ATEN_CPU_CAPABILITY"), "avx2"),
-    **dict.fromkeys(("CT2_FORCE_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2"),
-}
 
 
 @dataclass
@@ -276,7 +271,7 @@ def main() -> None:
     if bool(args.checkpoint) != bool(args.source):
         parser.error("pass both --checkpoint and --source, or neither")
     torch.manual_seed(1)
-    os.environ.update(_AVX2 if args.avx2 else {})
+    os.environ.update(AVX2 if args.avx2 else {})
     with tempfile.TemporaryDirectory() as scratch:
         if not args.checkpoint:
             write_random_inputs(args, Path(scratch))

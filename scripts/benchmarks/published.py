@@ -5,23 +5,26 @@ is the median over the rounds. Use an idle machine.
 """
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 from ctranslate2.converters import TransformersConverter
-from systems import Batch, System, Worker, ctranslate2_variants
+from limits import least_seconds
+from systems import AVX2, Batch, System, Worker, ctranslate2_variants
 from timing import add_common_arguments, median_ratio, report
 
 from depthplug.formats.folder import write_folder
 from depthplug.formats.opening import read_model
 from depthplug.text.lines import read_lines
+from depthplug.translator.api import Translator
 from depthplug.translator.loading import Stock, load_translator
 
 _PAUSE = 0.25  # for idle threads to stop spinning
@@ -41,6 +44,26 @@ def fastest(systems: list[System], batches: list[Batch], beam: int) -> System:
         return found
 
     return min(systems, key=trial)
+
+
+def least_a_token(
+    plain: Translator, batches: list[Batch], outputs: Batch, beam: int, device: str
+) -> float:
+    """The roofline's seconds for these outputs in int8."""
+    lengths, seconds = iter(len(one) + 1 for one in outputs), 0.0
+    for batch in batches:
+        own = list(islice(lengths, len(batch)))
+        later = (beam * sum(one > step for one in own) for step in range(1, max(own)))
+        seconds += least_seconds(
+            plain.model.options.flags,
+            (plain.encoder_layers, plain.decoder_layers),
+            "int8",
+            device,
+            types=len(plain.model.decoder.dictionary),
+            source_tokens=sum(map(len, batch)),
+            rows=[len(batch), *later],
+        )
+    return seconds / sum(len(one) + 1 for one in outputs)
 
 
 def rows(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]:
@@ -63,7 +86,7 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]:
     )
     peer = replace(ours, library="CTranslate2", model=str(scratch / "peer"))
     oracle = replace(ours, library="transformers", precision="fp32", model=folder)
-    workers = {one: Worker(one) for one in (oracle, ours)}
+    workers = {one: Worker(one) for one in ([ours] if args.no_transformers else [oracle, ours])}
     for size, beam in product(args.batch_sizes, args.beams):
         count = max(args.sentences // size, 1)  # Batches are spread over all lengths.
         starts = [(2 * place + 1) * len(sources) // (2 * count) for place in range(count)]
@@ -71,13 +94,16 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]:
         best = peer
         if not args.no_tuning:
             best = fastest(ctranslate2_variants(peer, size), batches[:2], beam)
-        rivals = {oracle: workers[oracle], best: Worker(best), ours: workers[ours]}
+        rivals = {best: Worker(best), **workers}
         rounds = [
             [seconds_a_token(one, batches, beam) for one in rivals.values()]
             for _ in range(args.rounds)
         ]
         rivals[best].close()
         times = dict(zip(rivals, map(list, zip(*rounds, strict=True)), strict=True))
+        least = least_a_token(
+            plain, batches, workers[ours].run(batches, beam)["outputs"], beam, args.device
+        )
         for system, own in times.items():
             yield {
                 "batch": size,
@@ -90,8 +116,9 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]:
                     ]
                 ),
                 "tokens/s": round(1 / median(own)),
-                "over transformers": median_ratio(times[oracle], own),
+                "over transformers": median_ratio(times[oracle], own) if oracle in times else None,
                 "over CTranslate2": median_ratio(times[best], own),
+                "share of limit": None if system is oracle else round(least / median(own), 2),
             }
     for worker in workers.values():
         worker.close()
@@ -108,7 +135,10 @@ def main() -> None:
     parser.add_argument("--beams", type=int, nargs="+", default=[1, 4])
     parser.add_argument("--sentences", type=int, default=6, help="in a round, or one whole batch")
     parser.add_argument("--no-tuning", action="store_true", help="keep CTranslate2's own settings")
+    parser.add_argument("--no-transformers", action="store_true", help="it takes most of the time")
+    parser.add_argument("--avx2", action="store_true", help="keep all to those instructions")
     args = parser.parse_args()
+    os.environ.update(AVX2 if args.avx2 else {})
     with tempfile.TemporaryDirectory() as scratch:
         report(list(rows(args, Path(scratch))), args)
 

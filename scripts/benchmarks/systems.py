@@ -27,6 +27,10 @@ _CT2_BACK_ENDS = (
     ("CT2_USE_MKL=1", "CT2_PACKED_GEMM=0"),
     ("CT2_USE_MKL=0",),
 )
+AVX2 = {
+    **dict.fromkeys(("DEPTHPLUG_NATIVE", "ATEN_CPU_CAPABILITY"), "avx2"),
+    **dict.fromkeys(("CT2_FORCE_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2"),
+}
 CT2_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 
 
