@@ -85,7 +85,7 @@ SMALLER = {
     "--out student": "--minutes 0.01 --decoder-layers 2",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/wholeness.py": "--max-len-b 3",
-    "benchmarks/published.py": "--rounds 1 --sentences 1 --batch-sizes 2 --beams 2 --no-tuning",
+    "benchmarks/published.py": "--rounds 1 --sentences 1 --batches 2 --batch-sizes 2 --beams 2 --no-tuning",
     "benchmarks/retrofitted.py": "--max-len-a 0 --max-len-b 3",
 }
 

@@ -13,7 +13,7 @@ from pathlib import Path
 SOURCES = sorted(Path(__file__).parent.glob("csrc/*.c"))
 BUILT = Path(__file__).parent / "built"
 FLAGS = "-O2 -fPIC -fopenmp -fno-strict-aliasing"
-_AVX2 = "-mavx2 -mfma"
+_AVX2 = "-mavx2 -mfma -mf16c"
 _AVX512 = f"{_AVX2} -mavx512f -mavx512vl -mavx512bw"
 INSTRUCTION_SETS = {
     "x86_64": {

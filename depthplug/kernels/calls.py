@@ -164,7 +164,7 @@ def _bind(
         length = 0 if source is None else source.mask.size(3)
         hidden = mask_view(source.mask if source else None, length, sentences, 1, time)
         own = mask_view(context.mask, time, sentences, 1, time)
-        sizes = (0, sentences, 0, 1, 1, length) if length <= MOST_KEYS else None
+        sizes = (0, sentences, 0, 1, 1, length, 0) if length <= MOST_KEYS else None
         head = [sizes, NOTHING, NOTHING, own, hidden]
         memories = [one if one is None else _states(one, (sentences, length)) for one in made]
     words = [shape, *head, *views, *memories]
@@ -181,7 +181,7 @@ def _in_cache(
     """The words of a `Call` up to its tensors, and its memories."""
     cache, places = step.cache, step.places
     own, source, rows, history = cache.own, cache.source, places.rows, places.history
-    count, length, room, homes = len(own), source.size(1), cache.room, 0
+    count, length, room, homes = cache.rows, source.size(2), cache.room, 0
     if rows is not None and rows.dtype is torch.int64 and rows.is_cpu and rows.is_contiguous():
         homes = rows.data_ptr()
     if sentences != (len(rows) if homes and rows is not None else count) or (
@@ -189,20 +189,26 @@ def _in_cache(
     ):
         raise RuntimeError("the states do not fit the cache")
     room = room if history is None else min(room, history.size(2))
-    fits = own.dtype is torch.float32 and max(room * cache.per_token, length) <= MOST_KEYS
+    halves = own.dtype is torch.float16
+    fits = (halves or own.dtype is torch.float32) and max(
+        room * cache.per_token, length
+    ) <= MOST_KEYS
     head = [
-        (homes, count, room, cache.beam, cache.per_token, length) if fits else None,
+        (homes, count, room, cache.beam, cache.per_token, length, halves) if fits else None,
         view_of(places.positions, torch.int64, sentences, time),
         NOTHING if history is None else view_of(history, torch.int64, count, cache.beam),
         NOTHING,
         mask_view(cache.mask, length, count, 1, 1),
     ]
-    size, (owns, sources) = 4 * own.size(3), (x.data_ptr() for x in (own, source))
-    own_strides, source_strides = ((x.stride(0), 0, x.stride(1)) for x in (own, source))
+    owns, sources = ((x.data_ptr(), x.stride(), x.element_size()) for x in (own, source))
+
+    def plane(number: int, start: int, strides: Sequence[int], size: int) -> _View:
+        return start + number * strides[0] * size, strides[1] * size // 4, 0, strides[2] * size // 4
+
     return head, [
-        (sources + size * cache.source_planes[layer], *source_strides)
+        plane(cache.source_planes[layer], *sources)
         if loop is None
-        else (owns + size * cache.planes[layer, loop], *own_strides)
+        else plane(cache.planes[layer, loop], *owns)
         for layer, loop in recorded.memories
     ]
 

@@ -38,6 +38,8 @@ def pack(
     for stack in model.stacks.values():
         stack.table, stack.graphs = packer.kernel([stack.embed_tokens]), Graphs()
         stack.programs = Calls() if packer.by_c and stack.dtype is torch.float32 else None
+        # Beside int8 weights, a batch's keys and values are most of what a step reads.
+        stack.cache_dtype = torch.float16 if stack.programs and model.int8 else None
         stack.scale_stream(_SHRUNK if _is_shrunk(stack) else 1.0)
 
 
@@ -57,7 +59,7 @@ def unpack(model: Model) -> None:
     for projection in projections(model):
         projection.kernel = None
     for stack in model.stacks.values():
-        stack.table = stack.programs = stack.graphs = None
+        stack.table = stack.programs = stack.graphs = stack.cache_dtype = None
         stack.scale_stream(1.0)
 
 

@@ -61,10 +61,10 @@ class Cache:
     """A fixed number of rows, each for one sentence at a time. Nothing in it moves with a beam.
 
     Attributes:
-        own: (rows, slots, planes, 2 × the heads' features), keys and values. A token that thinks
+        own: (planes, rows, slots, 2 × the heads' features), keys and values. A token that thinks
             has `per_token` slots in place of each of `Places`.
         planes: by layer and loop.
-        source: (rows, source time, layers, the same), and (rows, 1, 1, source time) `mask`.
+        source: (layers, rows, source time, the same), and (rows, 1, 1, source time) `mask`.
         source_planes: by layer.
         sources: each row's source time, and whether it has padding.
         memory: (rows, beam, width), the newest states of a decoder that feeds them back.
@@ -72,20 +72,30 @@ class Cache:
     """
 
     def __init__(
-        self, loops: Sequence[Sequence[Layer]], like: Tensor, rows: int, beam: int, per_token: int
+        self,
+        loops: Sequence[Sequence[Layer]],
+        like: Tensor,
+        rows: int,
+        beam: int,
+        per_token: int,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        """`loops` has the layers that each of a token's walks runs."""
+        """`loops` has the layers of each of a token's walks. `dtype` may narrow keys and values."""
         visits = [(one.index, loop) for loop, layers in enumerate(loops) for one in layers]
         self.planes = {one: plane for plane, one in enumerate(visits)}
         self._crossing = {x.index: x for layers in loops for x in layers if x.has_source}
         self.source_planes = {one: plane for plane, one in enumerate(self._crossing)}
         features = 2 * loops[0][0].self_attn.k_proj.out_features
-        self.own = like.new_empty(rows, 0, len(visits), features)
-        self.source = like.new_empty(rows, 0, len(self._crossing), features)
+        self.own = like.new_empty(len(visits), rows, 0, features, dtype=dtype)
+        self.source = like.new_empty(len(self._crossing), rows, 0, features, dtype=dtype)
         self.mask = like.new_empty(rows, 1, 1, 0)
         self.memory: Tensor | None = None
         self.sources: dict[int, tuple[int, bool]] = {}
         self.beam, self.per_token, self.room = beam, per_token, 0
+
+    @property
+    def rows(self) -> int:
+        return len(self.mask)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -99,23 +109,24 @@ class Cache:
     def admit(self, rows: Sequence[int], source: Source, depth: int | None = None) -> None:
         """Give these rows new sentences, which will run no layer above `depth`."""
         (_, time, _), places = source.states.shape, to_device(rows, self.own.device)
-        if time > self.source.size(1):
+        if time > self.source.size(2):
             self.source = _grown(self.source, length := bucket(time, ALIGNMENT))
             self.mask = _padded(self.mask, length)
         self.mask.index_copy_(0, places, _padded(source.mask, self.mask.size(3)).to(self.mask))
         for plane, layer in enumerate([*self._crossing.values()][:depth]):
             pairs = layer.encoder_attn.project_pairs(source.states)
-            self.source[:, :time, plane].index_copy_(0, places, pairs.to(self.source))
+            self.source[plane, :, :time].index_copy_(0, places, pairs.to(self.source))
         self.sources.update(dict.fromkeys(rows, (time, source.padded)))
         if self.memory is not None:
             self.memory.index_fill_(0, places, 0)
-        if self.own.dtype is torch.float16:  # An overflow of the last would get through a mask.
-            self.own.index_fill_(0, places, 0)
+        if self.mask.dtype is torch.float16:  # An overflow of the last would get through a mask.
+            self.own.index_fill_(1, places, 0)
 
     def select(self, rows: Tensor) -> None:
         """Drop, move or repeat rows, as fairseq's own searches ask."""
-        self.own, self.source, self.mask, *rest = (x.index_select(0, rows) for x in self.tensors)
-        self.memory = rest[0] if rest else None
+        self.own, self.source = (one.index_select(1, rows) for one in (self.own, self.source))
+        self.mask = self.mask.index_select(0, rows)
+        self.memory = None if self.memory is None else self.memory.index_select(0, rows)
 
 
 def _padded(mask: Tensor, time: int) -> Tensor:
@@ -124,13 +135,13 @@ def _padded(mask: Tensor, time: int) -> Tensor:
 
 def _grown(pairs: Tensor, slots: int) -> Tensor:
     """With zeros, since a NaN would get through a mask. On a CPU, they take no memory yet."""
-    shape = len(pairs), slots, *pairs.shape[2:]
+    shape = *pairs.shape[:2], slots, pairs.size(3)
     if pairs.is_cpu:
         size = math.prod(shape) * pairs.element_size()
         block = torch.from_numpy(numpy.zeros(size + 64, numpy.uint8))
         grown = block.narrow(0, -block.data_ptr() % 64, size).view(pairs.dtype).view(shape)
     else:
         grown = pairs.new_zeros(shape)
-    if pairs.size(1):
-        grown[:, : pairs.size(1)] = pairs
+    if pairs.size(2):
+        grown[:, :, : pairs.size(2)] = pairs
     return grown

@@ -209,7 +209,7 @@ class Decoder(Stack):
     def new_cache(self, rows: int, beam: int = 1, second: Sequence[Layer] = ()) -> Cache:
         """For its route. The layers of a `second` walk, such as a draft's, have it as loop 1."""
         loops = [*[self.route] * self.config.loops, second]
-        cache = Cache(loops, self.version, rows, beam, self.thoughts + 1)
+        cache = Cache(loops, self.version, rows, beam, self.thoughts + 1, self.cache_dtype)
         if self.feedback:
             cache.memory = self.version.new_zeros(rows, beam, self.config.width)
         return cache

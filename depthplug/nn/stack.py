@@ -67,6 +67,7 @@ class Stack(nn.Module):
         table: for decoding, what looks tokens up in place of `embed_tokens`.
         programs: on a CPU, what runs its `compiled` functions.
         graphs: on a GPU, what keeps the graphs of its decoding steps.
+        cache_dtype: that of cached keys and values, if it is not that of the states.
     """
 
     version: Tensor
@@ -121,6 +122,7 @@ class Stack(nn.Module):
         self.table: Kernel | None = None
         self.programs: Programs | None = None
         self.graphs: object | None = None
+        self.cache_dtype: torch.dtype | None = None
         self._stream_scale = 1.0
 
     def scale_stream(self, factor: float) -> None:

@@ -30,23 +30,24 @@ class Step:
         if visit.thought not in self._masks:
             self._masks[visit.thought] = self._mask(visit.thought)
         used = self.places.longest * self.cache.beam * self.cache.per_token
-        return Keys(self._plane(visit)[:, :used], self._masks[visit.thought], self.places.rows)
+        pairs = self._plane(visit)[:, :used].to(self.cache.mask)
+        return Keys(pairs, self._masks[visit.thought], self.places.rows)
 
     def source(self, layer: int) -> Keys:
         cache, mask = self.cache, self.cache.mask
-        pairs = cache.source[:, :, cache.source_planes[layer]]
+        pairs = cache.source[cache.source_planes[layer]]
         if self.places.are_static:
-            return Keys(pairs, mask)
+            return Keys(pairs.to(mask), mask)
         time = max(kinds := set(cache.sources.values()))[0]
         hiding = None if kinds == {(time, False)} else mask[..., :time]
-        return Keys(pairs[:, :time], hiding, self.places.rows)
+        return Keys(pairs[:, :time].to(mask), hiding, self.places.rows)
 
     def _plane(self, visit: Visit) -> Tensor:
-        return self.cache.own[:, :, self.cache.planes[visit.layer, visit.loop]]
+        return self.cache.own[self.cache.planes[visit.layer, visit.loop]]
 
     def _new_slots(self) -> Tensor:
         """(sentences × time,), among those of all rows."""
-        places, (count, size, *_) = self.places, self.cache.own.shape
+        places, (_, count, size, _) = self.places, self.cache.own.shape
         slots = places.positions.expand(-1, self._time)
         if places.history is not None:
             slots = places.running(places.history)[:, : self._time].gather(2, slots[:, :, None])
@@ -60,7 +61,7 @@ class Step:
         if places.are_even and beam == cache.per_token == 1 and relative is None:
             return None
         if places.rows is not None:
-            whole = positions.new_zeros(len(cache.own), positions.size(1))
+            whole = positions.new_zeros(cache.rows, positions.size(1))
             positions = whole.index_copy_(0, places.rows, positions)
         offsets = torch.arange(places.longest, device=device) - positions[:, :, None]
         later = torch.arange(cache.per_token, device=device) > thought
@@ -68,5 +69,5 @@ class Step:
         if places.history is not None:
             slots = torch.arange(places.longest * beam, device=device).view(-1, beam, 1)
             hidden = hidden | slots.ne(places.history[:, : self._time, : len(slots), None, None])
-        seen = cache.own.new_zeros(()) if relative is None else relative(offsets)[..., None, None]
+        seen = cache.mask.new_zeros(()) if relative is None else relative(offsets)[..., None, None]
         return torch.where(hidden[:, None], -torch.inf, seen).flatten(3)

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import takewhile
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -34,9 +35,13 @@ class _Answer(NamedTuple):
 
 @dataclass
 class _Sentence:
-    """Its `queue` starts after the search's `steps`. The rest counts the guesses so far."""
+    """Its `queue` starts after the search's `steps`, of which the last was on the token `latest`.
+
+    The rest counts the guesses so far.
+    """
 
     queue: deque[_Answer] = field(default_factory=deque)
+    latest: int | None = None
     steps: int = 0
     right: int = 0
     checked: int = 0
@@ -53,14 +58,10 @@ def _draft(
 ) -> tuple[Stream, Tensor | None]:
     """The stream above the `shared` layers, and if it `guesses` the draft's exit."""
     stream = drafter.run(drafter.embed_step(tokens, positions), context, shared, 0)
+    if not guesses:
+        return stream, None
     with ops().roughly():  # Guesses need not be exact, and their time is that of reading weights.
-        if guesses:
-            return stream, drafter.exit_from(
-                stream, context._replace(loop=1), drafter.depth, shared
-            )
-        # Above the draft's first own layer, this token's keys are then rough too.
-        drafter.remember(stream, context._replace(loop=1), drafter.depth, shared)
-    return stream, None
+        return stream, drafter.exit_from(stream, context._replace(loop=1), drafter.depth, shared)
 
 
 class Drafting(Scorer):
@@ -82,6 +83,8 @@ class Drafting(Scorer):
         self._eos = drafter.dictionary.eos()
         self._running: list[_Sentence] = []
         self._by_row: dict[int, _Sentence] = {}
+        # By the guess's place. The kernels can repeat a call on the same tensors.
+        self._inputs: dict[int, tuple[Tensor, Tensor, Places]] = {}
 
     def admit(self, rows: list[int], source: Source, rule: ExitRule | None) -> None:
         super().admit(rows, source, rule)
@@ -89,9 +92,11 @@ class Drafting(Scorer):
             one.queue.clear()  # Its scores are of other columns.
         self._by_row |= (new := {row: _Sentence() for row in rows})
         self._running += new.values()
+        self._inputs.clear()
 
     def keep(self, sentences: list[int]) -> None:
         self._running = [self._running[one] for one in sentences]
+        self._inputs.clear()
 
     def drafts(self, row: int) -> tuple[int, int]:
         return self._by_row[row].right, self._by_row[row].checked
@@ -105,19 +110,21 @@ class Drafting(Scorer):
             self._round(newest, places.rows)
         for one in self._running:
             answer, one.steps = one.queue.popleft(), one.steps + 1
+            one.latest = answer.token
             one.right += answer.guess == answer.best
             one.checked += answer.guess is not None
             scores.append(answer.scores)
-        return torch.stack(scores).unsqueeze(1)
+        return torch.stack(scores).unsqueeze(1) if len(scores) > 1 else scores[0].view(1, 1, -1)
 
     def _round(self, newest: list[int], rows: Tensor | None) -> None:
         running, last = self._running, self._decoder.config.max_positions - 1
         firsts = [x.queue[-1].best if x.queue else y for x, y in zip(running, newest, strict=True)]
         # A queue may run past the last position, but the search ends there.
         lengths = [min(one.steps + len(one.queue), last) for one in running]
-        paths, logits = self._guess_and_check(firsts, lengths, rows)
+        befores = [x.queue[-1].token if x.queue else x.latest for x in running]
+        paths, logits = self._guess_and_check(befores, firsts, lengths, rows)
         bests = self._types(logits.argmax(dim=2)).tolist()
-        for one, path, own, best in zip(running, paths.tolist(), logits, bests, strict=True):
+        for one, path, own, best in zip(running, paths, logits, bests, strict=True):
             for answer in map(_Answer, path, own, best, [*path[1:], None]):
                 if one.queue and (answer.token != one.queue[-1].best or answer.token == self._eos):
                     break
@@ -128,36 +135,56 @@ class Drafting(Scorer):
         return columns if types is None else types.take(columns)
 
     def _guess_and_check(
-        self, firsts: list[int], lengths: list[int], rows: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """Each sentence's path of (sentences, tokens) guesses, and full depth's logits after each.
+        self, befores: list[int | None], firsts: list[int], lengths: list[int], rows: Tensor | None
+    ) -> tuple[list[list[int]], Tensor]:
+        """Each sentence's path of guesses, and full depth's (sentences, tokens, columns) logits.
 
-        The paths start with the `firsts`, which come after so many tokens.
+        The paths start with the `firsts`, which come after so many tokens. The draft's own layers
+        have not seen the last guess of a round, so they begin the next with the token before.
         """
         decoder, drafter, cache = self._decoder, self._guesser.decoder, self.cache
         count = min(self._guesses + 1, decoder.config.max_positions - (longest := max(lengths)))
-        positions = to_device([range(one, one + count) for one in lengths], decoder.device)
-        path, streams, chances = [to_device(firsts, decoder.device)[:, None]], [], None
+        paths, streams, chances = [[one] for one in firsts], [], [1.0] * len(firsts)
+        new, positions = [[one] for one in firsts], [[one] for one in lengths]
+        if behind := int(self._shared < drafter.depth):
+            new = [[y if x is None else x, y] for x, y in zip(befores, firsts, strict=True)]
+            positions = [[max(one - 1, 0), one] for one in lengths]
         for place in range(count):
-            places = Places(positions[:, place : place + 1], longest + place + 1, rows)
-            guesses = place + 1 < count and bool(chances is None or chances.mean() >= LEAST_CHANCE)
-            context = drafter.step_context(path[-1], places, cache)
+            tokens, places = self._placed(place, new, positions, rows)
+            guesses = place + 1 < count and (not place or fmean(chances) >= LEAST_CHANCE)
+            context = drafter.step_context(tokens, places, cache)
             stream, states = _draft(
-                drafter, path[-1], places.positions, context, self._shared, guesses
+                drafter, tokens, places.positions, context, self._shared, guesses
             )
             streams.append(stream)
             if states is None:
                 break
-            logits = tempered(self._guesser.logits(states, drafter.depth, rows), 1)
-            chance, guess = logits.softmax(dim=2).max(dim=2)
-            chance = chance.masked_fill_(guess == self._eos, 0)  # Nothing follows that.
-            chances = chance if chances is None else chances * chance
-            path.append(self._types(guess))
-        tokens, places = (
-            torch.cat(path, dim=1),
-            Places(positions[:, : len(path)], places.longest, rows),
+            logits = tempered(self._guesser.logits(states[:, -1:], drafter.depth, rows), 1)
+            own, columns = logits.softmax(dim=2).max(dim=2)
+            new, positions = self._types(columns).tolist(), [[x + place + 1] for x in lengths]
+            for row, ((guess,), (chance,)) in enumerate(zip(new, own.tolist(), strict=True)):
+                paths[row].append(guess)
+                chances[row] *= chance * (guess != self._eos)  # Nothing follows that.
+        time = len(streams)
+        tokens = to_device(paths, decoder.device)
+        places = Places(
+            to_device([range(one, one + time) for one in lengths], decoder.device),
+            longest + time,
+            rows,
         )
-        stream = decoder.residual.combine(lambda *steps: torch.cat(steps, dim=1), *streams)
+        stream = decoder.residual.combine(lambda *xs: torch.cat(xs, dim=1)[:, behind:], *streams)
         context = decoder.step_context(tokens, places, cache)
         states = decoder.exit_from(stream, context, decoder.depth, self._shared)
-        return tokens, self._classifier.logits(states, decoder.depth, rows)
+        return paths, self._classifier.logits(states, decoder.depth, rows)
+
+    def _placed(
+        self, place: int, tokens: list[list[int]], positions: list[list[int]], rows: Tensor | None
+    ) -> tuple[Tensor, Places]:
+        """In the tensors that a round's guess at this `place` has had before."""
+        given = to_device([tokens, positions], self._decoder.device)
+        if place not in self._inputs:
+            self._inputs[place] = given, given[0], Places(given[1], 0, rows)
+        both, own, places = self._inputs[place]
+        both.copy_(given)
+        places.longest = max(map(max, positions)) + 1
+        return own, places

@@ -66,7 +66,7 @@ def decoding(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]
         translate = LIBRARIES[library](system)()
         for size, beam in product((1, 32), (1, 4)):
             (batch,) = benchmark.batches(size)
-            work = partial(translate, batch, beam, steps := steps_for(batch))
+            work = partial(translate, batch, beam, steps := steps_for(batch), len(batch))
             name = f"{system.name}, batch {size}, beam {beam}"
             yield {"decoding or training": name, **profiled(work, steps, args.device)}
 

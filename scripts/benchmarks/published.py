@@ -1,7 +1,8 @@
 """A Hugging Face model's speed on real text, beside transformers and CTranslate2 at its best.
 
-All get the same tokens, and each ends its outputs where it likes. They take turns, and each ratio
-is the median over the rounds. Use an idle machine.
+All get the same sentences of all lengths, and each ends its outputs where it likes. Above a batch
+size of 1 they get them at once, as from a file. They take turns, and each ratio is the median over
+the rounds. Use an idle machine.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -30,40 +31,42 @@ from depthplug.translator.loading import Stock, load_translator
 _PAUSE = 0.25  # for idle threads to stop spinning
 
 
-def seconds_a_token(worker: Worker, batches: list[Batch], beam: int) -> float:
+def seconds_a_token(worker: Worker, texts: list[Batch], beam: int, size: int) -> float:
     time.sleep(_PAUSE)
-    answer = worker.run(batches, beam)
+    answer = worker.run(texts, beam, size)
     return float(sum(answer["seconds"]) / sum(len(one) + 1 for one in answer["outputs"]))
 
 
-def fastest(systems: list[System], batches: list[Batch], beam: int) -> System:
-    def trial(system: System) -> float:
+def at_its_best(peer: System, texts: list[Batch], beam: int, size: int) -> System:
+    """With the back end that is fastest on a few sentences, and its best use of the threads."""
+
+    def trial(system: System, texts: list[Batch]) -> float:
         worker = Worker(system)
-        found = min(seconds_a_token(worker, batches, beam) for _ in range(2))
+        found = seconds_a_token(worker, texts, beam, size)
         worker.close()
         return found
 
-    return min(systems, key=trial)
+    variants, few = ctranslate2_variants(peer, size), [texts[len(texts) // 2][:size]]
+    plain = (one for one in variants if (one.threads, one.replicas) == (peer.threads, 1))
+    back_end = min(plain, key=lambda one: trial(one, few)).environment
+    return min((x for x in variants if x.environment == back_end), key=lambda x: trial(x, texts))
 
 
 def least_a_token(
-    plain: Translator, batches: list[Batch], outputs: Batch, beam: int, device: str
+    plain: Translator, sources: Batch, outputs: Batch, beam: int, size: int, device: str
 ) -> float:
-    """The roofline's seconds for these outputs in int8."""
-    lengths, seconds = iter(len(one) + 1 for one in outputs), 0.0
-    for batch in batches:
-        own = list(islice(lengths, len(batch)))
-        later = (beam * sum(one > step for one in own) for step in range(1, max(own)))
-        seconds += least_seconds(
-            plain.model.options.flags,
-            (plain.encoder_layers, plain.decoder_layers),
-            "int8",
-            device,
-            types=len(plain.model.decoder.dictionary),
-            source_tokens=sum(map(len, batch)),
-            rows=[len(batch), *later],
-        )
-    return seconds / sum(len(one) + 1 for one in outputs)
+    """The roofline's seconds for these outputs in int8, if every batch were full."""
+    tokens = sum(len(one) + 1 for one in outputs)
+    seconds = least_seconds(
+        plain.model.options.flags,
+        (plain.encoder_layers, plain.decoder_layers),
+        "int8",
+        device,
+        types=len(plain.model.decoder.dictionary),
+        source_tokens=sum(map(len, sources)),
+        rows=[size * beam] * (tokens // size),
+    )
+    return seconds / tokens
 
 
 def rows(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]:
@@ -88,22 +91,19 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[dict[str, Any]]:
     oracle = replace(ours, library="transformers", precision="fp32", model=folder)
     workers = {one: Worker(one) for one in ([ours] if args.no_transformers else [oracle, ours])}
     for size, beam in product(args.batch_sizes, args.beams):
-        count = max(args.sentences // size, 1)  # Batches are spread over all lengths.
-        starts = [(2 * place + 1) * len(sources) // (2 * count) for place in range(count)]
-        batches = [sources[start : start + size] for start in starts]
-        best = peer
-        if not args.no_tuning:
-            best = fastest(ctranslate2_variants(peer, size), batches[:2], beam)
+        count = max(args.sentences, args.batches * size)
+        chosen = [sources[(2 * place + 1) * len(sources) // (2 * count)] for place in range(count)]
+        texts = [chosen] if size > 1 else [[one] for one in chosen]
+        best = peer if args.no_tuning else at_its_best(peer, texts, beam, size)
         rivals = {best: Worker(best), **workers}
         rounds = [
-            [seconds_a_token(one, batches, beam) for one in rivals.values()]
+            [seconds_a_token(one, texts, beam, size) for one in rivals.values()]
             for _ in range(args.rounds)
         ]
         rivals[best].close()
         times = dict(zip(rivals, map(list, zip(*rounds, strict=True)), strict=True))
-        least = least_a_token(
-            plain, batches, workers[ours].run(batches, beam)["outputs"], beam, args.device
-        )
+        outputs = workers[ours].run(texts, beam, size)["outputs"]
+        least = least_a_token(plain, chosen, outputs, beam, size, args.device)
         for system, own in times.items():
             yield {
                 "batch": size,
@@ -133,7 +133,8 @@ def main() -> None:
     parser.add_argument("-t", "--target-lang")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 32])
     parser.add_argument("--beams", type=int, nargs="+", default=[1, 4])
-    parser.add_argument("--sentences", type=int, default=6, help="in a round, or one whole batch")
+    parser.add_argument("--sentences", type=int, default=12, help="in a round, at least")
+    parser.add_argument("--batches", type=int, default=6, help="in a round, at least")
     parser.add_argument("--no-tuning", action="store_true", help="keep CTranslate2's own settings")
     parser.add_argument("--no-transformers", action="store_true", help="it takes most of the time")
     parser.add_argument("--avx2", action="store_true", help="keep all to those instructions")

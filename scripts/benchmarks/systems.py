@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 Batch = list[list[str]]
-Translate = Callable[[Batch, int, int], Batch]
-"""From sources, a beam and the most decoder steps to the outputs, without their last step."""
+Translate = Callable[[Batch, int, int, int], Batch]
+"""From sources, a beam, the most decoder steps and a batch size to outputs without their end."""
 
 # Threads that have slept may share one core at first, which costs a fast system most of a round.
 _WAKING_SECONDS = 0.15
@@ -98,9 +98,12 @@ class Worker:
         self.start = self._answer()
         self.imported = self.start.pop("imported")
 
-    def run(self, batches: list[Batch], beam: int) -> dict[str, Any]:
-        """Each batch's `outputs` and `seconds`, and the process's `peak` memory so far."""
-        print(json.dumps([batches, beam]), file=self._process.stdin, flush=True)
+    def run(self, batches: list[Batch], beam: int, size: int | None = None) -> dict[str, Any]:
+        """Each batch's `outputs` and `seconds`, and the process's `peak` memory so far.
+
+        With a `size`, a system parts each further in its own way, to run so many sentences at once.
+        """
+        print(json.dumps([batches, beam, size]), file=self._process.stdin, flush=True)
         return self._answer()
 
     def close(self) -> None:
@@ -116,6 +119,14 @@ class Worker:
 def steps_for(batch: Batch) -> int:
     """All systems write as many tokens as the longest source has, with its end of sentence."""
     return max(map(len, batch)) + 1
+
+
+def _in_batches(one_batch: Callable[[Batch, int, int], Batch]) -> Translate:
+    return lambda batch, beam, steps, size: [
+        one
+        for start in range(0, len(batch), size)
+        for one in one_batch(batch[start : start + size], beam, steps)
+    ]
 
 
 def _fairseq(system: System) -> Callable[[], Translate]:
@@ -139,7 +150,7 @@ def _fairseq(system: System) -> Callable[[], Translate]:
             found = generator.generate([model], {"net_input": inputs})
             return [[target[one] for one in best[0]["tokens"].tolist()[:-1]] for best in found]
 
-        return translate
+        return _in_batches(translate)
 
     return load
 
@@ -159,7 +170,7 @@ def _transformers(system: System) -> Callable[[], Translate]:
             found = map(tokenizer.convert_ids_to_tokens, model.generate(**inputs, **rules).tolist())
             return [[symbol for symbol in one if symbol not in special] for one in found]
 
-        return translate
+        return _in_batches(translate)
 
     return load
 
@@ -184,13 +195,13 @@ def _ctranslate2(system: System) -> Callable[[], Translate]:
                 intra_threads=system.threads // system.replicas,
             ).result()
 
-        def translate(batch: Batch, beam: int, steps: int) -> Batch:
+        def translate(batch: Batch, beam: int, steps: int, size: int) -> Batch:
             found = translator.translate_batch(
                 batch,
                 beam_size=beam,
                 min_decoding_length=1 if system.free else steps,
                 max_decoding_length=steps,
-                max_batch_size=-(-len(batch) // system.replicas),
+                max_batch_size=min(size, -(-len(batch) // system.replicas)),
             )
             return [one.hypotheses[0][: None if system.free else -1] for one in found]
 
@@ -201,7 +212,7 @@ def _ctranslate2(system: System) -> Callable[[], Translate]:
 
 def _depthplug(system: System) -> Callable[[], Translate]:
     import depthplug.translator.loading
-    from depthplug.search.batch import search
+    from depthplug.search.batch import search_all
     from depthplug.search.options import SearchOptions
 
     def load() -> Translate:
@@ -213,11 +224,11 @@ def _depthplug(system: System) -> Callable[[], Translate]:
         )
         source, target = plan.model.encoder.dictionary, plan.model.decoder.dictionary
 
-        def translate(batch: Batch, beam: int, steps: int) -> Batch:
+        def translate(batch: Batch, beam: int, steps: int, size: int) -> Batch:
             end = [] if system.free else [source.eos()]
-            tokens = translator.pad([[*map(source.index, one), *end] for one in batch])
+            tokens = [[*map(source.index, one), *end] for one in batch]
             options = SearchOptions(beam=beam, min_len=1 if system.free else steps - 1)
-            found = search([plan], tokens, options, [steps - 1] * len(batch))
+            found = search_all(plan, tokens, options, [steps - 1] * len(batch), size)
             return [[target.symbols[one] for one in best[0].tokens[:-1]] for best in found]
 
         return translate
@@ -248,17 +259,18 @@ def serve(system: System) -> None:
     load = LIBRARIES[system.library](system)
     imported, resident = time.perf_counter(), peak_bytes("VmRSS")
     translate = load()
-    translate([["<unk>"]], 1, 2)
+    translate([["<unk>"]], 1, 2, 1)
     start = {"import": imported - started, "load": time.perf_counter() - imported}
     print(json.dumps({**start, "imported": resident}), file=answers, flush=True)
     for line in sys.stdin:
-        (batches, beam), outputs, seconds = json.loads(line), [], []
+        (batches, beam, size), outputs, seconds = json.loads(line), [], []
         awake = time.perf_counter() + _WAKING_SECONDS
         while time.perf_counter() < awake:
-            translate([["<unk>"]], 1, 2)
+            translate([["<unk>"]], 1, 2, 1)
         for batch in batches:
             started = time.perf_counter()
-            outputs += translate(batch, beam, steps_for(batch) * (2 if system.free else 1))
+            steps = steps_for(batch) * (2 if system.free else 1)
+            outputs += translate(batch, beam, steps, size or len(batch))
             seconds.append(time.perf_counter() - started)
         answer = {"outputs": outputs, "seconds": seconds, "peak": peak_bytes()}
         print(json.dumps(answer), file=answers, flush=True)

@@ -39,14 +39,19 @@ static void check_product(int int8, int64_t rows) {
   show(out, INPUTS);
 }
 
-static void check_attention(int64_t width) {
-  enum { HEADS = 2, KEYS = 21, REACH = 5 };
+static void check_attention(int64_t width, int halves) {
+  enum { HEADS = 2, KEYS = 21, REACH = 5, QUERIES = 5 };
+  const int64_t features = HEADS * width, count = halves ? QUERIES : 1;
   const float *pairs[KEYS + LANES];
-  for (int key = 0; key < KEYS; key++) pairs[key] = drawn(2 * HEADS * width, 0);
-  const Seen seen = {pairs, KEYS, HEADS * width, drawn(HEADS * 2 * (REACH + MARGIN), 0), 9, REACH};
-  float *out = drawn(HEADS * width, 0);
-  attend(&seen, width, 0, HEADS, drawn(HEADS * width, 0), out);
-  show(out, HEADS * width);
+  for (int key = 0; key < KEYS; key++) {
+    float *pair = drawn(2 * features, 0);
+    copy_pairs(drawn(2 * features, 0), 2 * features, halves, pair);
+    pairs[key] = pair;
+  }
+  const Seen seen = {pairs, KEYS, features, halves ? NULL : drawn(HEADS * 2 * (REACH + MARGIN), 0), 9, REACH, halves};
+  float *out = drawn(count * features, 0);
+  attend(&seen, width, 0, HEADS, (Queries){drawn(count * features, 0), out, count, features});
+  show(out, count * features);
 }
 
 static void check_search(void) {
@@ -94,7 +99,7 @@ int main(void) {
   if (!usable()) return 1;
   for (int int8 = 0; int8 < 2; int8++)
     for (int64_t rows = 1; rows <= 13; rows += rows < 7 ? 1 : 6) check_product(int8, rows);
-  for (int64_t width = 16; width <= 128; width *= 2) check_attention(width);
+  for (int64_t width = 16; width <= 128; width *= 2) check_attention(width, 0), check_attention(width, 1);
   float out[37];
   for (int centred = 0; centred < 2; centred++) normalise(drawn(37, 0), 37, centred, (float[37]){2, 1, [36] = 3}, NULL, 1e-5f, out), show(out, 37);
   for (int function = RELU; function <= TANH; function++) activate(function, drawn(37, 0), 37, out), show(out, 37);

@@ -187,6 +187,36 @@ def test_no_bit_depends_on_the_batch(precision):
     assert len({depth for one in alone for depth in one.exits}) > 1
 
 
+@pytest.mark.usefixtures("each_set")
+@pytest.mark.parametrize("width", [64, 128])
+def test_drafting_in_int8_changes_no_bit(width):
+    model = packed(block_model(encoder_embed_dim=width, decoder_embed_dim=width), "int8")
+    assert model.decoder.new_cache(1).own.dtype is torch.float16
+    tokens = random_batch(3).src_tokens
+    drafted = outputs(model, tokens, 1, draft=Draft(3, 5))
+    assert [x.totals for x in drafted] == [x.totals for x in outputs(model, tokens, 1)]
+
+
+@pytest.mark.usefixtures("each_set")
+@pytest.mark.parametrize("residual", ["pre", "moda"])
+@torch.no_grad()
+def test_keys_in_fp16_give_what_they_give_in_pytorch(residual, in_pytorch):
+    model = packed(design_model(residual, encoder_embed_dim=64, decoder_embed_dim=64))
+    model.decoder.cache_dtype, batch = torch.float16, random_batch(3)
+    source = model.encoder(batch.src_tokens)
+
+    def states():
+        places = Places(torch.arange(5).repeat(3, 1), 5)
+        return model.decoder.step(
+            torch.arange(5, 20).view(3, 5), places, model.decoder.cache_of(source, 3)
+        )
+
+    found = states()
+    assert not in_pytorch
+    model.decoder.programs = None
+    torch.testing.assert_close(found, states(), atol=0.02, rtol=0)
+
+
 class Curved(PreNorm):
     def write(self, stream, site, output):
         return stream.sin() + output

@@ -41,7 +41,7 @@ def test_a_beam_shares_its_source_keys_and_only_the_routes_layers_have_any():
     cache = model.decoder.new_cache(2, beam=4)
     cache.admit([1], model.encoder(random_batch(1).src_tokens))
     cache.reserve(20)
-    assert (cache.source.shape, cache.own.shape) == ((2, 16, 2, 32), (2, 4 * 32, 2, 32))
+    assert (cache.source.shape, cache.own.shape) == ((2, 2, 16, 32), (2, 2, 4 * 32, 32))
 
 
 def test_buckets_waste_at_most_a_third():

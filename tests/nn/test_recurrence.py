@@ -203,7 +203,7 @@ def test_what_decoding_runs(monkeypatch):
             seen.clear()
         places = [Places(torch.tensor([[one]]), one + 1) for one in range(5)]
         scores = [scorer.step(one.positions + 4, one) for one in places]
-        return torch.cat(scores), scorer.cache.own[0].any(dim=2).sum(dim=0).tolist()
+        return torch.cat(scores), scorer.cache.own[:, 0].any(dim=2).sum(dim=1).tolist()
 
     with_two, slots = decoded(2)
     assert (sum(map(len, calls)), slots, len(outputs)) == (90, [15] * 6, 5)

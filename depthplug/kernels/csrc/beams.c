@@ -1,7 +1,7 @@
 // `Beams.advance` of search/beams.py in one call, on the same tensors, which that class describes.
 #include "kernels.h"
 
-enum { PARALLEL_SCORES = 1 << 15 };
+enum { PARALLEL_SCORES = 1 << 15, RUN = 8 * LANES };
 
 typedef struct {
   float total, token, exit, previous;
@@ -15,13 +15,23 @@ typedef struct {
   double unkpen;
 } Beams;
 
+// The largest logit of each whole RUN, by lane. Most runs then need no second look.
+static Floats find_tops(const float *logits, int64_t types, Floats *tops) {
+  Floats top = all(-INFINITY);
+  for (int64_t at = 0; at + RUN <= types; at += RUN) {
+    Floats own = load(logits + at);
+    UNROLLED for (int v = LANES; v < RUN; v += LANES) own = larger(own, load(logits + at + v));
+    top = larger(top, tops[at / RUN] = own);
+  }
+  for (int64_t at = types / RUN * RUN; at < types; at += LANES)
+    top = larger(top, first_or(types - at, load_first(types - at, logits + at), top));
+  return top;
+}
+
 // The logarithm of the softmax's denominator.
-static float normaliser(const float *logits, int64_t types) {
+static float normaliser(const float *logits, int64_t types, float largest) {
   const int64_t whole = types / LANES * LANES;
-  Floats top = all(-INFINITY), sums = all(0);
-  for (int64_t at = 0; at < whole; at += LANES) top = larger(top, load(logits + at));
-  float largest = largest_of(top);
-  for (int64_t at = whole; at < types; at++) largest = logits[at] > largest ? logits[at] : largest;
+  Floats sums = all(0);
   for (int64_t at = 0; at < whole; at += LANES) sums += exponential(load(logits + at) - largest);
   sums += keep_first(types - whole, exponential(load_first(types - whole, logits + whole) - largest));
   return largest + logf(sum_of(sums));
@@ -35,9 +45,11 @@ INLINE void offer(Entry *best, int64_t count, float total, int64_t token, int64_
   best[rank] = (Entry){total, token, 0, parent};
 }
 
-static void offer_all(const Beams *b, Entry *best, const float *row, int64_t types, float offset, float total,
+static void offer_all(const Beams *b, Entry *best, const float *row, int64_t types, int64_t normalised, float total,
                       int64_t forced, int64_t parent, int64_t step) {
-  const float unknown = row[b->unk] - offset;
+  Floats tops[types / RUN + 1];
+  const float largest = largest_of(find_tops(row, types, tops));
+  const float offset = normalised ? 0 : normaliser(row, types, largest), unknown = row[b->unk] - offset;
   if (forced >= 0) {
     const float penalty = forced == b->unk && b->unkpen < INFINITY ? b->unkpen : 0;
     if (forced != b->pad && forced < types) offer(best, b->count, row[forced] - offset - penalty + total, forced, parent);
@@ -45,6 +57,8 @@ static void offer_all(const Beams *b, Entry *best, const float *row, int64_t typ
   }
   const int64_t early = step < b->min_len ? b->eos : -1;
   for (int64_t at = 0; at < types; at += LANES) {
+    while (at % RUN == 0 && at + RUN < types && !above_first(LANES, tops[at / RUN] - offset + total, all(best[b->count - 1].total)))
+      at += RUN;
     const Floats some = load_first(types - at, row + at) - offset + total;
     unsigned better = above_first(types - at, some, all(best[b->count - 1].total));
     for (; better; better &= better - 1) {
@@ -90,8 +104,9 @@ int64_t advance(const Beams *b, const float *logits, int64_t sentences, int64_t 
     for (int64_t rank = 0; rank < b->count; rank++) best[rank] = (Entry){-INFINITY, b->eos, 0, 0};
     for (int64_t parent = 0; parent < hypotheses; parent++) {
       const float *row = logits + (sentence * hypotheses + parent) * columns;
-      if (totals[parent] > -INFINITY)
-        offer_all(b, best, row, columns, normalised ? 0 : normaliser(row, columns), totals[parent], forced, parent, step);
+      // A token only lowers a total, unless a negative penalty raises it.
+      if (totals[parent] - (b->unkpen < 0 ? b->unkpen : 0) > best[b->count - 1].total)
+        offer_all(b, best, row, columns, normalised, totals[parent], forced, parent, step);
     }
 
     int64_t open = 0;

@@ -77,9 +77,17 @@ typedef struct {
   int64_t count, features;
   const float *distances;
   int64_t own, reach;  // The query's own key is at `own` in the list.
+  int64_t halves;  // whether the pairs are fp16
 } Seen;
 
-void attend(const Seen *seen, int64_t width, int64_t first, int64_t end, const float *query, float *out);
+typedef struct {
+  const float *in;
+  float *out;  // The results lie side by side.
+  int64_t count, stride;
+} Queries;
+
+void copy_pairs(const float *from, int64_t count, int64_t halves, float *to);
+void attend(const Seen *seen, int64_t width, int64_t first, int64_t end, Queries given);
 
 INLINE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
 

@@ -44,6 +44,8 @@ INLINE Floats as_floats(Words some) { return vcvtq_f32_s32(some); }
 INLINE Floats times_two_to(Floats some, Floats power) {
   return some * (Floats)vshlq_n_s32(as_integers(power + 127), 23);
 }
+INLINE Floats load_halves(const void *from) { return vcvt_f32_f16(vld1_f16(from)); }
+INLINE void store_halves(void *to, Floats some) { vst1_f16(to, vcvt_f16_f32(some)); }
 INLINE void store_bytes(void *to, Words some) {
   const int16x4_t shorts = vmovn_s32(some);
   vst1_lane_s32(to, (int32x2_t)vmovn_s16(vcombine_s16(shorts, shorts)), 0);

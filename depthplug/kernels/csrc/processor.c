@@ -23,7 +23,7 @@ enum { AMX_WITH_INT8_AND_BF16 = 3 << 24 | 1 << 22, REQUEST_PERMISSION = 0x1023, 
 // It must itself run on any processor.
 __attribute__((target("arch=x86-64"))) int usable(void) {
   __builtin_cpu_init();
-  int has = HAS("avx2") && HAS("fma");
+  int has = HAS("avx2") && HAS("fma");  // All such have F16C.
 #ifdef __AVX512F__
   has = has && HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw");
 #endif

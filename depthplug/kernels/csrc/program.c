@@ -29,7 +29,7 @@ enum { BESIDE, OWN, SOURCE };
 // FIRST_TENSOR downwards one of the call's tensors.
 enum { NONE = -1, FIRST_TENSOR = -2 };
 // Weights of so few words stay in each core's own cache, and so many rows repay reading any others.
-enum { CACHED_WORDS = 3 << 18, MANY_ROWS = 128, MOST_ROWS = 256, FEW_ROWS = 8, MOST_KEYS = 4096 };
+enum { CACHED_WORDS = 3 << 18, MANY_ROWS = 32, MOST_ROWS = 256, FEW_ROWS = 8, MOST_KEYS = 4096 };
 
 typedef struct {
   int64_t kind, in, width, out, out_width, other, options[4], count;
@@ -51,6 +51,7 @@ typedef struct {
   int64_t sentences, time;
   const int64_t *homes;  // each sentence's row in the memories, or null if those are in order
   int64_t cache_rows, room, beam, per_token, source_time;
+  int64_t halves;  // whether the memories are fp16. Their strides count floats all the same.
   View positions, history, own_mask, source_mask;
   View tensors[];
 } Call;
@@ -103,15 +104,17 @@ static float *pairs_at(const Call *call, const View *memory, Query query, int64_
 
 static void store_pairs(const Work *work, const Instruction *one) {
   const int64_t features = work->program->heads * work->program->head_width;
+  const int64_t halves = work->call->halves;
   SHARED(work->team, item, 2 * work->rows) {
     const Query query = query_at(work->call, work->first + item / 2);
     float *to = pairs_at(work->call, tensor_at(work->call, one->other), query, query.position, one->options[1]);
-    memcpy(to + item % 2 * features, at(one->in, work) + (item / 2 + 1) * one->width - (2 - item % 2) * features, 4 * features);
+    const float *from = at(one->in, work) + (item / 2 + 1) * one->width - (2 - item % 2) * features;
+    copy_pairs(from, features, halves, to + (item % 2 * features >> halves));
   }
 }
 
-// Lists what one of the work's rows attends to.
-static void list_keys(const Work *work, const Instruction *one, int64_t row, Seen *seen) {
+// Lists what one of the work's rows attends to. Beside a memory in fp16, its slots are `rounded`.
+static void list_keys(const Work *work, const Instruction *one, int64_t row, Seen *seen, float *rounded) {
   const Call *call = work->call;
   const Query query = query_at(call, work->places ? work->places[row] : work->first + row);
   const int64_t place = one->options[0];
@@ -130,18 +133,26 @@ static void list_keys(const Work *work, const Instruction *one, int64_t row, See
       if (!hidden || hidden[key] != -INFINITY) seen->pairs[seen->count++] = first + key * (memory ? memory->time : one->width);
     }
   }
-  for (int64_t slot = 0; slot < one->count; slot++) seen->pairs[seen->count++] = at(one->listed[slot], work) + row * 2 * seen->features;
+  for (int64_t slot = 0; slot < one->count; slot++, rounded += seen->features) {
+    const float *pair = at(one->listed[slot], work) + row * 2 * seen->features;
+    if (seen->halves) copy_pairs(pair, 2 * seen->features, 1, rounded);
+    seen->pairs[seen->count++] = seen->halves ? rounded : pair;
+  }
 }
 
 static void attend_rows(const Work *work, const Instruction *one) {
   const int64_t heads = work->program->heads, width = work->program->head_width;
   const float *pairs[MOST_KEYS + one->count + LANES];
-  Seen seen = {pairs, 0, heads * width, one->weights, 0, one->options[2]};
-  SHARED(work->team, item, work->rows * heads) {
-    const int64_t row = item / heads, end = least(heads, item_end - row * heads);
-    list_keys(work, one, row, &seen);
-    attend(&seen, width, item % heads, end, at(one->in, work) + row * one->width, at(one->out, work) + row * heads * width);
-    item = row * heads + end - 1;
+  Seen seen = {pairs, 0, heads * width, one->weights, 0, one->options[2], work->call->halves};
+  float rounded[1 + seen.halves * one->count * seen.features];
+  // A sentence's hypotheses see the same source.
+  const int64_t each = one->options[0] == SOURCE && !one->count && !work->places && !work->call->source_mask.time ? work->call->time : 1;
+  SHARED(work->team, item, work->rows / each * heads) {
+    const int64_t unit = item / heads, end = least(heads, item_end - unit * heads), row = unit * each;
+    list_keys(work, one, row, &seen, rounded);
+    const Queries given = {at(one->in, work) + row * one->width, at(one->out, work) + row * seen.features, each, one->width};
+    attend(&seen, width, item % heads, end, given);
+    item = unit * heads + end - 1;
   }
 }
 

@@ -11,6 +11,7 @@
 //   add_pairs     adds the products of each word's two bf16, if the processor `multiplies_pairs`.
 //                 If it HAS_INTEGER_PAIRS, they are two int16 instead, and `sums` are integers.
 //   furthest      gives the larger of `a`, which is not negative, and |b|. A NaN is largest of all.
+//   load_halves   reads fp16, and `store_halves` writes it.
 //   evens, odds   take every other lane of `a`, and then of `b`.
 // A matrix product's tile is VECTORS wide, which fills the registers.
 #include <stdint.h>

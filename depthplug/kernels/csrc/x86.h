@@ -31,6 +31,8 @@ INLINE Floats sum_each(Floats parts[LANES]) {
 INLINE Floats magnitude(Floats some) { return _mm512_abs_ps(some); }
 INLINE Floats nearest(Floats some) { return _mm512_roundscale_ps(some, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Floats times_two_to(Floats some, Floats power) { return _mm512_scalef_ps(some, power); }
+INLINE Floats load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
+INLINE void store_halves(void *to, Floats some) { _mm256_storeu_si256(to, _mm512_cvtps_ph(some, _MM_FROUND_TO_NEAREST_INT)); }
 INLINE void store_bytes(void *to, Words some) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8(some)); }
 
 #else
@@ -81,6 +83,8 @@ INLINE Floats nearest(Floats some) { return _mm256_round_ps(some, _MM_FROUND_TO_
 INLINE Floats times_two_to(Floats some, Floats power) {
   return some * (Floats)_mm256_slli_epi32(_mm256_cvtps_epi32(power + 127), 23);
 }
+INLINE Floats load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+INLINE void store_halves(void *to, Floats some) { _mm_storeu_si128(to, _mm256_cvtps_ph(some, _MM_FROUND_TO_NEAREST_INT)); }
 INLINE void store_bytes(void *to, Words some) {
   some &= _mm256_set1_epi32(255);
   const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(some), _mm256_extracti128_si256(some, 1));
