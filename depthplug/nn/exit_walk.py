@@ -6,6 +6,7 @@ et al. 2020, section 2.2). So a layer stores those of all hypotheses, and runs o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -41,21 +42,33 @@ def walk_to_exits(
     context: Context,
     top: int,
     leave: Leave,
+    is_static: bool,
 ) -> tuple[Tensor, Tensor]:
     """The (sentences, hypotheses, width) states at their exits, and those exits.
 
     Args:
         exits: (sentences, hypotheses, 1), in fp32. They are the latest, and at most `top`.
+        is_static: whether all hypotheses run every layer, as a graph needs. Those that have left
+            then drop what it gives them.
     """
     stream, states = _first(decoder, tokens, positions, context)
     rows = None
     for depth in range(1, top):
         exits = leave(states, exits, depth, rows)
+        if is_static:
+            higher, seen = _climb(decoder, stream, states, context, depth)
+            chosen = partial(_where, exits > depth)
+            stream, states = decoder.residual.combine(chosen, higher, stream), chosen(seen, states)
+            continue
         if (rows := ops().staying(exits, depth)) is not None and rows.is_empty:
             decoder.remember(stream, context, top, depth)
             return states, exits
         stream, states = _climb(decoder, stream, states, context._replace(rows=rows), depth)
     return states, leave(states, exits, top, rows)
+
+
+def _where(stays: Tensor, higher: Tensor, own: Tensor) -> Tensor:
+    return higher.where(stays, own)
 
 
 halt_at_exits = compiled(walk_to_exits)

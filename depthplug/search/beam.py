@@ -52,7 +52,8 @@ class BeamSearch:
         self._graphs: graphs.Graphs | None = None
         self._lease: graphs.Lease | None = None
         is_packed = all(one.model.decoder.graphs for one in plans) and not native.is_off()
-        if self._runs_ahead and is_packed and isinstance(decoder.graphs, graphs.Graphs):
+        is_captured = graphs.is_gpu(decoder.version) and all(one.signature for one in plans)
+        if is_captured and is_packed and isinstance(decoder.graphs, graphs.Graphs):
             self._graphs, rows = decoder.graphs, bucket(rows)
         self._columns = None
         if shortlist is not None:
@@ -125,6 +126,8 @@ class BeamSearch:
                 done = self._advance(places if places.rows is None else self._among(places))
             else:
                 places.longest, done = bucket(longest, ALIGNMENT), None
+                for scorer in self._scorers:
+                    scorer.prepare(self._beams.tokens, list(self._running), self._lease)
                 self._lease.run(places.longest, self._advance_all)
         is_due = not (self._runs_ahead and self._steps % STEPS_PER_WAIT)
         self._may_be_done = is_due if done is None else done > 0
@@ -157,7 +160,7 @@ class BeamSearch:
         self._places = None
         self._beams.reserve(positions)
         for scorer in self._scorers:
-            scorer.cache.reserve(positions)
+            scorer.cache.reserve(self._beams.room + scorer.ahead)
 
     def _new_places(self) -> Places:
         beams, rows, scorers = self._beams, list(self._running), self._scorers
@@ -171,10 +174,10 @@ class BeamSearch:
                 places.rows = to_device(rows, self._device)
             return places
         rules = (getattr(self._options, one.name) for one in fields(SearchOptions))
-        models = ((x.model.decoder.table, x.model.decoder.signature) for x in self._plans)
-        tensors = [*beams.tensors, *(one for scorer in scorers for one in scorer.cache.tensors)]
+        keys, owned = zip(*(one.for_graph() for one in scorers), strict=True)
+        tensors = [*beams.tensors, *(one for some in owned for one in some)]
         tensors += [] if self._columns is None else self._columns.tensors
-        key: tuple[object, ...] = self._symbols, *rules, *models
+        key: tuple[object, ...] = self._symbols, *rules, *keys, *(x.signature for x in self._plans)
         self._lease = self._graphs.lease(key, tensors, self._lease)
         places.are_static = True
         return places

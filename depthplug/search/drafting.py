@@ -1,6 +1,7 @@
 """Self-speculative decoding: a shallow exit guesses, and the layers above check in one pass."""
 
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import takewhile
 from statistics import fmean
@@ -9,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from depthplug.nn.cache import Places
+from depthplug.kernels.graphs import Lease
+from depthplug.nn.cache import ALIGNMENT, Places, bucket
 from depthplug.nn.context import Context, Source
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.ops import ops
@@ -47,6 +49,15 @@ class _Sentence:
     checked: int = 0
 
 
+class _Static(NamedTuple):
+    """By row: what a round's graph reads, what it writes, and what the search's graph reads."""
+
+    starts: Tensor
+    paths: Tensor
+    logits: Tensor
+    scores: Tensor
+
+
 @compiled
 def _draft(
     drafter: Decoder,
@@ -80,11 +91,13 @@ class Drafting(Scorer):
         cache = classifier.decoder.new_cache(rows, second=drafter.route[self._shared :])
         super().__init__(classifier, cache)
         self._guesser, self._guesses = Classifier(drafter, classifier.columns, rough=True), guesses
+        self.ahead = guesses
         self._eos = drafter.dictionary.eos()
         self._running: list[_Sentence] = []
         self._by_row: dict[int, _Sentence] = {}
         # By the guess's place. The kernels can repeat a call on the same tensors.
-        self._inputs: dict[int, tuple[Tensor, Tensor, Places]] = {}
+        self._inputs: dict[int, tuple[Tensor, Places]] = {}
+        self._static: _Static | None = None
 
     def admit(self, rows: list[int], source: Source, rule: ExitRule | None) -> None:
         super().admit(rows, source, rule)
@@ -101,13 +114,49 @@ class Drafting(Scorer):
     def drafts(self, row: int) -> tuple[int, int]:
         return self._by_row[row].right, self._by_row[row].checked
 
+    def for_graph(self) -> tuple[Hashable, list[Tensor]]:
+        if self._static is None:
+            like, count, types = self.cache.mask, self._guesses + 1, len(self._decoder.dictionary)
+            starts, paths = (like.new_zeros(len(like), x, dtype=torch.long) for x in (4, count))
+            logits, scores = (like.new_zeros(len(like), x, types) for x in (count, 1))
+            self._static = _Static(starts, paths, logits, scores)
+        return None, [*self.cache.tensors, *self._static]
+
+    def prepare(self, tokens: Tensor, rows: list[int], lease: Lease) -> None:
+        """A round is a graph of its own, which makes every guess, and for all rows."""
+        static, every = self._static, tokens.tolist()
+        assert static is not None
+        newest, places = [every[row][0] for row in rows], to_device(rows, tokens.device)
+        if self._lacks_answers(newest):
+            for one in self._running:  # So no queue runs beyond the cache.
+                one.queue.clear()
+            starts, longest, count = self._starts(newest)
+            static.starts.zero_().index_copy_(0, places, starts)
+            longest = min(bucket(longest + count, ALIGNMENT), self.cache.room) - count
+
+            def whole_round() -> None:
+                paths, logits = self._guess_and_check(static.starts, longest, count, None)
+                static.paths[:, :count], static.logits[:, :count] = paths, logits
+
+            lease.run((longest, count), whole_round)
+            self._extend(static.paths[places, :count], static.logits[places, :count])
+        static.scores.index_copy_(0, places, self._answers())
+
     def step(self, tokens: Tensor, places: Places) -> Tensor:
-        newest, scores = [token for (token,) in tokens.tolist()], []
+        if self._static is not None:
+            return self._static.scores
+        if self._lacks_answers(newest := [token for (token,) in tokens.tolist()]):
+            self._extend(*self._guess_and_check(*self._starts(newest), places.rows))
+        return self._answers()
+
+    def _lacks_answers(self, newest: list[int]) -> bool:
         for one, token in zip(self._running, newest, strict=True):
             if one.queue and one.queue[0].token != token:
                 one.queue.clear()
-        if not all(one.queue for one in self._running):
-            self._round(newest, places.rows)
+        return not all(one.queue for one in self._running)
+
+    def _answers(self) -> Tensor:
+        scores = []
         for one in self._running:
             answer, one.steps = one.queue.popleft(), one.steps + 1
             one.latest = answer.token
@@ -116,15 +165,22 @@ class Drafting(Scorer):
             scores.append(answer.scores)
         return torch.stack(scores).unsqueeze(1) if len(scores) > 1 else scores[0].view(1, 1, -1)
 
-    def _round(self, newest: list[int], rows: Tensor | None) -> None:
-        running, last = self._running, self._decoder.config.max_positions - 1
-        firsts = [x.queue[-1].best if x.queue else y for x, y in zip(running, newest, strict=True)]
-        # A queue may run past the last position, but the search ends there.
-        lengths = [min(one.steps + len(one.queue), last) for one in running]
-        befores = [x.queue[-1].token if x.queue else x.latest for x in running]
-        paths, logits = self._guess_and_check(befores, firsts, lengths, rows)
+    def _starts(self, newest: list[int]) -> tuple[Tensor, int, int]:
+        """The first three arguments of `_guess_and_check`."""
+        room, starts = self._decoder.config.max_positions, []
+        for one, token in zip(self._running, newest, strict=True):
+            before = one.queue[-1].token if one.queue else one.latest
+            first = one.queue[-1].best if one.queue else token
+            # A queue may run past the last position, but the search ends there.
+            length = min(one.steps + len(one.queue), room - 1)
+            starts.append([first if before is None else before, first, max(length - 1, 0), length])
+        longest = max(one[3] for one in starts)
+        count = min(self._guesses + 1, room - longest)
+        return to_device(starts, self._decoder.device), longest, count
+
+    def _extend(self, paths: Tensor, logits: Tensor) -> None:
         bests = self._types(logits.argmax(dim=2)).tolist()
-        for one, path, own, best in zip(running, paths, logits, bests, strict=True):
+        for one, path, own, best in zip(self._running, paths.tolist(), logits, bests, strict=True):
             for answer in map(_Answer, path, own, best, [*path[1:], None]):
                 if one.queue and (answer.token != one.queue[-1].best or answer.token == self._eos):
                     break
@@ -135,56 +191,55 @@ class Drafting(Scorer):
         return columns if types is None else types.take(columns)
 
     def _guess_and_check(
-        self, befores: list[int | None], firsts: list[int], lengths: list[int], rows: Tensor | None
-    ) -> tuple[list[list[int]], Tensor]:
-        """Each sentence's path of guesses, and full depth's (sentences, tokens, columns) logits.
+        self, starts: Tensor, longest: int, count: int, rows: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Each sentence's path of at most `count` tokens, and full depth's logits after each.
 
-        The paths start with the `firsts`, which come after so many tokens. The draft's own layers
-        have not seen the last guess of a round, so they begin the next with the token before.
+        Args:
+            starts: (sentences, 4), the token before a path, its first, and their positions. The
+                draft's own layers have not seen the last guess of a round, so they need both.
+            longest: no first position is above it.
         """
         decoder, drafter, cache = self._decoder, self._guesser.decoder, self.cache
-        count = min(self._guesses + 1, decoder.config.max_positions - (longest := max(lengths)))
-        paths, streams, chances = [[one] for one in firsts], [], [1.0] * len(firsts)
-        new, positions = [[one] for one in firsts], [[one] for one in lengths]
-        if behind := int(self._shared < drafter.depth):
-            new = [[y if x is None else x, y] for x, y in zip(befores, firsts, strict=True)]
-            positions = [[max(one - 1, 0), one] for one in lengths]
+        behind, is_static = int(self._shared < drafter.depth), self._static is not None
+        new, positions = starts[:, 1 - behind : 2], starts[:, 3 - behind :]
+        steps, chances = [], [1.0] * len(starts)
         for place in range(count):
-            tokens, places = self._placed(place, new, positions, rows)
+            tokens, places = self._placed(place, new, positions, longest + place + 1, rows)
             guesses = place + 1 < count and (not place or fmean(chances) >= LEAST_CHANCE)
             context = drafter.step_context(tokens, places, cache)
             stream, states = _draft(
                 drafter, tokens, places.positions, context, self._shared, guesses
             )
-            streams.append(stream)
+            steps.append((new, positions, stream))
             if states is None:
                 break
             logits = tempered(self._guesser.logits(states[:, -1:], drafter.depth, rows), 1)
             own, columns = logits.softmax(dim=2).max(dim=2)
-            new, positions = self._types(columns).tolist(), [[x + place + 1] for x in lengths]
-            for row, ((guess,), (chance,)) in enumerate(zip(new, own.tolist(), strict=True)):
-                paths[row].append(guess)
-                chances[row] *= chance * (guess != self._eos)  # Nothing follows that.
-        time = len(streams)
-        tokens = to_device(paths, decoder.device)
-        places = Places(
-            to_device([range(one, one + time) for one in lengths], decoder.device),
-            longest + time,
-            rows,
-        )
-        stream = decoder.residual.combine(lambda *xs: torch.cat(xs, dim=1)[:, behind:], *streams)
+            new, positions = self._types(columns), starts[:, 3:] + (place + 1)
+            if not is_static:  # Nothing follows an end.
+                found = zip(chances, own.tolist(), new.tolist(), strict=True)
+                chances = [x * chance * (guess != self._eos) for x, (chance,), (guess,) in found]
+
+        def joined(*parts: Tensor) -> Tensor:
+            return torch.cat(parts, dim=1)[:, behind:]
+
+        all_tokens, all_positions, streams = zip(*steps, strict=True)
+        tokens, stream = joined(*all_tokens), decoder.residual.combine(joined, *streams)
+        places = Places(joined(*all_positions), places.longest, rows, are_static=is_static)
         context = decoder.step_context(tokens, places, cache)
         states = decoder.exit_from(stream, context, decoder.depth, self._shared)
-        return paths, self._classifier.logits(states, decoder.depth, rows)
+        return tokens, self._classifier.logits(states, decoder.depth, rows)
 
     def _placed(
-        self, place: int, tokens: list[list[int]], positions: list[list[int]], rows: Tensor | None
+        self, place: int, tokens: Tensor, positions: Tensor, longest: int, rows: Tensor | None
     ) -> tuple[Tensor, Places]:
         """In the tensors that a round's guess at this `place` has had before."""
-        given = to_device([tokens, positions], self._decoder.device)
+        if self._static is not None:
+            return tokens, Places(positions, longest, are_static=True)
         if place not in self._inputs:
-            self._inputs[place] = given, given[0], Places(given[1], 0, rows)
-        both, own, places = self._inputs[place]
-        both.copy_(given)
-        places.longest = max(map(max, positions)) + 1
-        return own, places
+            self._inputs[place] = tokens.clone(), Places(positions.clone(), longest, rows)
+        own, places = self._inputs[place]
+        places.positions.copy_(positions)
+        places.longest = longest
+        return own.copy_(tokens), places

@@ -98,7 +98,8 @@ class Drawn(Planned):
         self._draw = draw
 
     def latest(self, tokens: Tensor) -> Tensor:
-        return self._draw(tokens.numel()).to(tokens.device).view(*tokens.shape, 1).float()
+        exits = self._draw(tokens.numel()).to(tokens.device, non_blocking=True)
+        return exits.view(*tokens.shape, 1).float()
 
 
 class PerSentence(Planned):

@@ -19,6 +19,8 @@ from depthplug.search.selector import cell_probabilities, cheapest_cells
 from depthplug.search.shortlist import Shortlist
 
 DEFAULT_THRESHOLD = 0.5
+# Any other rule may wait for the device, or keep tensors of its own.
+_CAPTURED = {"fixed", "confidence", "sequence", "multinomial", "geometric", "selector", "random"}
 
 
 def model_sizes(model: TranslationModel) -> dict[str, Any]:
@@ -124,9 +126,17 @@ class Plan:
         return given * count if len(given) == 1 else given
 
     @property
+    def signature(self) -> tuple[object, ...] | None:
+        """What decides a step of its scorer, or None if a graph may not capture that."""
+        if self._method not in _CAPTURED or type(self).rule is not Plan.rule:
+            return None
+        decoder = self.model.decoder
+        return decoder.table, decoder.signature, self._method, self.thresholds, self.draft
+
+    @property
     def waits(self) -> bool:
         """Whether each of its steps waits for the device."""
-        return self.draft is not None or self._method != "fixed"
+        return self.draft is not None or self.signature is None
 
     def scorer(self, rows: int, beam: int, columns: Columns | None = None) -> Scorer:
         """For a search of so many rows."""

@@ -1,10 +1,11 @@
 """What the search asks for the next token's probabilities. Depth is decided here."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
+from depthplug.kernels.graphs import Lease
 from depthplug.nn.cache import Cache, Places
 from depthplug.nn.context import Source
 from depthplug.nn.exit_walk import Halt, halt_at_exits, walk_to_exits
@@ -41,9 +42,10 @@ class Scorer:
     Attributes:
         exits: the (sentences, hypotheses) depths of the latest step, or the one depth of all.
         refills: whether sentences can be admitted while others run.
+        ahead: how many positions it may write beyond the search's.
     """
 
-    refills = True
+    refills, ahead = True, 0
 
     def __init__(self, classifier: Classifier, cache: Cache) -> None:
         self._classifier, self._decoder, self.cache = classifier, classifier.decoder, cache
@@ -57,6 +59,13 @@ class Scorer:
         states = self._decoder.step(tokens, places, self.cache)
         return self._classifier.logits(states, self.exits, places.rows)
 
+    def for_graph(self) -> tuple[Hashable, list[Tensor]]:
+        """What decides its step beside its plan, and the tensors that the step reads or writes."""
+        return None, self.cache.tensors
+
+    def prepare(self, tokens: Tensor, rows: list[int], lease: Lease) -> None:
+        """Do the host's part of a step that a graph takes, on the `tokens` of all rows."""
+
     def keep(self, sentences: list[int]) -> None:
         """Of the running ones, only these go on."""
 
@@ -69,6 +78,22 @@ class AdaptiveDepth(Scorer):
     """Each hypothesis leaves the decoder when a rule says so, and runs no higher layer."""
 
     _rule: ExitRule | None = None
+    _latest: Tensor | None = None  # for a graph, by row
+    _copied: Tensor | None = None  # to there
+
+    def for_graph(self) -> tuple[Hashable, list[Tensor]]:
+        assert self._rule is not None
+        if self._latest is None:
+            self._latest = self.cache.mask.new_ones(self.cache.rows, self.cache.beam, 1).float()
+        self._copied = None
+        return self._rule.top, [*self.cache.tensors, self._latest]
+
+    def prepare(self, tokens: Tensor, rows: list[int], lease: Lease) -> None:
+        assert self._rule is not None
+        assert self._latest is not None
+        if (latest := self._rule.latest(tokens[: len(rows)])) is not self._copied:
+            self._latest.index_copy_(0, to_device(rows, latest.device), latest)
+            self._copied = latest
 
     def admit(self, rows: list[int], source: Source, rule: ExitRule | None) -> None:
         assert rule is not None
@@ -88,12 +113,20 @@ class AdaptiveDepth(Scorer):
         decoder, rule = self._decoder, self._rule
         assert rule is not None
         self._homes, context = places.rows, decoder.step_context(tokens, places, self.cache)
-        given = decoder, tokens, places.positions, rule.latest(tokens), context, rule.top
+        latest = self._latest if places.are_static else rule.latest(tokens)
+        assert latest is not None
+        given = decoder, tokens, places.positions, latest, context, rule.top
         if isinstance(rule, Planned):
-            states, exits = halt_at_exits(*given, Halt(rule.linear, rule.thresholds))
+            halt = Halt(rule.linear, rule.thresholds)
+            states, exits = halt_at_exits(*given, halt, places.are_static)
         else:
-            states, exits = walk_to_exits(*given, self._leave)
+            states, exits = walk_to_exits(*given, self._leave, places.are_static)
         self.exits = exits.view_as(tokens)
+        if places.are_static and decoder.config.untied_exits:
+            logits = self._classifier.logits(states, rule.top, None)
+            for depth in range(1, rule.top):
+                logits = logits.where(exits != depth, self._classifier.logits(states, depth, None))
+            return logits
         if rule.reads_scores:
             return self._scores.view(*tokens.shape, -1)
         return self._classifier.logits(states, self.exits, places.rows)
@@ -112,6 +145,5 @@ class AdaptiveDepth(Scorer):
         if depth == rule.top:
             return exits
         leaves = ~rule.stays(seen.view(-1, seen.size(-1)), depth, flat).view(-1, 1, 1)
-        return exits.masked_fill(
-            leaves.view_as(exits) if rows is None else rows.spread(leaves), depth
-        )
+        leaves = leaves.view_as(exits) if rows is None else rows.spread(leaves)
+        return exits.clamp(max=depth).where(leaves, exits)

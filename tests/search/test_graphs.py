@@ -1,19 +1,27 @@
 """The steps that a GPU takes, on a CPU that stands in for it."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_leaves
 
 from depthplug.kernels import graphs
+from depthplug.nn.decoder import Decoder
 from depthplug.nn.residuals import RESIDUALS
-from depthplug.search.batch import search
+from depthplug.search.batch import search, search_all
 from depthplug.search.beam import STEPS_PER_WAIT, BeamSearch
-from depthplug.search.options import SearchOptions
+from depthplug.search.exit_rules import Confident
+from depthplug.search.options import Draft, SearchOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from tests.devices import Waits
 from tests.helpers import (
+    PAD,
+    block_model,
     design_model,
+    exit_model,
     family_model,
     gated_model,
     random_batch,
@@ -76,6 +84,64 @@ def test_relative_positions_are_captured(as_gpu):
     assert len(as_gpu.tapes) == 1
 
 
+def all_outputs(model, beam, **plan):
+    """Of more sentences than rows, with their exits."""
+    sources = [one[one.ne(PAD)].tolist() for one in random_batch(7).src_tokens]
+    limits = [3 + 3 * place for place in range(7)]
+    found = search_all(Plan(model, **plan), sources, SearchOptions(beam=beam), limits, 3)
+    return [((x.tokens, x.exits), pytest.approx(x.totals, abs=1e-4)) for xs in found for x in xs]
+
+
+CONFIDENT = {"policy": Policy(exit_policy="confidence", exit_thresholds=0.12)}
+LEARNED = {"policy": Policy(exit_policy="learned")}
+
+
+@pytest.mark.parametrize(
+    ("build", "beam", "plan"),
+    [
+        (small_model, 3, {"shortlist": random_shortlist()}),
+        (block_model, 3, {"policy": Policy(decoder_depth=3)}),
+        (small_model, 3, CONFIDENT),
+        (partial(exit_model, untied=True), 2, {**CONFIDENT, "shortlist": random_shortlist()}),
+        (partial(exit_model, "geometric", untied=True), 2, LEARNED),
+        *((partial(exit_model, x), 2, LEARNED) for x in ("geometric", "multinomial", "sequence")),
+        *((partial(design_model, x), 2, CONFIDENT) for x in ("hc", "attnres", "moda")),
+        (small_model, 1, {"draft": Draft(2, 3)}),
+        (block_model, 1, {"draft": Draft(3, 4), "shortlist": random_shortlist()}),
+    ],
+)
+def test_every_way_to_decode_is_captured_with_refills(as_gpu, monkeypatch, build, beam, plan):
+    expected, fast = all_outputs(model := build(), beam, **plan), as_gpu(model)
+    assert_same(all_outputs(fast, beam, **plan), expected)
+    monkeypatch.setattr(Decoder, "step_context", None)  # From now on, only graphs can run it.
+    assert_same(all_outputs(fast, beam, **plan), expected)
+
+
+def test_the_operations_of_a_step(as_gpu):
+    def memories(tensors):
+        return {x.untyped_storage().data_ptr() for x in tree_leaves(tensors) if torch.is_tensor(x)}
+
+    def count(layers):
+        outputs(as_gpu(small_model(decoder_layers=layers)), random_batch(1).src_tokens, [2], beam=4)
+        return sum(  # A view is no work.
+            function._schema.is_mutable or bool(memories(result) - memories(given))
+            for function, *given, result in as_gpu.tapes[-1].calls
+        )
+
+    assert count(6) <= 177
+    assert count(6) - count(5) <= 16
+
+
+def test_a_rule_from_outside_is_not_captured(as_gpu):
+    class Own(Plan):
+        def rule(self, source):
+            return Confident(3, (0.12, 0.12))
+
+    plan = Own(as_gpu(small_model()), **CONFIDENT)
+    assert search([plan], random_batch(2).src_tokens, SearchOptions(beam=2), [4, 4])
+    assert not as_gpu.tapes
+
+
 def test_no_graph_serves_another_depth_pair_or_rule(as_gpu):
     model, batch = gated_model([[3.0, 2, 1], [3, 2, 1]]), (random_batch(2).src_tokens, [4, 4])
     ways = [("en-de", 3, 1), ("en-de", 2, 1), ("en-fr", 2, 1), ("en-fr", 2, 4)]
@@ -94,8 +160,8 @@ def test_no_graph_serves_another_depth_pair_or_rule(as_gpu):
     [
         ({}, 1 / STEPS_PER_WAIT),
         ({"shortlist": random_shortlist()}, 1 / STEPS_PER_WAIT),
-        # One for each of the two layers below the top, and one for the search
-        ({"policy": Policy(exit_policy="confidence", exit_thresholds=(0.99,))}, 3),
+        ({"policy": Policy(exit_policy="confidence", exit_thresholds=0.99)}, 1 / STEPS_PER_WAIT),
+        ({"policy": Policy(exit_policy="random")}, 1 / STEPS_PER_WAIT),
     ],
 )
 @pytest.mark.parametrize("beam", [1, 4])

@@ -89,7 +89,7 @@ def test_joining_changes_no_output(case, beam, way, as_gpu, monkeypatch):
     )
     assert overlaps > 3
     assert_same(found, expected)
-    assert bool(as_gpu.tapes) == (way == "gpu" and not Plan(model, **plan).waits)
+    assert bool(as_gpu.tapes) == (way == "gpu")
 
 
 def test_an_ensemble_is_captured_whole(as_gpu):
