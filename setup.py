@@ -47,6 +47,7 @@ setup(
     packages=find_packages(include=["depthplug", "depthplug.*"]),
     package_data={
         "depthplug.kernels": ["csrc/*", "built/*.so"],
+        "depthplug.serving": ["page.*"],
         "depthplug.recipes": ["library/*.yaml", "library/*/*.yaml"],
     },
     python_requires=">=3.10",
@@ -75,6 +76,14 @@ setup(
     extras_require={
         "ctranslate2": ["ctranslate2>=4"],
         "indic": ["indic-nlp-library>=0.92"],
+        "serve": [
+            "fastapi>=0.162",
+            "httptools",
+            "prometheus-client>=0.27",
+            "python-multipart>=0.0.32",
+            "uvicorn>=0.54",
+            "uvloop",
+        ],
         # Python 3.10 brings its own: pip 24.1 and later cannot resolve fairseq's pins, even if it
         # is installed.
         "train": ['fairseq-fixed>=0.12.3.1; python_version >= "3.11"', "tensorboard"],

@@ -43,6 +43,11 @@ def same_file(one: Path | int, other: Path | int) -> bool:
     return stat.S_ISREG(first.st_mode) and os.path.samestat(first, second)
 
 
+def check_writable(path: Path) -> None:
+    if path.exists() and not os.access(path, os.W_OK):
+        raise DepthplugError(f"cannot write {path}: it is write-protected")
+
+
 def inherit_access(scratch: Path, target: Path) -> None:
     """Make `scratch`, if need be, with the mode, group and owner of the `target` that it replaces.
 
@@ -50,8 +55,7 @@ def inherit_access(scratch: Path, target: Path) -> None:
     """
     if not target.exists():
         return
-    if not os.access(target, os.W_OK):
-        raise DepthplugError(f"cannot write {target}: it is write-protected")
+    check_writable(target)
     if not scratch.exists():
         scratch.touch(0o600)
     old = target.stat()
@@ -66,6 +70,12 @@ def _beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
+def descriptor_of(path: Path) -> int | None:
+    """That by which the shell has opened this file for the process, if it has."""
+    descriptors = map(int, [*_DESCRIPTOR.findall(str(path)), 1, 2])
+    return next((one for one in descriptors if same_file(path, one)), None)
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """A scratch path to write to. It replaces `path` if the block ends without an error."""
@@ -74,8 +84,7 @@ def whole_file(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # a terminal, or a pipe
         yield path
         return
-    descriptors = map(int, [*_DESCRIPTOR.findall(str(path)), 1, 2])
-    if redirected := next((one for one in descriptors if same_file(path, one)), None):
+    if redirected := descriptor_of(path):
         with needing_room(path), _through_descriptor(redirected) as scratch:
             yield scratch
         return

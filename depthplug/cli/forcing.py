@@ -1,7 +1,7 @@
 """What `probe` and `score` share: a model of any kind, and text for teacher forcing."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from depthplug.text.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from depthplug.evaluation.teacher_forcing import Forced
     from depthplug.nn.model import Model
+    from depthplug.translator.api import Translator
 
 
 def add_arguments(parser: argparse.ArgumentParser, default: Path | None = None) -> None:
@@ -33,7 +34,6 @@ def load(
     args: argparse.Namespace, source: Path | None
 ) -> tuple["Model", Vocabulary, "Iterator[Forced] | None"]:
     """With text, a multilingual model is that of its pair."""
-    from depthplug.corpus.readers.reader import file_kind
     from depthplug.evaluation import teacher_forcing
     from depthplug.formats.opening import read_model
     from depthplug.translator.loading import MONOLINGUAL, load_monolingual
@@ -49,15 +49,24 @@ def load(
         lines = text_flags.model_reader(args, vocabulary, source).sources(source)
         batches = teacher_forcing.text_batches(model, vocabulary, checkpoint.task, lines)
         return model, vocabulary, batches
-    if bool(source) != bool(args.reference) and (source is None or file_kind(source) == "lines"):
+    if source is None and args.reference is None:
+        translator = model_flags.load_plain(args, args.device)
+        return translator.model, translator.vocabulary, None
+    translator, pairs = load_pairs(args, source)
+    batches = teacher_forcing.translation_batches(translator, filter(None, pairs))
+    return translator.model, translator.vocabulary, batches
+
+
+def load_pairs(
+    args: argparse.Namespace, source: Path | None
+) -> tuple["Translator", Iterator[Sequence[str] | None]]:
+    """For a translation model."""
+    from depthplug.corpus.readers.reader import file_kind
+
+    if source is None or (args.reference is None and file_kind(source) == "lines"):
         raise DepthplugError(
             f"{args.checkpoint} is a translation model: pass both --source and --reference"
         )
-    translator = model_flags.load_plain(args, args.device)
-    if source is None:
-        return translator.model, translator.vocabulary, None
-    translator = translator.for_pair()
-    paths = [source, *filter(None, [args.reference])]
-    pairs = filter(None, text_flags.model_reader(args, translator.vocabulary, *paths).pairs(paths))
-    batches = teacher_forcing.translation_batches(translator, pairs)
-    return translator.model, translator.vocabulary, batches
+    translator, paths = model_flags.load_plain(args, args.device).for_pair(), [source]
+    paths += filter(None, [args.reference])
+    return translator, text_flags.model_reader(args, translator.vocabulary, *paths).pairs(paths)

@@ -1,6 +1,5 @@
 """The ways in which `depthplug translate` prints a translation."""
 
-import itertools
 import json
 import math
 from typing import TYPE_CHECKING
@@ -16,15 +15,9 @@ def as_text(translation: "Translation") -> str:
     return translation.text
 
 
-class NbestLines:
+def as_nbest(number: int, translation: "Translation") -> str:
     """A line for each entry: the input line's index from 0, the score and the text, with tabs."""
-
-    def __init__(self) -> None:
-        self._indices = itertools.count()
-
-    def __call__(self, translation: "Translation") -> str:
-        index = next(self._indices)
-        return "\n".join(f"{index}\t{score:.4f}\t{text}" for text, score in translation.nbest)
+    return "\n".join(f"{number - 1}\t{score:.4f}\t{text}" for text, score in translation.nbest)
 
 
 def as_json(translation: "Translation") -> str:

@@ -18,10 +18,14 @@ from depthplug.cli.parser import Parser
 
 _COMMANDS = (
     *("path", "fetch", "prepare", "corpus", "train"),
-    *("translate", "grid", "tune", "selector", "shortlist", "exits", "compare"),
+    *("translate", "serve", "grid", "tune", "selector", "shortlist", "exits", "compare"),
     *("score", "probe"),
     *("average", "retrofit", "export", "recipe", "table"),
 )
+_EXTRAS = {
+    "fairseq": "[train] extra, or conda's",
+    **dict.fromkeys(("uvicorn", "fastapi", "prometheus_client"), "[serve] extra"),
+}
 _NO_MEMORY = re.compile("can't allocate memory|out of memory")  # as PyTorch says it
 
 
@@ -41,6 +45,7 @@ def main(argv: list[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     gc.set_threshold(50_000)  # Imports make many objects, and collecting often delays the start.
     args = build_parser().parse_args(argv)
+    args.argv = tuple(sys.argv[1:] if argv is None else argv)
     # Before fairseq is imported, which would otherwise set up logging in its own way.
     logging.basicConfig(format=f"depthplug {args.command}: %(message)s", level=logging.WARNING)
     logging.getLogger("depthplug").setLevel(logging.INFO)
@@ -57,10 +62,10 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != "fairseq":
+        if (name := (error.name or "").partition(".")[0]) not in _EXTRAS:
             raise
-        advice = "this command needs it, so install depthplug with its [train] extra, or conda's"
-        return _fail(args, f"fairseq is missing: {advice}")
+        advice = f"this command needs it, so install depthplug with its {_EXTRAS[name]}"
+        return _fail(args, f"{name} is missing: {advice}")
     except (DepthplugError, OSError) as error:
         return _fail(args, str(error), getattr(error, "exit_status", 1))
     except (MemoryError, RuntimeError) as error:

@@ -81,8 +81,13 @@ def load_plain(
 
 
 def load_model(args: argparse.Namespace, policy: Policy | None = None) -> "Translator":
+    """For one language pair."""
+    return load_all_pairs(args, policy).for_pair()
+
+
+def load_all_pairs(args: argparse.Namespace, policy: Policy | None = None) -> "Translator":
     """In the precision of the flags, or else of the `policy`."""
-    translator = depthplug.load(
+    return depthplug.load(
         args.checkpoint,
         **stock_options(args),
         tokenized=args.tokenized,
@@ -90,4 +95,3 @@ def load_model(args: argparse.Namespace, policy: Policy | None = None) -> "Trans
         precision=precision(args) or (policy.precision if policy else None),
         threads=args.threads,
     )
-    return translator.for_pair()

@@ -44,17 +44,18 @@ def check_outputs(args: argparse.Namespace) -> None:
                     raise DepthplugError(f"{flag(name)} and {described} are one file")
             for file in args.report.files(path) if "report" in args else [path]:
                 written[file] = f"{flag(name)} {path}"
-    inputs = list(_inputs(args))
-    if inputs.count(0) > 1:
+    every = list(inputs(args))
+    if every.count(0) > 1:
         raise DepthplugError("standard input can be read only once: name a file in place of -")
-    for read in inputs:
+    for read in every:
         for file, described in written.items():
             if same_file(read, file):
                 what = "the standard input" if read == 0 else f"the input {read}"
                 raise DepthplugError(f"{described} would overwrite {what}: choose another")
 
 
-def _inputs(args: argparse.Namespace) -> Iterator[Path | int]:
+def inputs(args: argparse.Namespace) -> Iterator[Path | int]:
+    """The paths that a command may read, and 0 for the standard input."""
     for name, value in vars(args).items():
         for path in value if isinstance(value, list) else [value]:
             if name in _OUTPUTS or not isinstance(path, Path):

@@ -11,13 +11,31 @@ from depthplug.text.lines import STDIN
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     forcing.add_arguments(parser, STDIN)
-    parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--out", type=Path, help="also write the figures to this JSON file")
+    either.add_argument(
+        "--per-line", action="store_true", help="print each pair's nats a token, and its tokens"
+    )
     parser.add_argument("--encoder-depth", type=int, metavar="N", help=search_flags.ALL_LAYERS)
     parser.add_argument("--decoder-depth", type=int, metavar="M", help=search_flags.ALL_LAYERS)
     search_flags.add_thoughts(parser)
 
 
+def _print_lines(args: argparse.Namespace) -> None:
+    from depthplug.evaluation.perplexity import by_line
+
+    if args.reference is None and args.source == STDIN:
+        raise DepthplugError("--per-line scores a translation model: pass --source and --reference")
+    translator, pairs = forcing.load_pairs(args, args.source)
+    model = translator.model.at_depth(args.encoder_depth, args.decoder_depth)
+    for nats, tokens in by_line(model.with_thoughts(args.decode_thoughts), translator, pairs):
+        print(f"{nats:.4f}\t{tokens}")
+
+
 def run(args: argparse.Namespace) -> None:
+    if args.per_line:
+        _print_lines(args)
+        return
     from depthplug.evaluation import decoding
     from depthplug.evaluation.perplexity import perplexity
     from depthplug.nn.presets import MASKED_LM

@@ -74,7 +74,7 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
     depth.add_argument(
         "--policy-file", type=Path, help="from `depthplug tune` or `selector`; flags overrule it"
     )
-    depth.add_argument("--seed", type=int, help="of the random policy (default: 1)")
+    depth.add_argument("--seed", type=int, help="of the random policy, or of sampling (default: 1)")
 
 
 def add_draft(parser: argparse.ArgumentParser) -> None:
@@ -82,6 +82,22 @@ def add_draft(parser: argparse.ArgumentParser) -> None:
     draft.add_argument("--draft-depth", type=int, metavar="M", help="the exit that guesses tokens")
     draft.add_argument(
         "--draft-tokens", type=int, metavar="K", help=f"for each check (default: {Draft.tokens})"
+    )
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("sampling, as for back-translation").add_argument
+    add("--sampling", action="store_const", const=True, help="draw each token, by --seed")
+    add("--sampling-topk", type=int, metavar="K", help="among the K likeliest")
+    add("--sampling-topp", type=float, metavar="P", help="among the likeliest that add up to P")
+
+
+def add_glossary(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--glossary",
+        type=Path,
+        metavar="FILE",
+        help="a term on each line, with a tab and its translation unless it stays as it is",
     )
 
 
@@ -93,6 +109,8 @@ def decode_options(args: argparse.Namespace) -> dict[str, Any]:
         options["policy_file"] = Policy.from_flags(args)  # It is read once, as it may be a pipe.
     if options.get("shortlist"):
         options["shortlist"] = str(options["shortlist"])  # Reports record it.
+    if options.get("sampling"):
+        options.setdefault("beam", 1)
     has_own_beam = options.get("policy_file") or not args.checkpoint.is_file()
     if "beam" in options or not has_own_beam:
         DecodeOptions(**options).policy()  # The beam is known, so a mistake need not wait.

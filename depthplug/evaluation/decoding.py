@@ -17,6 +17,7 @@ from depthplug.nn.model import Model
 from depthplug.search.flops import Tally
 from depthplug.search.policy import Policy
 from depthplug.translator.api import Translator
+from depthplug.translator.call import warn_of_pieces
 from depthplug.translator.translation import Translation
 
 logger = logging.getLogger(__name__)
@@ -197,7 +198,7 @@ def _parts(ways: Sequence[Way], order: list[int], size: int) -> list[tuple[Way, 
 def warn_of_limits(translator: Translator, decodings: Sequence[Decoding]) -> None:
     """Name the lines that were too long once, and not for each policy."""
     for number, translation in enumerate(decodings[0].translations, 1):
-        translator.warn_of_pieces(number, translation)
+        warn_of_pieces(number, translation, translator.codec.limit)
     if stopped := sum(decoding.at_length_limit for decoding in decodings):
         logger.warning("%d translations in all reached their length limit", stopped)
 
@@ -205,7 +206,7 @@ def warn_of_limits(translator: Translator, decodings: Sequence[Decoding]) -> Non
 def describe_run(translator: Translator, label: str, options: dict[str, Any]) -> dict[str, Any]:
     """The head of a report: how its figures were made."""
     others = {"policy_file", "nbest", "split_sentences", "bare", "glossary"}
-    others |= {one.name for one in fields(Policy)}
+    others |= {"sampling", "sampling_topk", "sampling_topp", *(x.name for x in fields(Policy))}
     chosen, kept = asdict(translator.options(**options)), ("beam", "shortlist")
     settings = {key: value for key, value in chosen.items() if key in kept or key not in others}
     settings["shortlist"] = settings["shortlist"] or None

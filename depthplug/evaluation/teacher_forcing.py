@@ -23,11 +23,13 @@ class Forced(NamedTuple):
     """fairseq's `net_input`, and the (batch, time) target, which is padding where none is asked.
 
     The `text_bytes` of all batches add up to the `known_bytes` of their targets' lines.
+    A translation's batch has the `places` of its rows among the pairs.
     """
 
     inputs: dict[str, Tensor]
     target: Tensor
     text_bytes: int = 0
+    places: Sequence[int] = ()
 
 
 def known_bytes(line: str, symbols: list[str], text: TextProcessor, dictionary: Dictionary) -> int:
@@ -50,18 +52,24 @@ def pair_batch(
 
 def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) -> Iterator[Forced]:
     """With each source's first translation, and without the pairs that are blank or too long."""
-    codec, stream, dictionary = translator.codec, iter(pairs), translator.model.decoder.dictionary
+    codec, stream, dictionary = (
+        translator.codec,
+        enumerate(pairs),
+        translator.model.decoder.dictionary,
+    )
     limit, text = (
         translator.model.decoder.config.max_positions - len(codec.prefix),
         codec.target_text,
     )
     while window := list(islice(stream, _WINDOW)):
-        rows = [(translator.source_tokens(a), codec.encode_target(b), b) for a, b, *_ in window]
-        kept = [(a[0], b, line) for a, b, line in rows if len(a) == 1 and 1 < len(b) <= limit]
-        for places in batches([max(map(len, one[:2])) for one in kept], _BATCH):
-            sources, targets, lines = zip(*(kept[place] for place in places), strict=True)
+        rows = [
+            (translator.source_tokens(a), codec.encode_target(b), b, x) for x, (a, b, *_) in window
+        ]
+        kept = [(a[0], b, *rest) for a, b, *rest in rows if len(a) == 1 and 1 < len(b) <= limit]
+        for places in batches([max(len(a), len(b)) for a, b, *_ in kept], _BATCH):
+            sources, targets, lines, own = zip(*(kept[place] for place in places), strict=True)
             size = sum(known_bytes(one, text.encode(one), text, dictionary) for one in lines)
-            yield pair_batch(translator, sources, targets)._replace(text_bytes=size)
+            yield pair_batch(translator, sources, targets)._replace(text_bytes=size, places=own)
 
 
 def text_batches(

@@ -46,7 +46,9 @@ def own_generator(
     def given(*names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(args, name, None)) is not None}
 
-    options = SearchOptions(**given(*(option.name for option in fields(SearchOptions))))
+    # Under its commands, fairseq's own search samples.
+    rules = (one.name for one in fields(SearchOptions) if not one.name.startswith("sampling"))
+    options = SearchOptions(**given(*rules))
     options.check_nbest(getattr(args, "nbest", 1))
     switches = given("sampling", "constraints", "match_source_len", "prefix_allowed_tokens_fn")
     sizes = given("diverse_beam_groups", "sampling_topk", "sampling_topp")

@@ -37,7 +37,7 @@ def gradient_norms(model: Model, batches: Iterable[Forced], origin: object) -> d
         if stack.gates is not None
     }
     loss, tokens = 0.0, 0
-    for inputs, target, _ in batches:
+    for inputs, target, *_ in batches:
         gates = {name: one.expand(len(target), -1) for name, one in chances.items()}
         terms = top_cross_entropy(*model.parts, inputs, target, gates)
         terms.total.backward()

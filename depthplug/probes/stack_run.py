@@ -31,7 +31,7 @@ class StackRun:
     """
 
     def __init__(self, model: Model, name: str, batch: Forced) -> None:
-        inputs, target, _ = batch
+        inputs, target, *_ = batch
         self._stack = stack = model.stacks[name]
         self._encoder, self._top = model.parts
         self._residual, self._layers = stack.residual, cast(list[Layer], list(stack.layers))

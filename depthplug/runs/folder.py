@@ -41,13 +41,13 @@ def differences(earlier: Mapping[str, object], now: Mapping[str, object]) -> lis
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[bool]:
+def locked(path: Path, *, wait: bool = False) -> Iterator[bool]:
     """Whether this process has the file. Its commands keep the lock, even if it is killed."""
     with path.open("a") as file:
         is_ours = True
         with suppress(OSError):  # Some cluster file systems have no locks.
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
                 is_ours = False
         os.set_inheritable(file.fileno(), True)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -44,7 +44,11 @@ class Stop:
 
 @contextmanager
 def started(
-    command: list[str], patience: float | None, *, piped: bool = False
+    command: list[str],
+    patience: float | None,
+    *,
+    piped: bool = False,
+    variables: Mapping[str, str] = os.environ,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """With this Python's own commands first on the PATH, and any lock that this process has.
 
@@ -52,7 +56,7 @@ def started(
     """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     out, errors = (subprocess.PIPE, subprocess.STDOUT) if piped else (None, None)
-    variables = {**os.environ, "PATH": path}
+    variables = {**variables, "PATH": path}
     with subprocess.Popen(
         command, env=variables, close_fds=False, stdout=out, stderr=errors
     ) as child:

@@ -7,14 +7,20 @@ from torch import Tensor
 
 from depthplug.nn.cache import bucket
 from depthplug.nn.masks import padded
-from depthplug.search.beam import BeamSearch
+from depthplug.search.beam import BeamSearch, checked
 from depthplug.search.hypotheses import Hypothesis
 from depthplug.search.options import SearchOptions
 from depthplug.search.plan import Plan
 
 TOKENS_PER_LINE = 64
 """A batch of long lines is made smaller, to hold this many source tokens per line asked for."""
-_REFILL_SHARE = 4  # The encoder is slow on few sentences, so one in so many rows must be free.
+REFILL_SHARE = 4
+"""The encoder is slow on few sentences, so one in so many rows must be free for a refill."""
+
+
+def rows_for(length: int, size: int) -> int:
+    """How many sources of this length run at once, at a batch `size`."""
+    return max(size * TOKENS_PER_LINE // bucket(length, TOKENS_PER_LINE), 1)
 
 
 def search(
@@ -31,7 +37,7 @@ def search(
     while running.running:
         running.step()
         found.update(running.collect())
-    return [found[one] for one in numbers]
+    return [checked(found[one]) for one in numbers]
 
 
 def search_all(
@@ -42,27 +48,25 @@ def search_all(
     size: int,
     prefix: Sequence[int] = (),
     start: int | None = None,
+    seeds: Sequence[int] = (),
 ) -> list[list[Hypothesis]]:
     """As `search`, for any number of `sources`, of which at most `size` run at once.
 
     The longest go first, so that the cache has its size at once, and the last rows end together.
     """
-
-    def rows_for(place: int) -> int:
-        return max(size * TOKENS_PER_LINE // bucket(len(sources[place]), TOKENS_PER_LINE), 1)
-
     encoder, outputs = plan.model.encoder, dict[int, list[Hypothesis]]()
     order = sorted(range(len(sources)), key=lambda place: -len(sources[place]))
-    for most, group in groupby(order, rows_for):
+    for most, group in groupby(order, lambda place: rows_for(len(sources[place]), size)):
         rows = min(most, len(places := list(group)))
         running, taken = BeamSearch([plan], options, rows, start), 0
         while taken < len(places) or running.running:
-            least = min(-(-rows // _REFILL_SHARE), len(places) - taken)
+            least = min(-(-rows // REFILL_SHARE), len(places) - taken)
             if least and (free := min(running.free, rows - running.running)) >= least:
                 new, taken = places[taken : taken + free], min(taken + free, len(places))
                 tokens = padded([sources[x] for x in new], encoder.pad, encoder.device, left=True)
-                running.admit(tokens, [limits[one] for one in new], [prefix] * len(new))
+                own = [seeds[one] if seeds else one for one in new]
+                running.admit(tokens, [limits[one] for one in new], [prefix] * len(new), own)
             running.step()
             for number, found in running.collect().items():
-                outputs[places[number]] = found
+                outputs[places[number]] = checked(found)
     return [outputs[place] for place in range(len(sources))]

@@ -1,6 +1,6 @@
 """The one beam search, over a running batch. Greedy search is beam 1."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from typing import NamedTuple
@@ -22,6 +22,16 @@ from depthplug.search.scorers import mean_scores
 
 STEPS_PER_WAIT = 4
 """So many are queued on a GPU before the search asks which sentences are done."""
+
+
+def checked(outputs: list[Hypothesis]) -> list[Hypothesis]:
+    """One sentence's, of which there may be none."""
+    if not outputs:
+        raise DepthplugError(
+            "the search found no output with a finite score: the model gives NaN "
+            "(try --precision fp32), or the search options forbid every token"
+        )
+    return outputs
 
 
 class _Sentence(NamedTuple):
@@ -73,8 +83,12 @@ class BeamSearch:
     @property
     def free(self) -> int:
         """How many sentences it can admit now."""
-        is_open = not self._running or all(one.refills for one in self._scorers)
-        return len(self._free) if is_open else 0
+        return len(self._free) if not self._running or self.refills else 0
+
+    @property
+    def refills(self) -> bool:
+        """Whether it admits sentences while others run."""
+        return all(one.refills for one in self._scorers)
 
     @torch.inference_mode()
     def admit(
@@ -82,21 +96,19 @@ class BeamSearch:
         src_tokens: Tensor,
         limits: Sequence[int],
         prefixes: Sequence[Sequence[int]] | None = None,
+        seeds: Sequence[int] = (),
     ) -> range:
         """Take in (sentences, time) tokens, and return the numbers that `collect` will give them.
 
         Args:
             limits: for each sentence, the most tokens before the end-of-sentence token.
             prefixes: for each sentence, the tokens that its output must start with.
+            seeds: for each sentence, what its draws follow if they are sampled.
         """
         (count, time), prefixes = src_tokens.shape, prefixes or [()] * len(limits)
         if not 0 < count <= self.free:
             raise ValueError(f"{count} sentences do not fit into {self.free} free rows")
-        if self._options.min_len > min(limits):
-            raise DepthplugError(
-                f"--min-len {self._options.min_len} is above the length limit of {min(limits)} "
-                "that --max-len-a and --max-len-b give"
-            )
+        self._options.check_limit(min(limits))
         with self._fused_attention():
             encoded = [one.encode(src_tokens) for one in self._plans]
         rows, self._free = self._free[:count], self._free[count:]
@@ -105,7 +117,7 @@ class BeamSearch:
         for scorer, (source, _, rule) in zip(self._scorers, encoded, strict=True):
             scorer.admit(rows, source, rule)
         self._reserve(min(time * 3 // 2 + 8, max(limits) + 1))
-        self._beams.admit(rows, self._start, limits, prefixes)
+        self._beams.admit(rows, self._start, limits, prefixes, seeds)
         numbers = range(self._admitted, self._admitted + count)
         for row, number, prefix, depth in zip(rows, numbers, prefixes, encoded[0][1], strict=True):
             self._running[row] = _Sentence(number, self._steps, len(prefix), depth)
@@ -133,28 +145,35 @@ class BeamSearch:
         self._may_be_done = is_due if done is None else done > 0
 
     def collect(self) -> dict[int, list[Hypothesis]]:
-        """By number, the outputs of the sentences that are done, best first."""
+        """By number, the outputs of the sentences that are done, best first. See `checked`."""
         if not self._may_be_done:
             return {}
         self._may_be_done, are_done = False, self._beams.are_done()
         if not (rows := [row for row in self._running if are_done[row]]):
             return {}
-        kept = [place for place, row in enumerate(self._running) if not are_done[row]]
         found = dict(map(self._outputs, rows, self._beams.logs(rows)))
-        for scorer in self._scorers:
-            scorer.keep(kept)
-        self._free, self._places = sorted([*self._free, *rows]), None
+        self._release(rows)
         return found
 
+    @torch.inference_mode()
+    def drop(self, numbers: Collection[int]) -> None:
+        """Give up these sentences, which frees their rows."""
+        if rows := [row for row, one in self._running.items() if one.number in numbers]:
+            self._beams.close(rows)
+            self._release(rows)
+
+    def _release(self, rows: list[int]) -> None:
+        kept = [place for place, row in enumerate(self._running) if row not in rows]
+        for scorer in self._scorers:
+            scorer.keep(kept)
+        for row in rows:
+            del self._running[row]
+        self._free, self._places = sorted([*self._free, *rows]), None
+
     def _outputs(self, row: int, log: list[list[list[float]]]) -> tuple[int, list[Hypothesis]]:
-        sentence = self._running.pop(row)
-        notes = sentence.encoder_depth, self._scorers[0].drafts(row)
-        if not (found := read_log(log, self._symbols.eos, self._options, sentence.forced, *notes)):
-            raise DepthplugError(
-                "the search found no output with a finite score: the model gives NaN "
-                "(try --precision fp32), or the search options forbid every token"
-            )
-        return sentence.number, found
+        number, _, forced, depth = self._running[row]
+        notes = depth, self._scorers[0].drafts(row)
+        return number, read_log(log, self._symbols.eos, self._options, forced, *notes)
 
     def _reserve(self, positions: int) -> None:
         self._places = None

@@ -14,6 +14,7 @@ from depthplug.nn.cache import ALIGNMENT, bucket
 from depthplug.nn.rows import to_device
 from depthplug.search.ngrams import block_repeated_ngrams
 from depthplug.search.options import SearchOptions
+from depthplug.search.sampling import drawn, uniform
 from depthplug.search.scorers import log_probabilities
 
 _FREE = -1
@@ -41,6 +42,7 @@ class Beams:
         ended: (rows,), how many outputs have ended.
         history: that of `Places`.
         written: likewise each hypothesis's tokens, if n-grams must not repeat.
+        seeds: (rows, 1), for sampling.
         log: (rows, steps, candidates, 4), each step's best candidates with their total, token,
             exit, and the rank of their parent.
         room: the most steps that a sentence can take before the next `reserve`.
@@ -62,12 +64,13 @@ class Beams:
         self.log = self.totals.new_empty(rows, 0, self._count, 4)
         self.history = zeros(rows, beam, 0)
         self.written = zeros(rows, beam, 0) if options.no_repeat_ngram_size else None
+        self.seeds = zeros(rows, 1) if options.sampling else None
         self._for_c = b""
 
     @property
     def tensors(self) -> list[Tensor]:
         own = [getattr(self, name) for name in _TENSORS.split()]
-        return own if self.written is None else [*own, self.written]
+        return [*own, *(one for one in (self.written, self.seeds) if one is not None)]
 
     def reserve(self, steps: int) -> None:
         if steps > self.room:
@@ -77,7 +80,12 @@ class Beams:
             self.written = None if self.written is None else F.pad(self.written, more)
 
     def admit(
-        self, rows: list[int], start: int, limits: Sequence[int], prefixes: Sequence[Sequence[int]]
+        self,
+        rows: list[int],
+        start: int,
+        limits: Sequence[int],
+        prefixes: Sequence[Sequence[int]],
+        seeds: Sequence[int] = (),
     ) -> None:
         """As `BeamSearch.admit`, where the decoder reads `start` first."""
         device, width = self.tokens.device, max(self.prefixes.size(1), 1 + max(map(len, prefixes)))
@@ -95,6 +103,12 @@ class Beams:
             self.history[places, :, 0] = torch.arange(self._options.beam, device=device)
         if self.written is not None:
             self.written.index_fill_(0, places, start)
+        if self.seeds is not None:
+            self.seeds[places] = to_device([[one] for one in seeds or rows], device)
+
+    def close(self, rows: list[int]) -> None:
+        """They are done from now on."""
+        self.totals.index_fill_(0, to_device(rows, self.totals.device), -torch.inf)
 
     def are_done(self) -> list[bool]:
         """For each row. It waits for the device."""
@@ -121,7 +135,7 @@ class Beams:
         """
         written, done = self.written, None
         by_c = native.supports(logits) and self.tokens.is_cpu
-        if written is not None or not by_c:
+        if self._is_normalised or not by_c:
             logits = log_probabilities(logits)
         if written is not None:
             ending, size = (
@@ -131,6 +145,8 @@ class Beams:
             own, lengths = (x if rows is None else x[rows] for x in (written, self.lengths))
             block_repeated_ngrams(logits, own[:, : logits.size(1)], lengths, size, types)
             logits[:, :, self._symbols.eos] = ending  # It is the start symbol too, but no repeat.
+        if self.seeds is not None:
+            self._keep_drawn(logits[:, 0], self.seeds, rows, types)
         if by_c:
             done = self._advance_by_c(logits.contiguous(), exits, rows, types)
         else:
@@ -146,11 +162,35 @@ class Beams:
             )
         return done
 
+    @property
+    def _is_normalised(self) -> bool:
+        """Whether tokens are forbidden in PyTorch, which must come after the softmax."""
+        return self.written is not None or self.seeds is not None
+
+    def _forced(self) -> Tensor:
+        """(rows, 1), the token that must come next, if any."""
+        forced = self.prefixes.gather(1, self.lengths.clamp(max=self.prefixes.size(1) - 1))
+        return forced.masked_fill(self.lengths >= self.limits, self._symbols.eos)
+
+    def _keep_drawn(
+        self, scores: Tensor, seeds: Tensor, rows: Tensor | None, types: Tensor | None
+    ) -> None:
+        """Forbid all but one of the (sentences, columns) log-probabilities, if none is forced."""
+        (pad, eos, unk), allowed = self._symbols, scores.clone()
+        by_row = seeds, self.lengths, self._forced()
+        seeds, lengths, forced = (one if rows is None else one[rows] for one in by_row)
+        allowed.select(1, pad).fill_(-torch.inf)
+        allowed.select(1, unk).sub_(self._unkpen)
+        allowed.narrow(1, eos, 1).masked_fill_(lengths < self._options.min_len, -torch.inf)
+        columns = torch.arange(scores.size(1), device=scores.device)
+        order = columns if types is None else types.argsort()  # so that all devices draw alike
+        chosen = order.take(drawn(allowed[:, order], uniform(seeds, lengths), self._options))
+        scores.masked_fill_((columns != chosen) & (forced == _FREE), -torch.inf)
+
     def _candidates(self, scores: Tensor, types: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The (rows, candidates) totals, parents and tokens of the best that are allowed."""
         (pad, eos, unk), (_, hypotheses, size) = self._symbols, scores.shape
-        forced = self.prefixes.gather(1, self.lengths.clamp(max=self.prefixes.size(1) - 1))
-        forced = forced.masked_fill(self.lengths >= self.limits, eos)
+        forced = self._forced()
         types = torch.arange(size, device=scores.device) if types is None else types
         unwanted = (types == eos) & (self.lengths < self._options.min_len)
         if self._unkpen == math.inf:
@@ -204,7 +244,7 @@ class Beams:
         exits = exits if isinstance(exits, int) else exits.float().contiguous()
         depths = (0, exits) if isinstance(exits, int) else (exits.data_ptr(), 0)
         lists = 0 if rows is None else rows.data_ptr(), 0 if types is None else types.data_ptr()
-        given = logits.data_ptr(), sentences, hypotheses, columns, self.written is not None
+        given = logits.data_ptr(), sentences, hypotheses, columns, self._is_normalised
         return int(native.required().advance(self._for_c, *given, *lists, *depths))
 
 

@@ -27,6 +27,9 @@ class SearchOptions:
     no_repeat_ngram_size: int = 0
     temperature: float = 1.0
     unnormalized: bool = False
+    sampling: bool = False
+    sampling_topk: int | None = None
+    sampling_topp: float | None = None
 
     def __post_init__(self) -> None:
         check_at_least("beam", self.beam, 1, most=MOST_BEAM)
@@ -40,6 +43,24 @@ class SearchOptions:
             object.__setattr__(self, "unkpen", None)
         if self.unkpen is not None:
             check_between("unkpen", self.unkpen, -1e6, math.inf)
+        self._check_sampling()
+
+    def _check_sampling(self) -> None:
+        if self.sampling and self.beam != 1:
+            raise DepthplugError(f"--sampling draws one output, but --beam is {self.beam}")
+        if not self.sampling and (self.sampling_topk, self.sampling_topp) != (None, None):
+            raise DepthplugError("--sampling-topk and --sampling-topp need --sampling")
+        if self.sampling_topk is not None:
+            check_at_least("sampling_topk", self.sampling_topk, 1)
+        if self.sampling_topp is not None:
+            check_between("sampling_topp", self.sampling_topp, 1e-6, 1)
+
+    def check_limit(self, limit: int) -> None:
+        if self.min_len > limit:
+            raise DepthplugError(
+                f"--min-len {self.min_len} is above the length limit of {limit} "
+                "that --max-len-a and --max-len-b give"
+            )
 
     def check_nbest(self, nbest: int) -> None:
         check_at_least("nbest", nbest, 1)
@@ -103,14 +124,18 @@ class DecodeOptions(SearchOptions):
 
     def policy(self) -> Policy:
         policy = Policy.from_flags(self)
-        if self.seed is not None and policy.exit_policy != "random":
-            raise DepthplugError(f"--seed {self.seed} has no effect without --exit-policy random")
+        if self.seed is not None and policy.exit_policy != "random" and not self.sampling:
+            raise DepthplugError(
+                f"--seed {self.seed} has no effect without --exit-policy random or --sampling"
+            )
         return policy
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.draft is not None:
             self.draft.check_beam(self.beam)
+            if self.sampling:
+                raise DepthplugError("--draft-depth serves greedy search alone, not --sampling")
         if self.bare and self.glossary is not None:
             raise DepthplugError("--glossary has no effect with --bare")
         check_at_least("batch_size", self.batch_size, 1)

@@ -77,6 +77,7 @@ class Scorer:
 class AdaptiveDepth(Scorer):
     """Each hypothesis leaves the decoder when a rule says so, and runs no higher layer."""
 
+    refills = False  # until its rule says
     _rule: ExitRule | None = None
     _latest: Tensor | None = None  # for a graph, by row
     _copied: Tensor | None = None  # to there

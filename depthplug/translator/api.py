@@ -1,7 +1,5 @@
 """Raw lines in, translations out: the Python API, on which the commands are built."""
 
-import copy
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
@@ -10,36 +8,26 @@ from typing import Any, NamedTuple, TypeVar, cast, overload
 
 from torch import Tensor
 
-from depthplug.base.arrivals import Arrivals
 from depthplug.base.errors import DepthplugError
 from depthplug.nn.config import PRECISIONS
 from depthplug.nn.masks import padded
 from depthplug.nn.model import TranslationModel
-from depthplug.search.batch import search_all
 from depthplug.search.options import DecodeOptions
 from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from depthplug.search.shortlist import Shortlist
-from depthplug.text.characters import check_characters
 from depthplug.text.codec import Codec
 from depthplug.text.copying.glossary import Glossary
-from depthplug.text.copying.layout import LineReader
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.tags import PublishedTags
 from depthplug.text.vocabulary import Vocabulary, list_pairs, split_pair
+from depthplug.translator.call import Call, numbered
 from depthplug.translator.letters import Letters
-from depthplug.translator.pieces import Line
-from depthplug.translator.repairing import Repairer
-from depthplug.translator.rounds import Outputs, Request, Work, finish, together
-from depthplug.translator.translation import Repair, Scored, Translation
+from depthplug.translator.scheduler import Scheduler
+from depthplug.translator.translation import Scored, Translation
 
 FileT = TypeVar("FileT")
-logger = logging.getLogger(__name__)
 
-# Lines are sorted by length within a window of this many batches, which bounds the memory.
-_WINDOW_BATCHES = 32
-_LINE = 256  # A window of long lines is made smaller, to hold so many characters for each.
-_MOST_HYPOTHESES = 2**16  # A batch's beams, each squared, add up to no more.
 _OPTIONS = [one.name for one in fields(DecodeOptions)]
 
 
@@ -51,12 +39,14 @@ class Origin(NamedTuple):
         reload: gives the whole model in another precision, if a policy may choose that.
         reopen: loads it again, and can be pickled.
         on_cut: is called when a depth leaves layers out.
+        scheduler: that of all translators with these weights.
     """
 
     defaults: Policy | None = None
     reload: Callable[[str], TranslationModel] | None = None
     reopen: "Callable[[], Translator] | None" = None
     on_cut: Callable[[], None] | None = None
+    scheduler: Scheduler | None = None
 
 
 class Translator:
@@ -71,7 +61,8 @@ class Translator:
         origin: Origin | None = None,
     ) -> None:
         self.model, self.vocabulary, self.tokenized = model, vocabulary, tokenized
-        self._origin = origin or Origin()
+        self.scheduler = (origin and origin.scheduler) or Scheduler()
+        self._origin = (origin or Origin())._replace(scheduler=self.scheduler)
         self.defaults, self._reload, *_ = self._origin
         dictionaries = model.encoder.dictionary, model.decoder.dictionary
         positions = model.encoder.config.max_positions
@@ -162,8 +153,18 @@ class Translator:
 
         The options are the fields of `DecodeOptions`, and the two arguments of `for_pair`.
         """
-        found = self.stream(lines, nbest=nbest, **options)
-        return [one.text if nbest is None else list(one.nbest) for one in found]
+        return _results(self.stream(lines, nbest=nbest, **options), nbest)
+
+    async def translate_async(
+        self, lines: Iterable[str], *, nbest: int | None = None, **options: Any
+    ) -> Any:
+        """As `translate`. Concurrent calls share batches, and a cancelled one frees its rows."""
+        _check_list(lines)
+        call, given = self.call(nbest=nbest, **options), list(numbered(lines))
+        found = await self.scheduler.translate_async(call, given)
+        for number, translation in enumerate(found, 1):
+            call.warn(number, translation)
+        return _results(found, nbest)
 
     def stream(
         self, lines: Iterable[str], *, warn: bool = True, **options: Any
@@ -173,13 +174,24 @@ class Translator:
         Args:
             warn: log the lines that were cut into pieces or reached the length limit.
         """
-        if isinstance(lines, str | bytes):
-            raise DepthplugError("translate takes a list of lines, not one string")
+        _check_list(lines)
+        return self._translations(self.call(**options), lines, warn)
+
+    def _translations(self, call: Call, lines: Iterable[str], warn: bool) -> Iterator[Translation]:
+        for window in call.windows(numbered(lines)):
+            for (number, _), one in zip(
+                window, self.scheduler.translate(call, window), strict=True
+            ):
+                if warn:
+                    call.warn(number, one)
+                yield one
+
+    def call(self, **options: Any) -> Call:
+        """Check the options of `translate`, and make them ready."""
         own = self.for_pair(options.pop("source_lang", None), options.pop("target_lang", None))
         decoding = own.options(**options)
         plan, glossary = own._plan(decoding), own.glossary(decoding.glossary)
-        translations = own._translations(plan, lines, decoding, glossary)
-        return own._with_warnings(translations) if warn else translations
+        return Call(own.codec, own._letters, plan, decoding, glossary)
 
     def options(self, **given: Any) -> DecodeOptions:
         """Those of `translate`. The rest come from a policy file, `defaults` or the model."""
@@ -196,6 +208,8 @@ class Translator:
                 policy = Policy(
                     encoder_depth=policy.encoder_depth, decoder_depth=policy.decoder_depth
                 )
+        if given.get("sampling") and given.get("beam") is None:
+            given["beam"] = 1
         for name in "beam", "shortlist":
             found = [given.pop(name, None), *(getattr(x, name, None) for x in (policy, defaults))]
             if (first := next((one for one in found if one is not None), None)) is not None:
@@ -257,81 +271,18 @@ class Translator:
         """The token indices of a line, in one piece if it fits the model. A blank one has none."""
         return self.codec.encode(line, split=False).pieces
 
-    def _windows(self, lines: Iterable[str], options: DecodeOptions) -> Iterator[list[str]]:
-        """A window also ends where a pipe falls silent."""
-        size = 1 if options.batch_size == 1 else options.batch_size * _WINDOW_BATCHES
-        window, characters = [], 0
-        for number, line in enumerate(lines, 1):
-            if not isinstance(line, str):
-                raise DepthplugError(f"line {number} is of type {type(line).__name__}, not str")
-            check_characters(line, f"line {number}")
-            window.append(line)
-            is_full = len(window) == size or (characters := characters + len(line)) > size * _LINE
-            if is_full or (isinstance(lines, Arrivals) and lines.pauses()):
-                yield window
-                window, characters = [], 0
-        if window:
-            yield window
-
-    def _translations(
-        self, plan: Plan, lines: Iterable[str], options: DecodeOptions, glossary: Glossary | None
-    ) -> Iterator[Translation]:
-        codec, repairer = self.codec, Repairer(plan.model, self.codec, self._letters, options)
-        read = LineReader(
-            codec.source_text, codec.source_alphabet, glossary, options.split_sentences
-        )
-
-        def bare(line: str) -> Work[Line]:
-            sources, sentences = codec.encode(line, split=options.split_sentences)
-            pieces = yield from together(repairer.piece(Request(one)) for one in sources)
-
-            def text(ranks: Sequence[int]) -> str:
-                chosen = zip(pieces, ranks, strict=True)
-                return codec.decode(codec.spell(one.outputs[rank].tokens) for one, rank in chosen)
-
-            return Line(pieces, text, [Repair("too long", line)] * (len(pieces) > sentences))
-
-        for window in self._windows(lines, options):
-            works = map(bare, window) if options.bare else map(repairer.line, map(read, window))
-            for line in finish(together(works), partial(self._search, plan, options)):
-                yield line.translation(codec, plan.cost, options.nbest)
-
-    def _search(self, plan: Plan, options: DecodeOptions, batch: list[Request]) -> Outputs:
-        if batch[0].wide:
-            plan = copy.copy(plan)
-            plan.shortlist = None
-        codec, positions = self.codec, self.model.decoder.config.max_positions
-        limits = [options.limit(len(one.tokens), positions) for one in batch]
-        rules = replace(options, unkpen=None) if batch[0].known else options
-        size = min(options.batch_size, max(_MOST_HYPOTHESES // options.beam**2, 1))
-        sources = [one.tokens for one in batch]
-        return search_all(plan, sources, rules, limits, size, codec.prefix, codec.start)
-
     def pad(self, rows: Sequence[list[int]], *, left: bool = True) -> Tensor:
         """Token indices as one (batch, time) tensor on the model's device."""
         return padded(rows, self.model.encoder.pad, self.model.encoder.device, left=left)
 
-    def warn_of_pieces(self, number: int, translation: Translation) -> None:
-        """Log it if a sentence of the line `number` was too long to be translated whole."""
-        if translation.was_cut:
-            logger.warning(
-                "line %d is longer than the model's limit of %d tokens, "
-                "and was translated in %d pieces",
-                number,
-                self.codec.limit,
-                translation.pieces,
-            )
 
-    def _with_warnings(self, translations: Iterator[Translation]) -> Iterator[Translation]:
-        for number, translation in enumerate(translations, 1):
-            self.warn_of_pieces(number, translation)
-            if translation.reached_limit:
-                logger.warning(
-                    "line %d: the translation reached its length limit and may be cut off "
-                    "(see --max-len-a and --max-len-b)",
-                    number,
-                )
-            yield translation
+def _check_list(lines: Iterable[str]) -> None:
+    if isinstance(lines, str | bytes):
+        raise DepthplugError("translate takes a list of lines, not one string")
+
+
+def _results(found: Iterable[Translation], nbest: int | None) -> list[Any]:
+    return [one.text if nbest is None else list(one.nbest) for one in found]
 
 
 def _unpickled(

@@ -20,6 +20,7 @@ class Request(NamedTuple):
     tokens: list[int]
     wide: bool = False
     known: bool = False
+    seed: int = 0
 
 
 Outputs = list[list[Hypothesis]]

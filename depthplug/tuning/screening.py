@@ -51,7 +51,7 @@ def exit_statistics(
     def record(name: str, depth: int, values: torch.Tensor) -> None:
         columns.setdefault(name, [[] for _ in depths])[depth - 1].append(values.cpu())
 
-    for inputs, target, _ in batches:
+    for inputs, target, *_ in batches:
         (source,) = encoder.encode(inputs["src_tokens"], [encoder_depth])
         real = target.ne(decoder.pad)
         exits = decoder.decode(inputs["prev_output_tokens"], source, depths)

@@ -27,7 +27,7 @@ def expected_losses(translator: Translator, batches: list[Forced]) -> Array:
     """(tokens, exits), if each token were drawn from the top exit's prediction."""
     (encoder, decoder), parts = (translator.model.encoder, translator.model.decoder), []
     depths = list(range(1, decoder.depth + 1))
-    for inputs, target, _ in batches:
+    for inputs, target, *_ in batches:
         exits = decoder.decode(inputs["prev_output_tokens"], encoder(inputs["src_tokens"]), depths)
         scores = [
             decoder.classify_at(states[target.ne(decoder.pad)], depth).float().log_softmax(dim=1)

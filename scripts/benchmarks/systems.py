@@ -245,9 +245,9 @@ LIBRARIES = {
 """Each imports its library, and gives what loads the model."""
 
 
-def peak_bytes(field: str = "VmHWM") -> int:
+def peak_bytes(field: str = "VmHWM", process: int | str = "self") -> int:
     """`getrusage` would count the memory of the process that started this one."""
-    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    found = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())
     assert found is not None
     return int(found[1]) * 1024
 

@@ -51,7 +51,7 @@ def ratios_in_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> d
     return {name: median_ratio(one, columns[0]) for name, one in zip(timers, columns, strict=True)}
 
 
-def report(rows: Iterable[dict[str, Any]], args: argparse.Namespace) -> None:
+def report(rows: Iterable[dict[str, Any]], args: argparse.Namespace) -> list[dict[str, Any]]:
     """The file is written after each row, so a run that is stopped keeps what it has."""
     machine, done = describe_machine(torch.device(args.device)), []
     for row in rows:
@@ -60,3 +60,4 @@ def report(rows: Iterable[dict[str, Any]], args: argparse.Namespace) -> None:
             settings = {key: x for key, x in vars(args).items() if not isinstance(x, Path)}
             write_json(args.json, {"machine": machine, "settings": settings, "results": done})
     print(machine, tabulate(done, "keys", tablefmt="github"), sep="\n\n")
+    return done

@@ -59,3 +59,24 @@ def test_the_bytes_are_the_texts_and_not_the_subwords(checkpoint, corpus, cli, t
         < 1
     )
     assert f"({score['bits_per_byte']:.4f} bits per byte)" in printed
+
+
+def test_each_line_gets_its_own_score(cli, cli_error, checkpoint, corpus, tmp_path):
+    sides = {x: (corpus / f"test.{x}").read_text("utf-8").splitlines()[:4] for x in ("de", "en")}
+
+    def scored(places, *flags):
+        for lang, lines in sides.items():
+            (tmp_path / lang).write_text("".join(f"{[*lines, ''][x]}\n" for x in places), "utf-8")
+        files = "--source", tmp_path / "de", "--reference", tmp_path / "en"
+        return cli("score", checkpoint, *files, "--decoder-depth 2", *flags)
+
+    rows = [one.split("\t") for one in scored([0, 4, 1, 2, 3, 4, 0], "--per-line").splitlines()]
+    assert rows[1] == rows[5] == ["inf", "0"]
+    for place, (nats, tokens) in enumerate([rows[6], *rows[2:5]]):
+        scored([place], "--out", tmp_path / "score.json")
+        alone = json.loads((tmp_path / "score.json").read_text())
+        assert (float(nats), int(tokens)) == (
+            pytest.approx(alone["nll"], abs=2e-4),
+            alone["tokens"],
+        )
+    assert "--reference" in cli_error("score", checkpoint, "--per-line")

@@ -61,7 +61,7 @@ def test_the_latent_loss_and_the_score_are_fairseqs_loss(gated, corpus, cli, tmp
     (model,), _, task = checkpoint_utils.load_model_ensemble_and_task([str(gated)])
     checkpoint, lines = Checkpoint.read(gated), (corpus / "test.en").read_text().splitlines()
     calls, total, tokens = record_rows(model.eval().encoder.layers), 0, 0
-    for inputs, target, _ in masked_batches(model, checkpoint.vocabulary, checkpoint.task, lines):
+    for inputs, target, *_ in masked_batches(model, checkpoint.vocabulary, checkpoint.task, lines):
         sample = {"net_input": inputs, "target": target, "ntokens": 1, "nsentences": 1}
         expected, size, _ = MaskedLmLoss(MaskedLmConfig(tpu=False), task)(model, sample)
         torch.testing.assert_close(latent_criterion()(model, sample)[:2], (expected, int(size)))
