@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from depthplug.base.errors import flag
 from depthplug.base.outputs import write_text
 from depthplug.cli.main import build_parser
 from depthplug.nn import combinations
+from depthplug.nn.residuals import RESIDUALS
 
 ORIGIN = "`scripts/reference.py` writes this page from the code."
 
@@ -32,6 +34,8 @@ def prose(text: str) -> str:
 
 def combinations_page() -> str:
     def names(patterns: Sequence[str]) -> str:
+        if set(patterns) == {f"--residual {x}" for x, one in RESIDUALS.items() if not one.is_stock}:
+            return "a `--residual` but `pre` or `post`"
         return ", ".join(f"`{x}`" if x.startswith(("-", "depthplug")) else x for x in patterns)
 
     def rows(needs: bool) -> Iterator[list[str]]:
@@ -62,20 +66,24 @@ def command_rows(actions: Iterable[argparse.Action]) -> Iterator[list[str]]:
 
 def commands() -> Iterator[str]:
     """Flags of which several commands have all are listed once."""
-    from depthplug.cli import model_flags, search_flags
+    from depthplug.cli import model_flags, scored_text, search_flags, text_flags
 
     def described(parser: argparse.ArgumentParser) -> list[list[str]]:
-        return list(command_rows(one for one in parser._actions if one.dest != "help"))
+        shown = (x for x in parser._actions if x.dest != "help" and x.help != argparse.SUPPRESS)
+        return list(command_rows(shown))
 
-    groups = {}
+    groups: dict[str, list[list[str]]] = {}
     for title, add in (
-        ("Model", model_flags.add_model),
-        ("Checkpoint", model_flags.add_checkpoint),
+        ("Model", model_flags.add_checkpoint),
+        ("Running", model_flags.add_model),
+        ("Files", text_flags.add_reading),
+        ("Test text", partial(scored_text.add_arguments, bleu=False)),
         ("Search", search_flags.add_search),
         ("Depth", search_flags.add_policy),
     ):
         add(parser := argparse.ArgumentParser())
-        groups[title] = described(parser)
+        earlier = [row for group in groups.values() for row in group]
+        groups[title] = [row for row in described(parser) if row not in earlier]
     (choice,) = (one for one in build_parser()._actions if one.dest == "command")
     for name, parser in dict(choice.choices or ()).items():
         rows, links = described(parser), []
@@ -83,7 +91,7 @@ def commands() -> Iterator[str]:
             if all(row in rows for row in group):
                 rows = [row for row in rows if row not in group]
                 links.append(f"[{title.lower()}](#{title.lower().replace(' ', '-')})")
-        more = f" It also has the flags for {' and for '.join(links)}." if links else ""
+        more = f" Further flags: {', '.join(links)}." if links else ""
         yield f"### `depthplug {name}`\n\n{prose(parser.description or '')}{more}\n"
         if rows:
             yield table(["Flag", "Meaning"], rows)
@@ -105,17 +113,17 @@ def own_fields(config: Any) -> dict[str, Any]:
 def registered(kind: str, configs: dict[str, Any]) -> Iterator[str]:
     """A row for each flag, with the classes that have it."""
     ours = {k: one for k, one in configs.items() if one and one.__module__.startswith("depthplug.")}
-    owners: dict[tuple[str, str, str], list[str]] = {}
+    owners: dict[tuple[str, str], list[str]] = {}
     for name, config in ours.items():
         for key, one in own_fields(config).items():
-            default = "" if one.default in (None, False) else f"`{one.default}`"
-            row = f"`{flag(key)}`", default, prose(one.metadata["help"])
+            default = "" if one.default in (None, False) else f"; default `{one.default}`"
+            row = f"`{flag(key)}`", prose(one.metadata["help"]) + default
             owners.setdefault(row, []).append(f"`{name}`")
     groups: dict[str, list[Sequence[str]]] = {}
     for row, names in owners.items():
         groups.setdefault(", ".join(names), []).append(row)
     for title, rows in groups.items():
-        yield f"### {kind} {title}\n\n{table(['Flag', 'Default', 'Meaning'], rows)}"
+        yield f"### {kind} {title}\n\n{table(['Flag', 'Meaning'], rows)}"
 
 
 def flags_page() -> str:

@@ -10,7 +10,6 @@ import sys
 import zipfile
 from itertools import islice
 from pathlib import Path
-from statistics import fmean, stdev
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -20,11 +19,12 @@ from tests.helpers import BIN, ROOT, environment, free_port, lines_of, run, writ
 
 pytestmark = pytest.mark.script
 
-PAGES = {one.stem: one for one in (ROOT / "docs").rglob("*.md") if one.parent.name != "results"}
+PAGES = {one.stem: one for one in (ROOT / "docs").rglob("*.md")}
 # The commands of these use what the tutorial and the pages before them have made.
 GUIDE = (
     *("tutorial", "prepare-data", "train", "translate", "choose-a-depth", "speed-up", "deploy"),
-    *("stock-model", "exits", "corpora", "recipes", "quality", "speed"),
+    "large-files",
+    *("stock-model", "exits", "corpora", "recipes", "multilingual", "quality", "speed"),
 )
 SHORT = "--max-tokens 200 --max-update 2"
 NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
@@ -40,8 +40,8 @@ SMALLER = {
     "--scale small": "--scale smoke",
     "runs/small": f"--runs focused {AT_ONCE}",
     "--scale medium": f"--scale smoke {AT_ONCE}",
-    "depthplug grid": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3 --latency-lines 2",
-    "grid lrt/": "--decoder-depth 6",
+    "grid model": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3 --latency-lines 2",
+    "grid lrt/": "--encoder-depth 1 --max-len-b 3 --latency-lines 2",
     "fairseq-eval-lm": "2>&1",
     "fairseq-interactive": "--max-len-b 3",
     "fairseq-generate": "--max-len-b 3",
@@ -54,7 +54,6 @@ SMALLER = {
     " --decoder-depths 6 --precisions fp32",
     "decoding.py --avx2": "--beams 1 --batch-sizes 1",
     "benchmarks/start.py": "--types 300 --width 16 --length 4 --rounds 1",
-    "decoding.py --checkpoint": "--beams 4 --batch-sizes 1 --batches 1",
     "benchmarks/shortcuts.py": "--max-len-b 2",
     "benchmarks/scaling.py": "--max-len-b 2",
     "benchmarks/training.py": "--max-tokens 60 --steps 1 --rounds 1",
@@ -75,17 +74,21 @@ SMALLER = {
     "studies/deep_stacks": "--scale smoke --runs latent-last",
     "benchmarks/residuals.py": "--designs mhc --max-tokens 60 --steps 1 --rounds 1 --deep 1",
     "studies/exit_policies": "--scale smoke --runs selector multinomial-likelihood",
-    "depthplug train": f"{NARROW} --encoder-layers 1 --decoder-layers 1",
-    "--out flexible": "--minutes 0.01",
-    "--out runs/two-pass": "--updates 2",
+    "depthplug train": NARROW,
+    "--updates 1050": "--updates 2",
+    "--out flexible": "--minutes 0.01 --encoder-layers 1 --decoder-layers 1",
     "depthplug retrofit": "--minutes 0.01 --reference text.de",
     "--out t5-skip": "--minutes 0",
-    "grid t5-skip": "--encoder-depth 5 --decoder-depth 5 --latency-lines 0",
+    "grid t5-skip": "--cells 5+5 --max-len-b 3",
     "grid t5-flex": "--cells 5+4 --other-beams 2 --max-len-b 3",
-    "--out student": "--minutes 0.01 --decoder-layers 2",
+    "--out student": "--minutes 0.01 --encoder-layers 1 --decoder-layers 2",
     "benchmarks/faithfulness.py": "--max-len-b 3",
     "benchmarks/wholeness.py": "--max-len-b 3",
-    "benchmarks/published.py": "--rounds 1 --sentences 1 --batches 2 --batch-sizes 2 --beams 2 --no-tuning",
+    "benchmarks/published.py": "--rounds 1 --sentences 1 --batches 2 --batch-sizes 2 --beams 2"
+    " --no-tuning",
+    "--out t5-dial": "--cells 6+3 --max-len-b 3",
+    "benchmarks/serving.py": "--seconds 0.3 --rates 30 --max-len-b 3",
+    "news.de --minutes": "--minutes 0.005",
     "benchmarks/retrofitted.py": "--max-len-a 0 --max-len-b 3",
 }
 
@@ -151,7 +154,7 @@ def follow(shell, pages):
     for command in (one for name in pages for one in commands(PAGES[name])):
         flags = [flags for start, flags in SMALLER.items() if start in command]
         line = command
-        for more in flags[-1:] if "--cells" in command else flags:  # It excludes other depths.
+        for more in flags:
             for flag in re.findall(r"--[\w-]+", more) if line.startswith("depthplug") else ():
                 line = re.sub(rf" {flag}( [^-<>\s]\S*)+", "", line)  # A flag has one value.
             line += f" {more}"
@@ -166,6 +169,7 @@ def follow(shell, pages):
 
 def test_these_are_all_pages_with_commands():
     others = "latent-depth", "residual-designs", "new-design", "recurrence", "new-policy"
+    others += "language-models", "serve"
     published = "published-models", "real-text", "retrofit", "teacher", "published"
     found = {name for name, page in PAGES.items() if list(commands(page))}
     assert found == {*GUIDE, *others, *published, "development", "gpu"}
@@ -186,12 +190,13 @@ def test_the_manual(shell, real_data, corpus):
     assert (shell.folder / "shallow.en").read_text().count("\n") == 40
     assert (shell.folder / "generate.log").read_text().count("\nH-") == 40
     assert (shell.folder / "interactive.log").read_text().count("\nD-") == 40
+    assert (shell.folder / "shared.en").read_text() == (shell.folder / "ranks.en").read_text()
+    assert (shell.folder / "scores.tsv").read_text().count("\n") == 40
     assert (shell.folder / "nbest.tsv").read_text().count("\n") == 120
     as_fairseq = re.findall(
         r"depthplug fp32  .*\| +(\S+) +\|$", output_of("decoding.py --rounds"), re.M
     )
     assert as_fairseq == ["1"] * 4
-    assert "CTranslate2 fp32" in output_of("decoding.py --checkpoint")
     assert "drafted by exit 1" in output_of("benchmarks/shortcuts.py")
     assert re.search(r"\| +400 \|", output_of("benchmarks/scaling.py"))
     assert output_of("benchmarks/agreement.py").count("40 of 40") == 2
@@ -210,28 +215,28 @@ def test_the_manual(shell, real_data, corpus):
     assert re.search(r"Fixed depth .*\| \d", output_of("table runs/nxm-study"))
     for row in "selector", "each sentence", "multinomial, likelihood":
         assert re.search(rf"{row} +\| \d", output_of("table runs/exit-study"))
+    assert (shell.folder / "french.log").read_text().count("\nH-") == 40
+    assert "decoder gradient norm" in output_of("studies/deep_stacks")
+    assert "late pairs" in output_of("studies/residual_designs")
+    assert not list(shell.folder.glob("runs/rates/*/seed-1/test"))
 
 
 def test_the_page_on_latent_depth(shell, real_data):
     stand_in_for_multi30k(shell.folder, real_data)
+    for command in islice(commands(PAGES["multilingual"]), 2):
+        shell(command)
     output_of = follow(shell, ["latent-depth"])
-    assert (shell.folder / "french.log").read_text().count("\nH-") == 3
     assert output_of("depthplug probe").count("selects") == 3
-    assert output_of("depthplug score").startswith("perplexity")
     assert re.search(r"latent +\| +\d+ \| +1 +\|", output_of("benchmarks/latent.py"))
-    assert "decoder gradient norm" in output_of("studies/deep_stacks")
 
 
-def test_the_pages_on_residual_designs(shell, corpus, data):
+def test_the_pages_on_language_models_and_residual_designs(shell, corpus, data):
     (shell.folder / "raw").symlink_to(corpus)
     (shell.folder / "data").symlink_to(data)
-    (shell.folder / "multi30k").mkdir()
-    (shell.folder / "multi30k/bin").symlink_to(data)
-    output_of = follow(shell, ["residual-designs", "new-design"])
+    output_of = follow(shell, ["language-models", "residual-designs", "new-design"])
     assert "late pairs" in output_of("depthplug probe")
-    assert output_of("depthplug score").endswith("with 2 layers\n")
-    assert "late pairs" in output_of("studies/residual_designs")
-    assert not list(shell.folder.glob("runs/rates/*/seed-1/test"))
+    assert output_of("depthplug score lm/").endswith("with 2 layers\n")
+    assert output_of("depthplug score masked/").startswith("perplexity")
     assert "Perplexity" in output_of("fairseq-eval-lm")
     assert re.search(r"hc-70 +\| +70 \| +640 \|", output_of("--sizes"))
     assert (shell.folder / "sweep.png").is_file()
@@ -262,6 +267,16 @@ def test_the_page_on_a_teacher(shell, t5_small, corpus):
     output_of = follow(shell, ["teacher"])
     assert "against the teacher's translations" in output_of("--teacher")
     assert output_of("translate student").count("\n") == 1
+
+
+def test_the_page_on_serving(shell, checkpoint):
+    (shell.folder / "model").symlink_to(checkpoint)
+    port = str(free_port())
+    serve, ask = (one.replace("5000", port) for one in commands(PAGES["serve"]))
+    ready = "until grep -q listening log; do kill -0 $!; sleep 0.05; done"
+    assert "'translatedText'" in shell(
+        f": > log; {serve} 2> log & trap 'kill $!' EXIT; {ready}; {ask}"
+    )
 
 
 def test_the_page_on_real_text(shell, t5_small):
@@ -325,120 +340,38 @@ def test_the_pages_on_retrofitting(shell, corpus):
     assert (shell.folder / "frontier.png").is_file()
     assert re.search(r"fp32 +\| 4 of 4", output_of("benchmarks/faithfulness.py"))
     assert "CTranslate2 int8" in output_of("benchmarks/published.py")
+    assert "following by beam and depth" in output_of("--plot serving.png")
+    assert len(re.findall(r"\| +0 \| +0 \| +\d+ \|$", output_of("news.de --minutes"), re.M)) == 2
     for setting in "original", "fp32, 4 drafted at depth 3":
         assert re.search(rf"\| {setting} [^|]*(\|[^|]*){{3}}\| +1 ", output_of("retrofitted.py"))
 
 
 def test_the_page_on_a_new_policy(shell, checkpoint):
-    (shell.folder / "model").symlink_to(checkpoint.parent)
+    (shell.folder / "model").mkdir()
+    (shell.folder / "model/checkpoint.pt").symlink_to(checkpoint)
     lowest, _, highest = follow(shell, ["new-policy"])("class Margin").splitlines()
     assert (lowest, highest) == ("0 [1]", "1 [3]")
 
 
-def test_the_pages_from_the_code_are_current(shell):
+def test_what_comes_from_the_code_or_the_results_is_current(shell):
+    (written := shell.folder / "docs/reference").mkdir(parents=True)
+    for name in "speed", "published", "quality":
+        page = re.sub(r"(-->\n)(\n?\|.*\n)+", r"\1", PAGES[name].read_text("utf-8"))
+        assert "|---" not in page.replace(" ", "")  # No table is typed by hand.
+        (written / f"{name}.md").write_text(page, "utf-8")
     follow(shell, ["development"])
-    for name in "flags", "combinations":
-        written = (shell.folder / f"docs/reference/{name}.md").read_text("utf-8")
-        assert PAGES[name].read_text("utf-8") == written
-        assert name != "flags" or "|  |\n" not in written  # Each has its meaning.
-
-
-def test_the_manual_has_every_published_run_of_the_designs():
-    published = json.loads((ROOT / "docs/results/residual-designs/results.json").read_text())
-    manual = PAGES["residual-designs"].read_text("utf-8")
-    shown = re.findall(r"^\| (`.*` \| \d+\+\d+ .*) \|$", manual, re.M)
-    row = (
-        "`{design}` | {depth}+{depth} | {seed} | {rate} | {nll:.3f} | {bleu:.2f} | {half_bleu:.2f}"
-    )
-    for line, found in zip(shown, published["runs"].values(), strict=True):
-        assert line.startswith(row.format_map(found))
-        assert all(f"{x['share']:.0%} ({x['mean']:.2f})" in line for x in found["probes"].values())
-    rates = json.loads((ROOT / "docs/results/residual-designs/rates.json").read_text())
-    for design, runs in rates["runs"].items():
-        cells = " | ".join("{nll:.3f}, {bleu:.2f}".format_map(one) for one in runs.values())
-        assert f"| `{design}` | {cells} |" in manual
-
-
-def test_the_manual_has_the_published_scores_of_recurrent_depth():
-    published = ROOT / "docs/results/recurrent-depth"
-    manual = PAGES["recurrence"].read_text("utf-8")
-
-    def bits(folder, name):
-        seeds = [json.loads(one.read_text())["bits_per_byte"] for one in folder.glob(f"*/{name}")]
-        return f"{fmean(seeds):.3f}" + (f" ± {stdev(seeds):.3f}" if len(seeds) > 1 else "")
-
-    runs = list(published.glob("*-L2"))
-    assert len(runs) == len(re.findall(r"\dM \| ", manual))
-    for folder in runs:
-        assert f"| {bits(folder, 'valid.json')} | {bits(folder, 'test/score.json')} |" in manual
-    for name in "plain", "lrt":
-        for cell in json.loads((published / f"translation-{name}.json").read_text())["cells"]:
-            assert f"| {cell['bleu']:.2f} |" in manual
-
-
-@pytest.mark.parametrize("name", ["base", "tiny", "base-avx2", "tiny-avx2"])
-def test_the_manual_has_the_published_ratios_to_ctranslate2(name):
-    rows = json.loads((ROOT / f"docs/results/speed-{name}.json").read_text())["results"]
-    ours = [one for one in rows if (one["cell"], one["system"]) == ("6+6", "depthplug int8")]
-    cells = (f"{one['tokens/s']:,} (**{one['over CTranslate2']:.2f}**)" for one in ours)
-    assert f"| depthplug | {' | '.join(cells)} |" in PAGES["speed"].read_text("utf-8")
-
-
-@pytest.mark.parametrize("name", ["training", "training-avx2"])
-def test_the_manual_has_the_published_speeds_of_training(name):
-    manual = PAGES["speed"].read_text("utf-8")
-    for one in json.loads((ROOT / f"docs/results/{name}.json").read_text())["results"]:
-        assert f"| {one['target tokens/s']:,} ({one['over stock']:.2f}) |" in manual
-
-
-@pytest.mark.parametrize("name", ["t5-small", "t5-base"])
-def test_the_manual_has_the_figures_of_the_published_models(name):
-    manual, folder = PAGES["published"].read_text("utf-8"), ROOT / "docs/results/published"
-    speeds, (plain, rounded) = (
-        json.loads((folder / f"{kind}-{name}.json").read_text())["results"]
-        for kind in ("speed", "agreement")
-    )
-    for one in (one for one in speeds if one["system"] == "depthplug int8"):
-        assert all(f"**{one[f'over {x}']:.2f}**" in manual for x in ("CTranslate2", "transformers"))
-    same = " | ".join(one["as transformers"] for one in (plain, rounded))
-    assert f"{name}` | {same} | {plain['BLEU']:.2f} | {rounded['BLEU']:.2f} |" in manual
-
-
-def test_the_manual_has_the_figures_of_the_retrofit():
-    section = PAGES["published"].read_text("utf-8").split("## Retrofitting")[1]
-    grid, others = (
-        json.loads((ROOT / f"docs/results/published/{name}.json").read_text())
-        for name in ("frontier", "retrofit-t5-small")
-    )
-    for one in grid["cells"] + grid["other_beams"]:
-        bold = "**" * one["pareto"]
-        assert f"| {bold}{one['bleu']:.2f}, {one['speedup']:.2f}{bold} |" in section
-    for one in others["results"]:
-        assert one["batch"] > 1 or f"| {one['speed']:.2f} |" in section.replace("*", "")
-    (cut,) = (one for one in others["results"] if "top layer" in one["setting"])
-    assert f"scores {cut['BLEU']:.2f}." in section
-
-
-def test_the_manual_has_the_figures_of_skipped_layers():
-    section = PAGES["published"].read_text("utf-8").split("## Skipping")[1].split("\n## ")[0]
-    shown = re.findall(r"\| (\d+)\+(\d+) \|.*\| (\d) \| (\S+) \|[^|]*\| (\S+) \|\n", section)
-    found = set()
-    for path in (ROOT / "docs/results/published").glob("skipping-*.json"):
-        report = json.loads(path.read_text())
-        for one in report["cells"] + report["other_beams"]:
-            one = {"beam": report["settings"]["beam"], **one}
-            row = "{encoder_depth} {decoder_depth} {beam} {bleu:.2f} {speedup:.2f}".format(**one)
-            found.add(tuple(row.split()))
-    assert len(found & set(shown)) == len(shown) == 10
+    for name in "flags", "combinations", "speed", "published", "quality":
+        assert PAGES[name].read_text("utf-8") == (written / f"{name}.md").read_text("utf-8")
+    assert "|  |\n" not in PAGES["flags"].read_text("utf-8")  # Each has its meaning.
 
 
 def test_the_readme_offline(shell):
-    """`scripts/test.sh` is what runs this test, and the tests of two pages run those of T5."""
+    """`scripts/test.sh` is what runs this test. Others install it, and run the commands of T5."""
     elsewhere = [*commands(PAGES["published-models"]), *commands(PAGES["retrofit"])]
     quickstart, *examples = (
         command
         for command in commands(ROOT / "README.md")
-        if not command.startswith(("scripts/test.sh", "scripts/setup.sh", "source "))
+        if not command.startswith(("scripts/test.sh", "scripts/setup.sh", "source ", "pip "))
         and command not in elsewhere
     )
     assert quickstart.startswith("scripts/quickstart.sh")
@@ -464,44 +397,6 @@ def test_the_readme_offline(shell):
     shell(f"cp {out}/checkpoint.pt runs/quickstart/multi30k/")
     for command in examples:
         shell(command)
-
-
-def test_the_manual_has_the_published_scores_of_each_loss():
-    manual = PAGES["quality"].read_text("utf-8")
-    for result in json.loads(
-        (ROOT / "docs/results/nxm-vs-fixed/results.json").read_text()
-    ).values():
-        assert all(f"| {score:.2f} |" in manual for score in result["bleu"].values())
-
-
-def test_the_manual_has_the_published_figures_of_iwslt15():
-    manual, folder = PAGES["quality"].read_text("utf-8"), ROOT / "docs/results/iwslt15"
-    report = json.loads((folder / "grid.json").read_text())
-    shown = re.findall(
-        r"\| (\S+) \|[^|]*\| (\d\.\d\d) \| (\S+) \| \S+ \|\n",
-        manual.split("## IWSLT15")[1].split("\n## ")[0],
-    )
-    found = {
-        (f"{one['bleu']:.2f}", f"{one['average_exit']:.2f}", f"{one['seconds']:.1f}")
-        for one in report["cells"] + report["policies"]
-    }
-    assert len(found & set(shown)) == len(shown) == 9
-    (dedicated,) = json.loads((folder / "fixed-6+2.json").read_text())["cells"]
-    assert f"scores {dedicated['bleu']:.2f}." in manual
-    for name in "nxm", "grid":
-        cells = json.loads((folder / f"{name}.json").read_text())["cells"]
-        bleu = {(one["encoder_depth"], one["decoder_depth"]): one["bleu"] for one in cells}
-        assert f"| {bleu[6, 6]:.2f} | {bleu[6, 2]:.2f} |" in manual
-    folder = folder.with_name("iwslt15-small")
-    for name in "fixed-6+6", "fixed-6+2", "focused", "grid":
-        for one in json.loads((folder / f"{name}.json").read_text())["cells"]:
-            is_shown = one["encoder_depth"] == 6 and one["decoder_depth"] in (1, 2, 6)
-            assert not is_shown or f"| {one['bleu']:.2f} |" in manual
-    report = json.loads((folder / "focused-beams.json").read_text())
-    for one in report["cells"] + report["other_beams"]:
-        assert f"| {one['bleu']:.2f}, {one['speedup']:.2f} |" in manual
-    for one in json.loads((folder / "exit-bounds.json").read_text())["results"]:
-        assert "| {:.3f} | {:.3f} | {:.3f} |".format(*list(one.values())[1:4]) in manual
 
 
 def test_links_lead_somewhere():

@@ -30,7 +30,7 @@ class NxMCriterionConfig(FairseqDataclass):
     )
     nxm_weights: Optional[str] = option(
         "cell weights as rules N+M=WEIGHT, such as '*+1=0,6+6=5', or 'focused' for nearly all on "
-        "full depth and on a third of the decoder; default all 1"
+        "full depth, a third of the decoder and its first layer; default all 1"
     )
     nxm_exits_per_token: Optional[int] = option(
         "in sampled mode, a sentence draws only K exits, and runs no higher layer; default all"

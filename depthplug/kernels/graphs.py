@@ -26,7 +26,7 @@ class _Entry:
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.tensors = [one.detach() for one in tensors]
-        self.replays: dict[int, Step] = {}
+        self.replays: dict[Hashable, Step] = {}
         self.holder: Callable[[], object] = lambda: None
 
 
@@ -37,7 +37,7 @@ class Lease:
         self.key, self._graphs, self._entry = key, graphs, entry
         entry.holder = weakref.ref(self)
 
-    def run(self, size: int, step: Step) -> None:
+    def run(self, size: Hashable, step: Step) -> None:
         """Take one `step`, which does the same whenever it has this `size`."""
         if (replay := self._entry.replays.get(size)) is None:
             self._entry.replays[size] = self._graphs._capture(step, self._entry.tensors[0].device)

@@ -40,7 +40,7 @@ def test_a_grid_as_tables_and_a_figure(cli, cli_error, checkpoint, corpus, tmp_p
 
 
 def test_a_grid_without_intervals_and_a_damaged_one(cli, cli_error, tmp_path):
-    report = json.loads((ROOT / "docs/results/quickstart.json").read_text())
+    report = json.loads((ROOT / "scripts/benchmarks/results/quickstart.json").read_text())
     cells = [{x: y for x, y in one.items() if "interval" not in x} for one in report["cells"]]
     (tmp_path / "grid.json").write_text(json.dumps(report | {"cells": cells}))
     assert f"| {cells[0]['bleu']:.2f} " in cli("table", tmp_path, "--plot", tmp_path / "plot.png")
