@@ -273,6 +273,7 @@ def test_the_page_on_serving(shell, checkpoint):
     (shell.folder / "model").symlink_to(checkpoint)
     port = str(free_port())
     serve, ask = (one.replace("5000", port) for one in commands(PAGES["serve"]))
+    serve = f"python -m {serve}"  # `depthplug` is a function, whose subshell would get the kill.
     ready = "until grep -q listening log; do kill -0 $!; sleep 0.05; done"
     assert "'translatedText'" in shell(
         f": > log; {serve} 2> log & trap 'kill $!' EXIT; {ready}; {ask}"

@@ -59,6 +59,11 @@ class Call:
         )
         self._setups: dict[tuple[bool, bool], Setup] = {}
 
+    @property
+    def follows_batch(self) -> bool:
+        """Whether its outputs would change if it shared a batch, as random exits do."""
+        return self.plan.policy.exit_policy == "random"
+
     def windows(
         self, lines: Iterable[Numbered], pauses: Callable[[], bool] | None = None
     ) -> Iterator[list[Numbered]]:
@@ -91,7 +96,7 @@ class Call:
                 plan.shortlist = None
             options = replace(options, unkpen=None) if request.known else options
             size = min(options.batch_size, max(_MOST_HYPOTHESES // options.beam**2, 1))
-            is_own = plan.signature is None or plan.policy.exit_policy in ("random", "selector")
+            is_own = plan.signature is None or plan.policy.exit_policy == "selector"
             model = plan if is_own else (plan.signature, plan.model.encoder.signature)
             rules = (getattr(options, one.name) for one in fields(SearchOptions))
             key = self.codec, model, id(plan.shortlist), size, *rules

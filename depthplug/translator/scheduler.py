@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import torch
 
-from depthplug.search.batch import rows_for
+from depthplug.search.batch import REFILL_SHARE, rows_for
 from depthplug.search.beam import checked
 from depthplug.search.hypotheses import Hypothesis
 from depthplug.translator.call import Call, Numbered
@@ -60,7 +60,9 @@ class Scheduler:
         self._jobs: set[_Job] = set()
 
     def translate(self, call: Call, lines: Sequence[Numbered]) -> list[Translation]:
-        """A caller that has the model to itself does its own work."""
+        """A caller does its own work if it has the model to itself, or enough lines for a batch."""
+        if call.follows_batch or len(lines) * REFILL_SHARE >= call.options.batch_size > 1:
+            return call.translate(lines)
         if self._process != os.getpid():  # A fork has no thread, and may have locks that are held.
             self._start_anew()
         if not self._jobs and self._alone.acquire(blocking=False):
@@ -77,6 +79,8 @@ class Scheduler:
     async def translate_async(self, call: Call, lines: Sequence[Numbered]) -> list[Translation]:
         import asyncio  # It would slow every command's start.
 
+        if call.follows_batch:
+            return await asyncio.to_thread(call.translate, lines)
         if sum(len(line) + 1 for _, line in lines) <= _SHORT:
             return await asyncio.wrap_future(self.submit(call, lines))
         future = Future[list[Translation]]()

@@ -42,6 +42,7 @@ def test_async_calls_give_what_translate_gives(own, sources):
         {"exit_policy": "confidence", "exit_thresholds": 0.5},
         {"beam": 1, "draft_depth": 1},
         {"sampling": True, "seed": 3},
+        {"exit_policy": "random", "seed": 3},
     ]
     texts = [sources[:3], ["", "<b>Der Hund</b> {x}"], [], [" ".join(sources[:4])], sources * 4]
     cases = [(lines, options) for lines in texts for options in ways]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import depthplug
 from depthplug import DepthplugError
 from depthplug.search.hypotheses import Hypothesis
-from depthplug.translator.api import Translator
+from depthplug.translator.call import Call
 from tests.helpers import CASES, arguments, environment, lines_of, write_lines
 
 SPANS = (
@@ -96,13 +96,13 @@ def scripted(translator, monkeypatch):
     """A model that writes what a function makes of its source."""
 
     def use(function):
-        def search(self, plan, options, batch):
+        def search(self, batch):
             codec = self.codec
             sources = (codec.decode([codec.spell(one.tokens)]) for one in batch)
             outputs = [codec.encode_target(function(one)) for one in sources]
             return [[Hypothesis(one, [0.0] * len(one), 0.0, [1] * len(one))] for one in outputs]
 
-        monkeypatch.setattr(Translator, "_search", search)
+        monkeypatch.setattr(Call, "_search", search)
         return translator
 
     return use
