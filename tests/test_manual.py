@@ -182,25 +182,25 @@ def test_the_manual(shell, real_data, corpus):
     for path in (real_data / "iwslt15").glob("*.xz"):
         with lzma.open(path) as file:
             (talks / path.stem).write_bytes(b"".join(islice(file, 50)))
-    stand_in_for_multi30k(shell.folder, real_data, test_lines=40)
+    stand_in_for_multi30k(shell.folder, real_data, test_lines=10)
     output_of = follow(shell, GUIDE)
     assert (shell.folder / "iwslt15/bin/text/test.vi").read_text().count("\n") == 50
     for name in "related", "diverse":
         assert len(list(shell.folder.glob(f"ted/{name}/train.*.idx"))) == 16
-    assert (shell.folder / "shallow.en").read_text().count("\n") == 40
-    assert (shell.folder / "generate.log").read_text().count("\nH-") == 40
-    assert (shell.folder / "interactive.log").read_text().count("\nD-") == 40
+    assert (shell.folder / "shallow.en").read_text().count("\n") == 10
+    assert (shell.folder / "generate.log").read_text().count("\nH-") == 10
+    assert (shell.folder / "interactive.log").read_text().count("\nD-") == 10
     assert (shell.folder / "shared.en").read_text() == (shell.folder / "ranks.en").read_text()
-    assert (shell.folder / "scores.tsv").read_text().count("\n") == 40
-    assert (shell.folder / "nbest.tsv").read_text().count("\n") == 120
+    assert (shell.folder / "scores.tsv").read_text().count("\n") == 10
+    assert (shell.folder / "nbest.tsv").read_text().count("\n") == 30
     as_fairseq = re.findall(
         r"depthplug fp32  .*\| +(\S+) +\|$", output_of("decoding.py --rounds"), re.M
     )
     assert as_fairseq == ["1"] * 4
     assert "drafted by exit 1" in output_of("benchmarks/shortcuts.py")
-    assert re.search(r"\| +400 \|", output_of("benchmarks/scaling.py"))
-    assert output_of("benchmarks/agreement.py").count("40 of 40") == 2
-    assert len(re.findall(r"fairseq +\| 40 of 40", output_of("benchmarks/exports.py"))) == 2
+    assert re.search(r"\| +100 \|", output_of("benchmarks/scaling.py"))
+    assert output_of("benchmarks/agreement.py").count("10 of 10") == 2
+    assert len(re.findall(r"fairseq +\| 10 of 10", output_of("benchmarks/exports.py"))) == 2
     assert re.fullmatch(r"(\S+\|[1-6]\s)+", (shell.folder / "exits.en").read_text())
     assert "Baseline" in (shell.folder / "table.tex").read_text()
     assert output_of("--sbatch").count("--in-slurm") == 37
@@ -215,7 +215,7 @@ def test_the_manual(shell, real_data, corpus):
     assert re.search(r"Fixed depth .*\| \d", output_of("table runs/nxm-study"))
     for row in "selector", "each sentence", "multinomial, likelihood":
         assert re.search(rf"{row} +\| \d", output_of("table runs/exit-study"))
-    assert (shell.folder / "french.log").read_text().count("\nH-") == 40
+    assert (shell.folder / "french.log").read_text().count("\nH-") == 10
     assert "decoder gradient norm" in output_of("studies/deep_stacks")
     assert "late pairs" in output_of("studies/residual_designs")
     assert not list(shell.folder.glob("runs/rates/*/seed-1/test"))

@@ -135,13 +135,14 @@ def take_turns(
     """Time each system, which is a way for each sentence, from raw text to raw text.
 
     They take turns on parts of the text, so that a slow spell of the machine hits them alike.
+    Every other turn goes backwards, or the first system alone would pay for all fresh memory.
     Sentences share a batch only if their way is the same.
     """
     order = sorted(range(len(sources)), key=lambda place: len(sources[place]))
     size = batch_size * math.ceil(len(order) / batch_size / _TURNS)
     turns = sorted(
         (
-            (number / len(parts), index, way, places)
+            (number / len(parts), -index if number % 2 else index, index, way, places)
             for index, parts in enumerate(_parts(one, order, size) for one in systems)
             for number, (way, places) in enumerate(parts)
         ),
@@ -149,7 +150,7 @@ def take_turns(
     )
     results: list[dict[int, Translation]] = [{} for _ in systems]
     seconds: list[list[float]] = [[] for _ in systems]
-    for _, index, way, places in progress(turns, "decoding", "parts"):
+    for _, _, index, way, places in progress(turns, "decoding", "parts"):
         list(way.stream([sources[order[0]]]))  # A depth's first use records its program.
         found = way.stream([sources[place] for place in places])
         started = time.perf_counter()

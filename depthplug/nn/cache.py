@@ -1,6 +1,7 @@
 """What a decoder remembers between the steps of a search. The caller says where each token goes."""
 
 import math
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,6 +93,7 @@ class Cache:
         self.memory: Tensor | None = None
         self.sources: dict[int, tuple[int, bool]] = {}
         self.beam, self.per_token, self.room = beam, per_token, 0
+        self._used: int | None = None  # No later row has had a sentence, if that is known.
 
     @property
     def rows(self) -> int:
@@ -101,16 +103,19 @@ class Cache:
     def tensors(self) -> list[Tensor]:
         return [self.own, self.source, self.mask, *([] if self.memory is None else [self.memory])]
 
-    def reserve(self, positions: int) -> None:
+    def reserve(self, positions: int, *, sparse: bool = False) -> None:
+        """It is `sparse` if most of that room will stay unused."""
         if positions > self.room:
             self.room = bucket(positions, ALIGNMENT)
-            self.own = _grown(self.own, self.room * self.beam * self.per_token)
+            slots = self.room * self.beam * self.per_token
+            self.own = _grown(self.own, slots, self._used, sparse=sparse)
 
     def admit(self, rows: Sequence[int], source: Source, depth: int | None = None) -> None:
         """Give these rows new sentences, which will run no layer above `depth`."""
         (_, time, _), places = source.states.shape, to_device(rows, self.own.device)
+        self._used = max(self._used or 0, max(rows) + 1)
         if time > self.source.size(2):
-            self.source = _grown(self.source, length := bucket(time, ALIGNMENT))
+            self.source = _grown(self.source, length := bucket(time, ALIGNMENT), self._used)
             self.mask = _padded(self.mask, length)
         self.mask.index_copy_(0, places, _padded(source.mask, self.mask.size(3)).to(self.mask))
         for plane, layer in enumerate([*self._crossing.values()][:depth]):
@@ -125,7 +130,7 @@ class Cache:
     def select(self, rows: Tensor) -> None:
         """Drop, move or repeat rows, as fairseq's own searches ask."""
         self.own, self.source = (one.index_select(1, rows) for one in (self.own, self.source))
-        self.mask = self.mask.index_select(0, rows)
+        self.mask, self._used = self.mask.index_select(0, rows), None
         self.memory = None if self.memory is None else self.memory.index_select(0, rows)
 
 
@@ -133,15 +138,18 @@ def _padded(mask: Tensor, time: int) -> Tensor:
     return torch.nn.functional.pad(mask, (0, time - mask.size(3)), value=-torch.inf)
 
 
-def _grown(pairs: Tensor, slots: int) -> Tensor:
+def _grown(pairs: Tensor, slots: int, used: int | None, *, sparse: bool = False) -> Tensor:
     """With zeros, since a NaN would get through a mask. On a CPU, they take no memory yet."""
     shape = *pairs.shape[:2], slots, pairs.size(3)
     if pairs.is_cpu:
         size = math.prod(shape) * pairs.element_size()
-        block = torch.from_numpy(numpy.zeros(size + 64, numpy.uint8))
+        if sparse:  # NumPy asks for huge pages, of which a row's first token would fill one.
+            block = torch.frombuffer(mmap.mmap(-1, size + 64, mmap.MAP_PRIVATE), dtype=torch.uint8)
+        else:
+            block = torch.from_numpy(numpy.zeros(size + 64, numpy.uint8))
         grown = block.narrow(0, -block.data_ptr() % 64, size).view(pairs.dtype).view(shape)
     else:
         grown = pairs.new_zeros(shape)
     if pairs.size(2):
-        grown[:, :, : pairs.size(2)] = pairs
+        grown[:, :used, : pairs.size(2)] = pairs[:, :used]
     return grown

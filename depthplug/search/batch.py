@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -16,11 +17,39 @@ TOKENS_PER_LINE = 64
 """A batch of long lines is made smaller, to hold this many source tokens per line asked for."""
 REFILL_SHARE = 4
 """The encoder is slow on few sentences, so one in so many rows must be free for a refill."""
+_LONG = 128  # Real text has a few sentences up to this length, which would be slow on their own.
+_MOST_PADDING = 32  # On a CPU, so many tokens cost the encoder more than a further call does.
+
+
+class Wanted(NamedTuple):
+    """A source's indices, with its length limit and its seed."""
+
+    tokens: Sequence[int]
+    limit: int
+    seed: int
 
 
 def rows_for(length: int, size: int) -> int:
     """How many sources of this length run at once, at a batch `size`."""
+    if length <= _LONG:
+        return size
     return max(size * TOKENS_PER_LINE // bucket(length, TOKENS_PER_LINE), 1)
+
+
+def admit(
+    running: BeamSearch, plan: Plan, new: Sequence[Wanted], prefix: Sequence[int]
+) -> list[int]:
+    """The numbers that `new` sources get, which come with the longest first."""
+    encoder, numbers, start, padding = plan.model.encoder, list[int](), 0, 0
+    may_split = encoder.device.type == "cpu" and running.refills
+    for end in range(1, len(new) + 1):
+        padding += len(new[start].tokens) - len(new[end].tokens) if end < len(new) else 0
+        if end == len(new) or (may_split and padding > _MOST_PADDING):
+            sources, limits, seeds = zip(*new[start:end], strict=True)
+            tokens = padded(sources, encoder.pad, encoder.device, left=True)
+            numbers += running.admit(tokens, limits, [prefix] * len(sources), seeds)
+            start, padding = end, 0
+    return numbers
 
 
 def search(
@@ -54,7 +83,7 @@ def search_all(
 
     The longest go first, so that the cache has its size at once, and the last rows end together.
     """
-    encoder, outputs = plan.model.encoder, dict[int, list[Hypothesis]]()
+    outputs: dict[int, list[Hypothesis]] = {}
     order = sorted(range(len(sources)), key=lambda place: -len(sources[place]))
     for most, group in groupby(order, lambda place: rows_for(len(sources[place]), size)):
         rows = min(most, len(places := list(group)))
@@ -63,9 +92,8 @@ def search_all(
             least = min(-(-rows // REFILL_SHARE), len(places) - taken)
             if least and (free := min(running.free, rows - running.running)) >= least:
                 new, taken = places[taken : taken + free], min(taken + free, len(places))
-                tokens = padded([sources[x] for x in new], encoder.pad, encoder.device, left=True)
-                own = [seeds[one] if seeds else one for one in new]
-                running.admit(tokens, [limits[one] for one in new], [prefix] * len(new), own)
+                wanted = [Wanted(sources[x], limits[x], seeds[x] if seeds else x) for x in new]
+                admit(running, plan, wanted, prefix)
             running.step()
             for number, found in running.collect().items():
                 outputs[places[number]] = checked(found)

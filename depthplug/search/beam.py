@@ -116,7 +116,7 @@ class BeamSearch:
             self._columns.admit(rows, src_tokens, [[self._start, *one] for one in prefixes])
         for scorer, (source, _, rule) in zip(self._scorers, encoded, strict=True):
             scorer.admit(rows, source, rule)
-        self._reserve(min(time * 3 // 2 + 8, max(limits) + 1))
+        self.reserve(min(time * 3 // 2 + 8, max(limits) + 1))
         self._beams.admit(rows, self._start, limits, prefixes, seeds)
         numbers = range(self._admitted, self._admitted + count)
         for row, number, prefix, depth in zip(rows, numbers, prefixes, encoded[0][1], strict=True):
@@ -130,7 +130,7 @@ class BeamSearch:
         self._steps += 1
         longest = self._steps - next(iter(self._running.values())).began
         if longest > self._beams.room:
-            self._reserve(longest)
+            self.reserve(longest)
         places = self._places = self._places or self._new_places()
         with self._fused_attention():
             if self._lease is None:
@@ -175,11 +175,13 @@ class BeamSearch:
         notes = depth, self._scorers[0].drafts(row)
         return number, read_log(log, self._symbols.eos, self._options, forced, *notes)
 
-    def _reserve(self, positions: int) -> None:
+    @torch.inference_mode()
+    def reserve(self, positions: int, *, sparse: bool = False) -> None:
+        """Make room for outputs so long. It does so by itself, but must then copy its cache."""
         self._places = None
         self._beams.reserve(positions)
         for scorer in self._scorers:
-            scorer.cache.reserve(self._beams.room + scorer.ahead)
+            scorer.cache.reserve(self._beams.room + scorer.ahead, sparse=sparse)
 
     def _new_places(self) -> Places:
         beams, rows, scorers = self._beams, list(self._running), self._scorers

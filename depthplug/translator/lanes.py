@@ -1,26 +1,22 @@
 """A running batch that the sentences of several jobs share."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Generic, NamedTuple, TypeVar
 
-from depthplug.nn.masks import padded
-from depthplug.search.batch import REFILL_SHARE
+from depthplug.search.batch import REFILL_SHARE, Wanted, admit
 from depthplug.search.beam import BeamSearch
 from depthplug.search.hypotheses import Hypothesis
 from depthplug.text.codec import Codec
 from depthplug.translator.call import Setup
-from depthplug.translator.rounds import Request
 
 TagT = TypeVar("TagT")
-_MOST_PADDING = 32  # On a CPU, so many tokens cost the encoder more than a further call does.
 
 
 class _Asked(NamedTuple):
     job: Hashable
     tag: object
-    request: Request
-    limit: int
+    wanted: Wanted
 
 
 class Lane(Generic[TagT]):
@@ -28,7 +24,7 @@ class Lane(Generic[TagT]):
 
     def __init__(self, setup: Setup, rows: int, codec: Codec) -> None:
         self._search = BeamSearch([setup.plan], setup.options, rows, codec.start)
-        self._encoder, self._prefix, self._rows = setup.plan.model.encoder, codec.prefix, rows
+        self._plan, self._prefix, self._rows = setup.plan, codec.prefix, rows
         self._waiting: dict[Hashable, deque[_Asked]] = {}
         self._running: dict[int, _Asked] = {}
         self._jobs: dict[Hashable, int] = {}  # with how many sentences each has here
@@ -41,8 +37,8 @@ class Lane(Generic[TagT]):
     def is_busy(self) -> bool:
         return bool(self._jobs)
 
-    def ask(self, job: Hashable, tag: TagT, request: Request, limit: int) -> None:
-        self._waiting.setdefault(job, deque()).append(_Asked(job, tag, request, limit))
+    def ask(self, job: Hashable, tag: TagT, wanted: Wanted) -> None:
+        self._waiting.setdefault(job, deque()).append(_Asked(job, tag, wanted))
         self._jobs[job] = self._jobs.get(job, 0) + 1
 
     def drop(self, job: Hashable) -> None:
@@ -58,15 +54,12 @@ class Lane(Generic[TagT]):
         free = min(search.free, self._rows - search.running)
         waiting = sum(self._jobs.values()) - len(self._running)
         if waiting and free >= min(-(-self._rows // REFILL_SHARE), waiting):
-            for group in self._groups([self._next() for _ in range(min(free, waiting))]):
-                sources, encoder = [one.request.tokens for one in group], self._encoder
-                numbers = search.admit(
-                    padded(sources, encoder.pad, encoder.device, left=True),
-                    [one.limit for one in group],
-                    [self._prefix] * len(group),
-                    [one.request.seed for one in group],
-                )
-                self._running.update(zip(numbers, group, strict=True))
+            new = [self._next() for _ in range(min(free, waiting))]
+            new.sort(key=lambda one: -len(one.wanted.tokens))
+            if self._plan.model.decoder.device.type == "cpu":  # There, unused room costs nothing.
+                search.reserve(max(one.wanted.limit for one in new) + 1, sparse=True)
+            numbers = admit(search, self._plan, [one.wanted for one in new], self._prefix)
+            self._running.update(zip(numbers, new, strict=True))
         search.step()
         return [(self._done(number), found) for number, found in search.collect().items()]
 
@@ -75,17 +68,6 @@ class Lane(Generic[TagT]):
         if len(own) > 1:
             self._waiting[job] = own
         return own.popleft()
-
-    def _groups(self, new: list[_Asked]) -> Iterator[list[_Asked]]:
-        """Of like lengths."""
-        new.sort(key=lambda one: -len(one.request.tokens))
-        start = padding = 0
-        for place, one in enumerate(new if self._encoder.device.type == "cpu" else ()):
-            padding += len(new[start].request.tokens) - len(one.request.tokens)
-            if padding > _MOST_PADDING and self._search.refills:
-                yield new[start:place]
-                start, padding = place, 0
-        yield new[start:]
 
     def _done(self, number: int) -> TagT:
         job, tag, *_ = self._running.pop(number)

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import torch
 
-from depthplug.search.batch import REFILL_SHARE, rows_for
+from depthplug.search.batch import REFILL_SHARE, Wanted, rows_for
 from depthplug.search.beam import checked
 from depthplug.search.hypotheses import Hypothesis
 from depthplug.translator.call import Call, Numbered
@@ -43,7 +43,7 @@ class _Line:
     missing: int = 0
 
 
-_Wanted = list[tuple[_Line, int, Request]]
+_Requests = list[tuple[_Line, int, Request]]
 
 
 class Scheduler:
@@ -55,7 +55,7 @@ class Scheduler:
     def _start_anew(self) -> None:
         self._process, self._has_thread = os.getpid(), False
         self._lock, self._alone = threading.Lock(), threading.Lock()
-        self._inbox: queue.SimpleQueue[_Wanted | _Job] = queue.SimpleQueue()  # new, or given up
+        self._inbox: queue.SimpleQueue[_Requests | _Job] = queue.SimpleQueue()  # new, or given up
         self._lanes: dict[Hashable, Lane[tuple[_Line, int]]] = {}
         self._jobs: set[_Job] = set()
 
@@ -142,7 +142,7 @@ class Scheduler:
                     self._ask(news)
         return True
 
-    def _ask(self, wanted: _Wanted) -> None:
+    def _ask(self, wanted: _Requests) -> None:
         for line, place, request in wanted:
             if line.job.future.done():
                 return
@@ -156,7 +156,7 @@ class Scheduler:
                     del self._lanes[name]
                 lane = Lane(setup, rows, call.codec)
             self._lanes[key] = lane  # The latest used is the last.
-            lane.ask(line.job, (line, place), request, limit)
+            lane.ask(line.job, (line, place), Wanted(request.tokens, limit, request.seed))
 
     def _turn(self, key: Hashable, lane: Lane[tuple[_Line, int]]) -> None:
         try:
@@ -184,7 +184,7 @@ def _failing(job: _Job) -> Iterator[None]:
             job.future.set_exception(error)
 
 
-def _go_on(line: _Line, outputs: list[list[Hypothesis]] | None) -> _Wanted:
+def _go_on(line: _Line, outputs: list[list[Hypothesis]] | None) -> _Requests:
     """What the line asks for next. The last line of a job to end gives the job its result."""
     job = line.job
     try:

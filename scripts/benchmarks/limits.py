@@ -15,11 +15,12 @@ from depthplug.nn.model_config import Options
 from depthplug.nn.precision import precision_dtype
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1}
+_LEAST_SECONDS = 0.6  # Threads that have slept may share one core at first.
 
 
 def _best_seconds(work: Callable[[], object], device: str) -> float:
-    seconds = []
-    for _ in range(12):
+    seconds, end = list[float](), time.perf_counter() + _LEAST_SECONDS
+    while len(seconds) < 12 or time.perf_counter() < end:
         started = time.perf_counter()
         work()
         synchronize(device)

@@ -126,10 +126,10 @@ def test_a_users_rule_is_not_joined_unless_it_says_so():
 
 def test_rows_are_refilled_and_long_sources_get_fewer(monkeypatch):
     plan, options, sizes, step = Plan(exit_model()), SearchOptions(beam=2), [], BeamSearch.step
-    sources, limits, _ = zip(*sentences(40), *[([5] * 100 + [EOS], 3, ())] * 5, strict=True)
+    sources, limits, _ = zip(*sentences(40), *[([5] * 150 + [EOS], 3, ())] * 5, strict=True)
     pairs = zip(sources, limits, strict=True)
     expected = [search([plan], torch.tensor([x]), options, [y])[0] for x, y in pairs]
     monkeypatch.setattr(BeamSearch, "step", lambda one: (sizes.append(one.running), step(one)))
     assert_same(search_all(plan, sources, options, limits, 4), expected)
-    assert sizes[0] == 2
+    assert sizes[0] == 1
     assert sizes.count(4) > len(sizes) / 2
