@@ -50,10 +50,7 @@ line that names both. A flag without a value stands for any use of it, so `--exi
 `fixed`, and `--decoder-depth` any below the top. {ORIGIN}
 
 {table(["Each of", "Excludes", "Reason"], rows(False))}
-{table(["Each of", "Needs one of", "Note"], rows(True))}
-`tests/nn/test_combinations.py` tries every pair of the main options. It trains, saves and reloads
-each pair that is allowed, and compares its cached decoding with one pass over the whole output.
-"""
+{table(["Each of", "Needs one of", "Note"], rows(True))}"""
 
 
 def command_rows(actions: Iterable[argparse.Action]) -> Iterator[list[str]]:

@@ -96,7 +96,8 @@ def training() -> str:
 
 
 def by_beam(**files: str) -> str:
-    rows = (row for label, name in files.items() for row in cells(name, model=label))
+    rows = [row for label, name in files.items() for row in cells(name, model=label)]
+    rows.sort(key=lambda one: -one["beam"])
     left = {"Model": "{model}"} if len(files) > 1 else {}
     entry = "{bold}{bleu:.2f}, {speedup:.2f}{bold}"
     return pivot(rows, {**left, "Depth": "{cell}"}, "Beam {beam}", entry)

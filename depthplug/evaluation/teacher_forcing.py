@@ -65,8 +65,8 @@ def translation_batches(translator: Translator, pairs: Iterable[Sequence[str]]) 
         rows = [
             (translator.source_tokens(a), codec.encode_target(b), b, x) for x, (a, b, *_) in window
         ]
-        kept = [(a[0], b, *rest) for a, b, *rest in rows if len(a) == 1 and 1 < len(b) <= limit]
-        for places in batches([max(len(a), len(b)) for a, b, *_ in kept], _BATCH):
+        kept = [(a[0], b, y, x) for a, b, y, x in rows if len(a) == 1 and 1 < len(b) <= limit]
+        for places in batches([max(len(a), len(b)) for a, b, _, _ in kept], _BATCH):
             sources, targets, lines, own = zip(*(kept[place] for place in places), strict=True)
             size = sum(known_bytes(one, text.encode(one), text, dictionary) for one in lines)
             yield pair_batch(translator, sources, targets)._replace(text_bytes=size, places=own)

@@ -17,7 +17,8 @@ SENTENCE = 120
 LONG = 4
 _FEW = 4  # Reading the weights takes as long as the work for so many sentences.
 _RATE = 0.04
-_MARGIN = 1.3  # for a step up, so that one batch seldom has to serve two settings
+_MARGIN = 1.15  # for a step up, so that one batch seldom has to serve two settings
+_MEMORY = 0.98  # A step up goes by the recent peak of the load, which fades so with each request.
 _LONGER = 2.5  # A sentence at the 95th percentile over a usual one
 
 
@@ -26,14 +27,16 @@ class Follower:
 
     def __init__(self, rungs: Sequence[Rung], target: float, alone: float) -> None:
         self.rungs, self._target, self._place = rungs, target, 0
+        self._peak = 0.0
         self._budget = (1 + _FEW) * target / (alone * _LONGER)
 
-    def choose(self, sentences: float) -> Setting:
+    def choose(self, sentences: float, *, was_idle: bool = False) -> Setting:
         """With so many in flight, those of the new request included."""
         load, last = sentences + _FEW, len(self.rungs) - 1
+        self._peak = peak = load if was_idle else max(load, self._peak * _MEMORY)
         while self._place < last and self.rungs[self._place].cost * load > self._budget:
             self._place += 1
-        while self._place and self.rungs[self._place - 1].cost * load * _MARGIN <= self._budget:
+        while self._place and self.rungs[self._place - 1].cost * peak * _MARGIN <= self._budget:
             self._place -= 1
         return self.rungs[self._place].setting
 

@@ -67,7 +67,7 @@ class Service:
         named = question.model_dump(include={*Setting._fields}, exclude_none=True)
         chosen = None
         if self.follower and not named:
-            chosen = self.follower.choose(self.sentences + size)
+            chosen = self.follower.choose(self.sentences + size, was_idle=self.sentences < 0.001)
         given = named if chosen is None else chosen._asdict()
         call = self._call(translator, question.alternatives, *given.items())
         self.sentences += size

@@ -28,6 +28,7 @@ class Lane(Generic[TagT]):
         self._waiting: dict[Hashable, deque[_Asked]] = {}
         self._running: dict[int, _Asked] = {}
         self._jobs: dict[Hashable, int] = {}  # with how many sentences each has here
+        self._waited = 0  # steps
 
     @property
     def jobs(self) -> list[Hashable]:
@@ -53,7 +54,11 @@ class Lane(Generic[TagT]):
         search = self._search
         free = min(search.free, self._rows - search.running)
         waiting = sum(self._jobs.values()) - len(self._running)
-        if waiting and free >= min(-(-self._rows // REFILL_SHARE), waiting):
+        # The encoder is slow on one sentence. So the fuller the batch, the longer new ones gather.
+        self._waited = self._waited + 1 if waiting else 0
+        is_due = max(waiting, self._waited) * REFILL_SHARE >= search.running
+        if waiting and is_due and free >= min(-(-self._rows // REFILL_SHARE), waiting):
+            self._waited = 0
             new = [self._next() for _ in range(min(free, waiting))]
             new.sort(key=lambda one: -len(one.wanted.tokens))
             if self._plan.model.decoder.device.type == "cpu":  # There, unused room costs nothing.

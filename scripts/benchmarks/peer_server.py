@@ -41,7 +41,7 @@ def new_app(args: argparse.Namespace) -> FastAPI:
             found = await asyncio.to_thread(model.translate_batch, sources, beam_size=args.beam)
             for (_, future), result in zip(batch, found, strict=True):
                 future.set_result(result.hypotheses[0])
-        workers.discard(asyncio.current_task())  # type: ignore[arg-type]
+        workers.discard(asyncio.current_task())
 
     @app.post("/translate")
     async def translate(request: Request) -> dict[str, str]:
@@ -49,7 +49,8 @@ def new_app(args: argparse.Namespace) -> FastAPI:
         waiting.append((source, future := asyncio.get_running_loop().create_future()))
         if len(workers) < args.replicas:
             workers.add(asyncio.create_task(work()))
-        return {"translatedText": tokenizer.decode([*map(tokenizer.token_to_id, await future)])}
+        output = [tokenizer.token_to_id(one) or 0 for one in await future]
+        return {"translatedText": tokenizer.decode(output)}
 
     return app
 

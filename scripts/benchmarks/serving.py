@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ from depthplug.text.lines import read_columns
 
 Row = dict[str, Any]
 _WARMING_SECONDS = 2
+_CLEAN: dict[str, set[int | None]] = {
+    "plain": {200, 429},
+    "malformed": {400, 429},
+    "left": {200, 429, None},
+}
 _HOPELESS = 3  # times the target. A higher load is then not tried.
 
 
@@ -98,9 +104,9 @@ def summary(outcomes: Sequence[Outcome], references: Sequence[str]) -> Row:
 def overload(args: argparse.Namespace, sources: list[str]) -> Iterator[Row]:
     """At a share of `translate`'s own rate, with that command's outputs as the truth."""
     translator = depthplug.load(args.model, device=args.device, precision="int8")
-    started = time.perf_counter()
-    expected = translator.translate(sources, beam=args.beam, max_len_b=args.max_len_b)
-    offline = len(sources) / (time.perf_counter() - started)
+    translate = partial(translator.translate, beam=args.beam, max_len_b=args.max_len_b)
+    expected, started = translate(sources), time.perf_counter()  # That has warmed it up.
+    offline = len(translate(sources * 3)) / (time.perf_counter() - started)
     rounds = [
         (1.25, args.seconds, 0.0),
         *[(2, 60 * min(args.minutes, 1), 0.1)] * int(-(-args.minutes // 1)),
@@ -110,7 +116,6 @@ def overload(args: argparse.Namespace, sources: list[str]) -> Iterator[Row]:
             found = uvloop.run(arrivals(server, sources, share * offline, seconds, hostile))
             answered = [one for one in found if one.status == 200]
             steady = sum(seconds / 4 < one.ended <= seconds for one in answered) / (0.75 * seconds)
-            clean = {"plain": {200, 429}, "malformed": {400, 429}, "left": {200, 429, None}}
             yield {
                 "offline lines/s": round(offline, 1),
                 "load over offline": share,
@@ -121,7 +126,7 @@ def overload(args: argparse.Namespace, sources: list[str]) -> Iterator[Row]:
                 "unlike translate": sum(
                     x.answer["translatedText"] != expected[x.line] for x in answered
                 ),
-                "unclean": sum(one.status not in clean[one.kind] for one in found),
+                "unclean": sum(one.status not in _CLEAN[one.kind] for one in found),
                 "MB": server.megabytes,
             }
 

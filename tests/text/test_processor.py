@@ -58,7 +58,10 @@ def test_a_missing_or_damaged_subword_model_is_refused(translator):
     for pipeline, message in (
         (Pipeline(), "no subword model is known"),
         (replace(vocabulary.pipeline, subword_model=b"junk"), "sentencepiece.model is cut off"),
-        (Pipeline(subwords="bpe", subword_model=gzip.compress(CODES)), "bpecodes is cut off"),
+        (
+            Pipeline(subwords="bpe", subword_model=gzip.compress(CODES, mtime=0)),
+            "bpecodes is cut off",
+        ),
     ):
         with pytest.raises(DepthplugError, match=message):
             TextProcessor(replace(vocabulary, pipeline=pipeline), "de").check()

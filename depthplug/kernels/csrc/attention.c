@@ -39,15 +39,13 @@ INLINE void attend_head(const int vectors, const int halves, const int queries, 
   UNROLLED for (int q = 0; q < queries; q++)
     UNROLLED for (int v = 0; v < vectors; v++) own[q][v] = load(given.in + q * given.stride + first + LANES * v) * scale;
   for (int64_t at = 0; at < scored; at += LANES) {
-    Floats parts[LANES];
+    Floats parts[LANES] = {0};
     UNROLLED for (int i = 0; i < LANES; i += queries) {
       const float *key = seen->pairs[at / queries + i / queries];
       fetch(vectors, halves, key, seen->features + first);
       UNROLLED for (int v = 0; v < vectors; v++) {
         const Floats some = features_at(halves, key, first + LANES * v);
-        UNROLLED for (int q = 0; q < queries; q++)
-          if (v) parts[i + q] = add_floats(parts[i + q], own[q][v], some);
-          else parts[i + q] = own[q][v] * some;
+        UNROLLED for (int q = 0; q < queries; q++) parts[i + q] = add_floats(parts[i + q], own[q][v], some);
       }
     }
     Floats scores = sum_each(parts);
