@@ -17,7 +17,7 @@ settings:
   # Ours. LayerDrop then trains as many layers on average as the gates aim at.
   layerdrop: 0.5
 scales:
-  # Gates must settle in far fewer updates. docs/how-to/latent-depth.md has the trials.
+  # Gates must settle in far fewer updates.
   small:
     layers: 12
     target: 6
