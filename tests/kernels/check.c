@@ -48,7 +48,13 @@ static void check_attention(int64_t width, int halves) {
     copy_pairs(drawn(2 * features, 0), 2 * features, halves, pair);
     pairs[key] = pair;
   }
-  const Seen seen = {pairs, KEYS, features, halves ? NULL : drawn(HEADS * 2 * (REACH + MARGIN), 0), 9, REACH, halves};
+  enum { SIDE = REACH + MARGIN };
+  float *distances = drawn(HEADS * 2 * SIDE, 0);
+  for (int at = 0; at < HEADS * 2 * SIDE; at++) {  // Beyond the reach, a model has one bias on each side.
+    const int offset = at % (2 * SIDE) - SIDE;
+    distances[at] = distances[at - offset - least(REACH, -least(offset, REACH))];
+  }
+  const Seen seen = {pairs, KEYS, features, halves ? NULL : distances, 9, REACH, halves};
   float *out = drawn(count * features, 0);
   attend(&seen, width, 0, HEADS, (Queries){drawn(count * features, 0), out, count, features});
   show(out, count * features);
