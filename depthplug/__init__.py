@@ -47,6 +47,7 @@ def load(
     threads: int | None = None,
     revision: str | None = None,
     prompt: str | None = None,
+    user_dir: "str | os.PathLike[str] | None" = None,
 ) -> "Translator":
     """Load a model for translation. This needs no fairseq.
 
@@ -66,10 +67,11 @@ def load(
         threads: the number of CPU threads. This is a setting of the whole process.
         revision: the branch, tag or commit of a model on the hub.
         prompt: for a model such as T5, the words to put before each sentence.
+        user_dir: a package of your own, which adds the model's residual design or an exit policy.
     """
     from depthplug.translator.loading import Stock, load_translator
 
-    stock = Stock(data, source_lang, target_lang, tokenizer, lowercase, revision, prompt)
+    stock = Stock(data, source_lang, target_lang, tokenizer, lowercase, revision, prompt, user_dir)
     return load_translator(checkpoint, stock, tokenized, device, precision, threads)
 
 

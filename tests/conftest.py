@@ -81,6 +81,11 @@ def t5_small():
 
 
 @pytest.fixture(scope="session")
+def smollm2():
+    return from_the_hub("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
 def flan_t5_small():
     return from_the_hub("google/flan-t5-small")
 

@@ -47,6 +47,11 @@ EXITS = "--task depth_translation --arch depth_transformer_tiny --criterion exit
 OURS = f"{PLUGIN} {SMALL}"
 MULTILINGUAL = f"{OURS} --task depth_multilingual_translation"
 LATENT = "--criterion latent_depth_loss --latent-layers decoder --gate-decoder-target 2"
+LLAMA = {
+    **dict.fromkeys(("rms_norm", "gated_ffn", "no_bias", "qk_norm"), True),
+    **{"rotary_base": 100.0, "key_heads": 2, "attention_head_dim": 16},
+    **{"encoder_attention_heads": 4, "decoder_attention_heads": 6},
+}
 LRT = {"recurrence": "lrt"}
 RECURRENT = {
     "lrt": LRT,

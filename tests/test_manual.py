@@ -23,7 +23,7 @@ PAGES = {one.stem: one for one in (ROOT / "docs").rglob("*.md")}
 # The commands of these use what the tutorial and the pages before them have made.
 GUIDE = (
     *("tutorial", "prepare-data", "train", "translate", "choose-a-depth", "speed-up", "deploy"),
-    "large-files",
+    *("large-files", "metrics"),
     *("stock-model", "exits", "corpora", "recipes", "multilingual", "quality", "speed"),
 )
 SHORT = "--max-tokens 200 --max-update 2"
@@ -41,6 +41,8 @@ SMALLER = {
     "runs/small": f"--runs focused {AT_ONCE}",
     "--scale medium": f"--scale smoke {AT_ONCE}",
     "grid model": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3 --latency-lines 2",
+    "grid rezero/": "--cells 6+2 --other-beams none --max-len-b 3 --latency-lines 0",
+    "score smollm-skip": "--decoder-depth 3",
     "grid lrt/": "--encoder-depth 1 --max-len-b 3 --latency-lines 2",
     "fairseq-eval-lm": "2>&1",
     "fairseq-interactive": "--max-len-b 3",
@@ -77,7 +79,7 @@ SMALLER = {
     "depthplug train": NARROW,
     "--updates 1050": "--updates 2",
     "--out flexible": "--minutes 0.01 --encoder-layers 1 --decoder-layers 1",
-    "depthplug retrofit": "--minutes 0.01 --reference text.de",
+    "retrofit google-t5": "--minutes 0.01 --reference text.de",
     "--out t5-skip": "--minutes 0",
     "grid t5-skip": "--cells 5+5 --max-len-b 3",
     "grid t5-flex": "--cells 5+4 --other-beams 2 --max-len-b 3",
@@ -97,7 +99,9 @@ def commands(page):
     """A page's shell commands, and its Python examples as shell commands."""
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), re.S):
         assert language in {"sh", "python", "text"}, page
-        if language == "python":
+        if named := re.match(r"# (\w+)(/\w+\.py)\n", block):  # It is a file's text.
+            yield f"mkdir -p {named[1]}; printf %s {shlex.quote(block)} > {named[1]}{named[2]}"
+        elif language == "python":
             yield f"python -c {shlex.quote(block)}"
         elif language == "sh":
             yield from block.replace("\\\n", "").splitlines()
@@ -169,7 +173,7 @@ def follow(shell, pages):
 
 def test_these_are_all_pages_with_commands():
     others = "latent-depth", "residual-designs", "new-design", "recurrence", "new-policy"
-    others += "language-models", "serve"
+    others += "language-models", "published-language-models", "serve"
     published = "published-models", "real-text", "retrofit", "teacher", "published"
     found = {name for name, page in PAGES.items() if list(commands(page))}
     assert found == {*GUIDE, *others, *published, "development", "gpu"}
@@ -233,14 +237,28 @@ def test_the_page_on_latent_depth(shell, real_data):
 def test_the_pages_on_language_models_and_residual_designs(shell, corpus, data):
     (shell.folder / "raw").symlink_to(corpus)
     (shell.folder / "data").symlink_to(data)
-    output_of = follow(shell, ["language-models", "residual-designs", "new-design"])
+    output_of = follow(shell, ["language-models", "residual-designs"])
     assert "late pairs" in output_of("depthplug probe")
     assert output_of("depthplug score lm/").endswith("with 2 layers\n")
     assert output_of("depthplug score masked/").startswith("perplexity")
     assert "Perplexity" in output_of("fairseq-eval-lm")
     assert re.search(r"hc-70 +\| +70 \| +640 \|", output_of("--sizes"))
     assert (shell.folder / "sweep.png").is_file()
-    assert "decoder.residual.parts.17.weight" in output_of("class ReZero")
+
+
+def test_a_design_outside_the_checkout_comes_to_a_table_with_chrf(shell, data):
+    (shell.folder / "data").symlink_to(data)
+    output_of = follow(shell, ["new-design"])
+    assert re.search(r"\| chrF +\|.*\n.*\n\| 6\+6 +\| \d", output_of("depthplug table"))
+    # The checkpoint records where the package lies, and nothing imports it from there.
+    load = "import depthplug; depthplug.load('rezero/checkpoint_last.pt')"
+    assert "needs --user-dir" in shell(f'! python -c "{load}" 2>&1')
+    shell(f"""python -c "{load[:-1]}, user_dir='mine').translate(['Hund'], max_len_b=2)" """)
+    splits = "--encoder-layers 1 --decoder-layers 1 --residual rezero --updates 1"
+    assert "1+1" in shell(f"depthplug train data --user-dir mine {splits} --out trained")
+    recipe = "residuals/translation data runs --scale smoke --set designs=rezero --runs rezero-1"
+    shell(f"depthplug recipe {recipe} --user-dir mine")
+    assert re.search(r"rezero .*\n.*chrF +\| \d", shell("depthplug table runs --metric chrf"))
 
 
 def test_the_page_on_recurrent_depth(shell, corpus, data, text):
@@ -347,11 +365,28 @@ def test_the_pages_on_retrofitting(shell, corpus):
         assert re.search(rf"\| {setting} [^|]*(\|[^|]*){{3}}\| +1 ", output_of("retrofitted.py"))
 
 
-def test_the_page_on_a_new_policy(shell, checkpoint):
+def test_the_page_on_a_new_policy(shell, checkpoint, corpus):
     (shell.folder / "model").mkdir()
     (shell.folder / "model/checkpoint.pt").symlink_to(checkpoint)
-    lowest, _, highest = follow(shell, ["new-policy"])("class Margin").splitlines()
-    assert (lowest, highest) == ("0 [1]", "1 [3]")
+    output_of = follow(shell, ["new-policy"])
+    assert output_of("depthplug translate").count("\n") == 1
+    lowest, _, highest = output_of("depthplug.load").splitlines()
+    assert (lowest, highest) == ("0 {1}", "1 {3}")
+    write_lines(shell.folder / "text", lines_of(corpus / "test.de")[:4])
+    text = "--source text --reference text --max-len-b 3 --beam 1 --latency-lines 0 --out tuned"
+    goal = "--user-dir mine --exit-policy margin --max-average-exit 3"
+    assert "\nmargin " in shell(f"depthplug tune model/checkpoint.pt {text} {goal}")
+
+
+def test_the_page_on_published_language_models(shell, corpus):
+    """A small random model stands in for the real one, in a folder of its name."""
+    from tests.formats.huggingface.models import save_language_model
+
+    save_language_model("llama", shell.folder / "HuggingFaceTB/SmolLM2-135M-Instruct", corpus)
+    write_lines(shell.folder / "news.en", lines_of(corpus / "train.en")[:200])
+    output_of = follow(shell, ["published-language-models"])
+    assert output_of("depthplug score smollm").endswith("with 3 layers\n")
+    assert (shell.folder / "smollm-probes/decoder.png").is_file()
 
 
 def test_what_comes_from_the_code_or_the_results_is_current(shell):

@@ -29,10 +29,11 @@ def check_between(name: str, value: object, least: float, most: float) -> None:
         raise DepthplugError(f"{flag(name)} {value!r}: must be a number from {least:g} to {most:g}")
 
 
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str], advice: str = "") -> None:
     """Refuse an option that is not among `choices`."""
     if value not in choices:
-        raise DepthplugError(f"{flag(name)} {value}: must be one of {', '.join(choices)}")
+        listed = "; ".join(filter(None, [", ".join(choices), advice]))
+        raise DepthplugError(f"{flag(name)} {value}: must be one of {listed}")
 
 
 def check_format_version(origin: object, version: int, newest: int) -> None:

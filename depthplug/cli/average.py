@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from depthplug.base.errors import DepthplugError, check_at_least
+from depthplug.cli import model_flags
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--last", type=int, metavar="K", help="the K with the most updates")
     which.add_argument("--best", type=int, metavar="K", help="the K best in validation")
     parser.add_argument("--out", type=Path, required=True, help="the new checkpoint")
+    model_flags.add_user_dir(parser)
 
 
 def run(args: argparse.Namespace) -> None:

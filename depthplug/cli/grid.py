@@ -36,6 +36,7 @@ def _beam_list(text: str) -> list[int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     scored_text.add_arguments(parser)
+    scored_text.add_metric(parser)
     report_flags.add_arguments(parser, _REPORT, "grid.json, grid.png and the outputs")
     for stack in "encoder", "decoder":
         parser.add_argument(

@@ -13,6 +13,7 @@ from importlib import import_module
 
 from depthplug import __version__
 from depthplug.base.errors import DepthplugError
+from depthplug.base.user_dir import import_user_dir
 from depthplug.cli.overwrites import check_outputs
 from depthplug.cli.parser import Parser
 
@@ -54,6 +55,8 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
     try:
         check_outputs(args)
+        if vars(args).get("user_dir") is not None:
+            import_user_dir(args.user_dir)
         args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:

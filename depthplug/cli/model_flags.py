@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from depthplug.translator.api import Translator
 
 
+def add_user_dir(parser: argparse.ArgumentParser) -> None:
+    """`main` imports it, before the command runs."""
+    parser.add_argument(
+        "--user-dir",
+        type=Path,
+        metavar="DIR",
+        help="a package of your own, which adds residual designs, exit policies or metrics",
+    )
+
+
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "checkpoint",
@@ -27,6 +37,7 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
             f"--{side}-lang",
             help="of a multilingual model's pair, or of a stock checkpoint that does not tell it",
         )
+    add_user_dir(parser)
     published = parser.add_argument_group("published models")
     published.add_argument("--revision", metavar="REV", help="a branch, tag or commit on the hub")
     published.add_argument(

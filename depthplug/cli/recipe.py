@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from depthplug.base.cluster import slurm_gave_gpus, why_no_gpu
 from depthplug.base.errors import DepthplugError, check_at_least, flag
+from depthplug.cli import model_flags
 from depthplug.cli.parser import number_list
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--text", type=_path, metavar="PREFIX", help="the raw training text, for a teacher"
     )
+    model_flags.add_user_dir(parser)
     parser.add_argument("--dry-run", action="store_true", help="print the commands, and run none")
     parser.add_argument(
         "--sizes", action="store_true", help="print each model's size, and run none"
@@ -108,7 +110,8 @@ def _submit(args: argparse.Namespace, jobs: list["Job"], machines: "Machines") -
 
     common = [sys.executable, "-m", "depthplug", "recipe", find_recipe(args.recipe)]
     common += [args.data, args.out, f"--scale={args.scale}", *(f"--set={x}" for x in args.set)]
-    common += [f"{flag(one)}={vars(args)[one]}" for one in ("start", "text") if vars(args)[one]]
+    paths = (one for one in ("start", "text", "user_dir") if vars(args)[one])
+    common += [f"{flag(one)}={vars(args)[one].absolute()}" for one in paths]
     common += [f"--nodes={machines.nodes}", f"--gpus={machines.gpus}", *["--cpu"] * machines.cpu]
 
     def script(some: list["Job"]) -> str:
@@ -154,9 +157,9 @@ def run(args: argparse.Namespace) -> None:
     data = args.data / "bin" if (args.data / "bin").is_dir() else args.data
     absent = (args.dry_run or args.sizes) and not data.exists()  # These need no data.
     langs = NO_DATA if absent else languages(recipe, data)
-    experiment = Experiment(
-        recipe=recipe, data=data, out=args.out, langs=langs, start=args.start, text=args.text
-    )
+    given = {"start": args.start, "text": args.text}
+    given["user_dir"] = args.user_dir and args.user_dir.absolute()
+    experiment = Experiment(recipe=recipe, data=data, out=args.out, langs=langs, **given)
     if args.sizes:
         _print_sizes(experiment, recipe.select(args.runs))
         return

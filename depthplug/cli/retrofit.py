@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 from depthplug.base.errors import DepthplugError, check_between, flag
 from depthplug.base.outputs import whole_folder
-from depthplug.cli import grid, model_flags, text_flags
+from depthplug.cli import forcing, grid, model_flags, text_flags
 from depthplug.cli.parser import number_list
 from depthplug.nn import combinations
+from depthplug.text.languages import UNKNOWN_LANGUAGE
 
 if TYPE_CHECKING:
+    from depthplug.formats.checkpoint import Checkpoint
     from depthplug.nn.model_config import ModelConfig
     from depthplug.training.examples import Row
     from depthplug.translator.api import Translator
@@ -194,15 +196,36 @@ def _offer(out: Path) -> None:
     logger.info("%s is ready. The depths that nothing beats in both BLEU and time: %s", out, names)
 
 
+def _skip_in_language_model(args: argparse.Namespace, checkpoint: "Checkpoint") -> None:
+    from depthplug.formats.folder import stored_precision
+    from depthplug.training.language_skipping import skip_layers
+
+    forcing.check_monolingual(args)
+    if args.minutes:
+        raise DepthplugError("a language model can only skip layers, so pass --minutes 0")
+    text_flags.check_columns(args, [args.text])
+    lines = text_flags.reader(args, (UNKNOWN_LANGUAGE,) * 2).sources(args.text)
+    with whole_folder(args.out) as folder:
+        found = skip_layers(
+            checkpoint, lines, args.device, folder, stored_precision(args.checkpoint)
+        )
+    for depth, perplexity in found.items():
+        print(f"--decoder-depth {depth}: perplexity {perplexity:.2f} on held-out text")
+
+
 def run(args: argparse.Namespace) -> None:
+    from depthplug.formats.opening import read_model
+    from depthplug.nn.presets import LM
+
     if args.minutes:
         check_between("minutes", args.minutes, 0.01, 1e6)
-        _Job(args).train_blocks()
-        return
-    for name in (
-        x for x in ("encoder_depth", "decoder_depth", *_SHAPES) if vars(args)[x] is not None
-    ):
+    names = () if args.minutes else ("encoder_depth", "decoder_depth", *_SHAPES)
+    for name in (one for one in names if vars(args)[one] is not None):
         raise DepthplugError(
             f"{flag(name)} has no effect with --minutes 0, which finds its own depths"
         )
-    _Job(args).skip_layers()
+    if (checkpoint := read_model(args.checkpoint, args.revision)).architecture == LM:
+        _skip_in_language_model(args, checkpoint)
+        return
+    del checkpoint  # The job needs the memory.
+    (_Job.train_blocks if args.minutes else _Job.skip_layers)(_Job(args))

@@ -26,6 +26,8 @@ def _print_lines(args: argparse.Namespace) -> None:
 
     if args.reference is None and args.source == STDIN:
         raise DepthplugError("--per-line scores a translation model: pass --source and --reference")
+    if args.tokens_per_sample is not None:
+        raise DepthplugError("--tokens-per-sample has no effect with --per-line")
     translator, pairs = forcing.load_pairs(args, args.source)
     model = translator.model.at_depth(args.encoder_depth, args.decoder_depth)
     for nats, tokens in by_line(model.with_thoughts(args.decode_thoughts), translator, pairs):

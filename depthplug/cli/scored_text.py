@@ -30,6 +30,14 @@ def add_bleu(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_metric(parser: argparse.ArgumentParser, default: str = "bleu") -> None:
+    parser.add_argument(
+        "--metric",
+        metavar="NAME",
+        help=f"to rank by: bleu, chrf, chrf++, or one of --user-dir (default: {default})",
+    )
+
+
 def add_references(parser: argparse.ArgumentParser, description: str, *, required: bool) -> None:
     parser.add_argument(
         "--reference",
@@ -76,6 +84,8 @@ def load(args: argparse.Namespace) -> ScoredText:
         target_lang=vocabulary.target_lang,
         tokenize=vars(args).get("bleu_tokenizer") or ("none" if translator.tokenized else None),
         lowercase=vocabulary.pipeline.lowercase,
+        metric=vars(args).get("metric") or "bleu",
+        sources=sources,
     )
     if "bleu_tokenizer" in args:  # A missing tokeniser is refused before the work starts.
         scoring.bleu(references[:SAMPLE_LINES])

@@ -65,7 +65,9 @@ def add_policy(parser: argparse.ArgumentParser) -> None:
         "--decoder-depth", type=int, metavar="M", help=f"or a policy's ceiling ({ALL_LAYERS})"
     )
     add_thoughts(depth)
-    depth.add_argument("--exit-policy", choices=POLICIES, help="who chooses (default: fixed)")
+    depth.add_argument(
+        "--exit-policy", metavar="NAME", help=f"who chooses: {', '.join(POLICIES)} (default: fixed)"
+    )
     depth.add_argument(
         "--exit-thresholds",
         metavar="T,...",

@@ -2,19 +2,33 @@
 
 import argparse
 import logging
-import shutil
+import time
 from pathlib import Path
+from typing import Any
 
+import depthplug
 from depthplug.base.errors import DepthplugError, check_at_least, check_between, flag
+from depthplug.base.outputs import write_text
+from depthplug.base.records import read_record
 from depthplug.cli import grid, model_flags, prepare, teacher, text_flags
 from depthplug.cli.parser import Parser
-from depthplug.runs.folder import UNFINISHED, begun, data_fingerprint, fingerprint
+from depthplug.runs.folder import (
+    FORMAT_VERSION,
+    UNFINISHED,
+    begun,
+    data_fingerprint,
+    fingerprint,
+    finish,
+)
+from depthplug.text.lines import read_lines
 from depthplug.text.vocabulary import Vocabulary, binarised_pairs, split_pair
 
 logger = logging.getLogger(__name__)
 
 DATA = "data"
 _MINUTES = 60
+_TEACHING_SHARE = 0.4
+_LIMITS: dict[str, Any] = {"max_len_a": 2, "max_len_b": 10}
 _SPLITS = "train", "valid", "test"
 _PREPARING = *_SPLITS, "vocab_size", "like", "tokenizer", "lowercase", "columns", "encoding"
 
@@ -22,7 +36,8 @@ _PREPARING = *_SPLITS, "vocab_size", "like", "tokenizer", "lowercase", "columns"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Any other flag goes to fairseq-train, in place of the one that was chosen. "
-        "To resume a run, give the same command again."
+        "To resume a run, give the same command again, and to go on from a finished one, "
+        "give it with a larger budget."
     )
     parser.set_defaults(passed_on=[])
     parser.add_argument("data", type=Path, nargs="?", help="prepared data, in place of --train")
@@ -31,10 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, help="a new folder, for the model")
     budget = parser.add_mutually_exclusive_group()
     budget.add_argument(
-        "--minutes", type=float, metavar="N", help=f"of training (default: {_MINUTES})"
+        "--minutes", type=float, metavar="N", help=f"for all the work (default: {_MINUTES})"
     )
     budget.add_argument("--updates", type=int, metavar="N", help="in place of --minutes")
     model_flags.add_device(parser)
+    model_flags.add_user_dir(parser)
     parser.add_argument("--train", metavar="PREFIX", help="raw text, as for `prepare`")
     parser.add_argument("--valid", metavar="PREFIX", help="default: held out from --train")
     parser.add_argument("--test", metavar="PREFIX", help="for the grid (default: --valid)")
@@ -108,25 +124,52 @@ def _languages(args: argparse.Namespace) -> tuple[str, str]:
     return split_pair(pairs[0])
 
 
-def _grid(args: argparse.Namespace, data: Path, langs: tuple[str, str], device: object) -> None:
-    for split, label in ("test", "test set"), ("valid", "validation set"):
-        source, reference = (data / "text" / f"{split}.{lang}" for lang in langs)
-        if source.is_file() and reference.is_file():
-            label += ", against the teacher's translations" * bool(
-                args.teacher and not vars(args)[split]
-            )
-            values = {"source": source, "reference": reference, "out": args.out / "grid"}
-            values |= {"label": args.label or f"{'-'.join(langs)}, {label}", "device": device}
-            limits = {"max-len-a": 2, "max-len-b": 10}
-            grid.run_on(args.out, values | limits | {"tokenized": args.tokenized})
-            return
-    logger.info("%s has no raw validation text, so run `depthplug grid` with some", data)
+def _grid(
+    args: argparse.Namespace, data: Path, langs: tuple[str, str], device: str, deadline: float
+) -> None:
+    from depthplug.training.last_grid import stride_for
+
+    texts = {x: [data / "text" / f"{x}.{lang}" for lang in langs] for x in ("test", "valid")}
+    if (split := next((x for x in texts if all(map(Path.is_file, texts[x]))), None)) is None:
+        logger.info("%s has no raw validation text, so run `depthplug grid` with some", data)
+        return
+    paths, label = texts[split], f"{'-'.join(langs)}, {split.replace('valid', 'validation')} set"
+    label += ", against the teacher's translations" * bool(args.teacher and not vars(args)[split])
+    values = {"label": args.label or label, "device": device, "tokenized": args.tokenized}
+    if not args.updates:
+        model = depthplug.load(args.out, device=device, tokenized=args.tokenized)
+        sides = [list(read_lines(one)) for one in paths]
+        stride = stride_for(model, sides[0], deadline - time.monotonic(), **_LIMITS)
+        values["latency_lines"] = min(-(-len(sides[0]) // stride // 20), 100)
+        if stride > 1:
+            values["label"] += f", one line in {stride} for lack of time"
+            paths = [args.out / UNFINISHED / one.name for one in paths]
+            for path, lines in zip(paths, sides, strict=True):
+                write_text(path, "".join(f"{one}\n" for one in lines[::stride]))
+    files = {"source": paths[0], "reference": paths[1], "out": args.out / "grid"}
+    grid.run_on(args.out, values | files | _LIMITS)
+
+
+def _left(args: argparse.Namespace, record: dict[str, Any]) -> tuple[float, int]:
+    """The seconds or the updates of the budget that a run with this `record` has not spent."""
+    spent = record.get("spent", {"updates": 0, "seconds": 0})
+    seconds = 0 if args.updates else 60 * (args.minutes or _MINUTES) - spent["seconds"]
+    updates = args.updates - spent["updates"] if args.updates else 0
+    if max(seconds, updates) <= 0:
+        raise DepthplugError(
+            f"{args.out} already exists, with {spent['updates']} updates in "
+            f"{spent['seconds'] / 60:.1f} minutes: to go on, give more --updates or --minutes"
+        )
+    return seconds, updates
 
 
 def run(args: argparse.Namespace) -> None:
+    started = time.monotonic()
     _check(args)
     from depthplug.formats.data_folder import is_model
+    from depthplug.training import last_grid
     from depthplug.training.budget import LOG
+    from depthplug.training.choices import Spent
     from depthplug.training.from_scratch import Training, measure
     from depthplug.translator.loading import usable_device
 
@@ -137,7 +180,8 @@ def run(args: argparse.Namespace) -> None:
     if args.like is not None and is_model(args.like) and not is_given:
         start = ["--finetune-from-model", str(args.like)]
 
-    seconds = 0 if args.updates else 60 * (args.minutes or _MINUTES)
+    if (finished := args.out / "train.json").is_file() and not (args.out / UNFINISHED).exists():
+        _left(args, read_record(finished, FORMAT_VERSION))
     identity, is_taught = _identity(args, langs), args.teacher and not any(data.glob("dict.*"))
     teaching = teacher.Teacher(args, str(device)) if is_taught else None
 
@@ -149,20 +193,28 @@ def run(args: argparse.Namespace) -> None:
         else:
             prepare.run(_preparing(args, folder / DATA))
 
-    with begun(args.out, "train", identity, fill):
+    with begun(args.out, "train", identity, fill) as record:
+        seconds, updates = _left(args, record)
+        earlier = Spent(**record["spent"]) if "spent" in record else None
         if teaching is not None:
-            prepare.run(_preparing(teaching.teach(seconds, args.out / UNFINISHED), data))
+            taught = teaching.teach(seconds * _TEACHING_SHARE, args.out / UNFINISHED)
+            prepare.run(_preparing(taught, data))
             del teaching  # Training needs the memory.
-        Training(
+        reached = Training(
             data=data,
             vocabulary=Vocabulary.read(data, *langs),
-            seconds=seconds,
-            updates=args.updates or 0,
+            seconds=seconds - min(seconds * last_grid.SHARE, last_grid.MOST_SECONDS),
+            updates=updates,
+            preparing=time.monotonic() - started,
             device=device,
             passed_on=[*start, *args.passed_on],
+            user_dir=args.user_dir,
             out=args.out,
+            earlier=earlier,
         ).run()
-        _grid(args, data, langs, device)
-        shutil.copyfile(args.out / UNFINISHED / LOG, args.out / LOG)
-        shutil.rmtree(args.out / UNFINISHED)
+        _grid(args, data, langs, str(device), started + seconds)
+        with (args.out / LOG).open("ab") as log:
+            log.write((args.out / UNFINISHED / LOG).read_bytes())
+        taken = (seconds or time.monotonic() - started) + (earlier.seconds if earlier else 0)
+        finish(args.out, "train", {**record, "spent": Spent(*reached, taken)._asdict()})
     logger.info("the model is %s", args.out)

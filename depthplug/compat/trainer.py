@@ -22,7 +22,7 @@ class HookedTask(FairseqTask):
 
     resumed_batching: dict[str, Any] | None = None
 
-    def adopt_optimizer(self, optimizer: Any) -> None:
+    def adopt_optimizer(self, optimizer: Any, model: Any) -> None:
         """It gets the one that updates the fp32 weights, once that is built."""
 
 
@@ -40,7 +40,7 @@ def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
     original(trainer)
     if isinstance(trainer.task, HookedTask):
         built = trainer._optimizer
-        trainer.task.adopt_optimizer(getattr(built, "fp32_optimizer", built))
+        trainer.task.adopt_optimizer(getattr(built, "fp32_optimizer", built), trainer.model)
 
 
 def _load(original: Callable[..., Any], cfg: Any, trainer: Trainer, **kwargs: Any) -> Any:

@@ -8,8 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from depthplug.evaluation.decoding import Decoding, decode_in_turns, tally_of
-from depthplug.evaluation.selection import Cell, cell_name, cell_options, frontier, oracle_cell
-from depthplug.evaluation.significance import METRICS, Scoring
+from depthplug.evaluation.selection import Cell, cell_name, cell_options, oracle_cell, ranked_by
+from depthplug.evaluation.significance import Scoring
 from depthplug.search.policy import Policy
 from depthplug.text.metrics import References
 from depthplug.translator.api import Translator
@@ -106,9 +106,9 @@ def score_grid(
     comparison = scoring.compare([*(one.lines for _, one in described), oracle_lines], references)
     *system_scores, oracle_scores = (
         {
-            **{metric: system[metric].score for metric in METRICS},
-            **{f"{metric}_interval": system[metric].interval for metric in METRICS},
-            **{f"{metric}_p_value": system[metric].p_value for metric in METRICS},
+            **{metric: one.score for metric, one in system.items()},
+            **{f"{metric}_interval": one.interval for metric, one in system.items()},
+            **{f"{metric}_p_value": one.p_value for metric, one in system.items()},
         }
         for system in comparison.systems
     )
@@ -117,7 +117,6 @@ def score_grid(
         {**description, **scores, **decoding.costs(full)}
         for (description, decoding), scores in zip(described, system_scores, strict=True)
     ]
-    marked = frontier(rows[:fixed])
     if len(chosen) == 1:  # The oracle is that cell, which has been timed.
         oracle_costs = decodings[choices[0]].costs(full)
     else:
@@ -125,8 +124,8 @@ def score_grid(
     report = {
         "sentences": len(references),
         "signatures": comparison.signatures,
-        "cells": marked[: len(decodings)],
-        "other_beams": marked[len(decodings) :],
+        "cells": rows[: len(decodings)],
+        "other_beams": rows[len(decodings) : fixed],
         "policies": rows[fixed:],
         "oracle": {
             **oracle_scores,
@@ -137,7 +136,7 @@ def score_grid(
             "histogram": {cell_name(cell): chosen[cell] for cell in decodings},
         },
     }
-    return report, oracle_lines
+    return ranked_by(report, scoring.metric), oracle_lines
 
 
 def sentence_chrf(

@@ -59,15 +59,26 @@ def at_full_depth(rows: Sequence[Row]) -> list[Row]:
     return sorted(own, key=lambda one: one["speedup"])
 
 
-def frontier(rows: Sequence[Row]) -> list[Row]:
-    """Each row with its "pareto", and its "gain" in BLEU over full depth that takes no longer.
+def metric_of(report: Mapping[str, Any]) -> str:
+    """That by which a `grid.json` ranks its rows."""
+    return str(report.get("metric", "bleu"))
+
+
+def ranked_by(report: Mapping[str, Any], metric: str) -> Row:
+    """A `grid.json` with the frontier of one of its metrics."""
+    rows, count = frontier(fixed_rows(report), metric), len(report["cells"])
+    return {**report, "metric": metric, "cells": rows[:count], "other_beams": rows[count:]}
+
+
+def frontier(rows: Sequence[Row], metric: str = "bleu") -> list[Row]:
+    """Each row with its "pareto", and its "gain" in score over full depth that takes no longer.
 
     The gain is None where no beam makes full depth so fast.
     """
-    front, full = pareto_front([(one["speedup"], one["bleu"]) for one in rows]), at_full_depth(rows)
+    front, full = pareto_front([(one["speedup"], one[metric]) for one in rows]), at_full_depth(rows)
 
     def gain(row: Row) -> float | None:
-        rivals = [one["bleu"] for one in full if one["speedup"] >= row["speedup"]]
-        return row["bleu"] - max(rivals) if rivals else None
+        rivals = [one[metric] for one in full if one["speedup"] >= row["speedup"]]
+        return row[metric] - max(rivals) if rivals else None
 
     return [{**one, "pareto": x, "gain": gain(one)} for one, x in zip(rows, front, strict=True)]

@@ -1,4 +1,4 @@
-"""BLEU and chrF of several systems, with sacreBLEU's paired test against the first."""
+"""The scores of several systems, with sacreBLEU's paired test against the first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,13 @@ from sacrebleu.metrics.base import Metric
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.significance import PairedTest
 
-from depthplug.base.errors import check_at_least
+from depthplug.base.errors import check_at_least, check_choice
+from depthplug.base.user_dir import ADVICE
+from depthplug.evaluation.sentence_metrics import SENTENCE_METRICS, MeanMetric
 from depthplug.text import metrics
 from depthplug.text.metrics import References
 
-METRICS = {"bleu": "BLEU", "chrf": "chrF"}
+METRICS = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++"}
 SIGNIFICANCE_LEVEL = 0.05
 
 
@@ -46,6 +48,8 @@ class Scoring:
         tokenize: BLEU's tokeniser. The default follows `target_lang`, or the references' script.
         test: "bs" for the paired bootstrap, "ar" for approximate randomisation.
         samples: of the test. The default is sacreBLEU's.
+        metric: the one that ranks systems, of the `METRICS` or of the `SENTENCE_METRICS`.
+        sources: of the sentences, for one of the latter.
     """
 
     target_lang: str = ""
@@ -53,16 +57,26 @@ class Scoring:
     lowercase: bool = False
     test: str = "bs"
     samples: int | None = None
+    metric: str = "bleu"
+    sources: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.samples is not None:
             check_at_least("samples", self.samples, 1, most=100_000)
+        check_choice("metric", self.metric, [*METRICS, *SENTENCE_METRICS], ADVICE)
         metrics.warn_once()
 
     def bleu(self, references: References) -> BLEU:
         lang, sample = self.target_lang, metrics.first_references(references)
         tokenize = self.tokenize or metrics.bleu_tokenizer(lang, sample)
         return metrics.build_bleu(lang, tokenize, self.lowercase, references)
+
+    def build(self, name: str, references: References) -> Metric:
+        if name == "bleu":
+            return self.bleu(references)
+        if name in METRICS:
+            return metrics.build_chrf(self.lowercase, references, name.count("+"))
+        return MeanMetric(name, self.sources, references)
 
     def sentence_chrf(
         self, outputs: Sequence[Sequence[str]], references: References
@@ -76,12 +90,14 @@ class Scoring:
         return table
 
     def compare(
-        self, outputs: Sequence[Sequence[str]], references: References, *, chrf: bool = True
+        self, outputs: Sequence[Sequence[str]], references: References, only: Metric | None = None
     ) -> Comparison:
-        """Score each system's `outputs`. The first is the baseline."""
-        used: dict[str, Metric] = {"bleu": self.bleu(references)}
-        if chrf:
-            used["chrf"] = metrics.build_chrf(self.lowercase, references)
+        """Score each system's `outputs`, of which the first is the baseline's.
+
+        Its own metric comes first, and then BLEU and chrF. With `only`, that is built, and alone.
+        """
+        names = dict.fromkeys([self.metric, "bleu", "chrf"])
+        used = {self.metric: only} if only else {x: self.build(x, references) for x in names}
         # Each is tested on the same samples, so equal outputs are tested once.
         baseline, *others = map(tuple, outputs)
         distinct = list(dict.fromkeys(others))
@@ -101,6 +117,10 @@ class Scoring:
                 system[metric] = Score(float(result.score), p_value, interval)
         scores[1:] = [dict(scores[1 + distinct.index(one)]) for one in others]
         return Comparison(scores, dict(zip(used, map(str, signatures.values()), strict=True)))
+
+
+def metric_title(name: str) -> str:
+    return METRICS.get(name, name)
 
 
 def format_p(p_value: float | None) -> str:

@@ -11,6 +11,7 @@ from depthplug.nn.masks import padded
 from depthplug.nn.model import MASK, LanguageModel, MaskedModel
 from depthplug.text.dictionary import Dictionary
 from depthplug.text.processor import TextProcessor
+from depthplug.text.running import RUNNING, running_samples
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary
 from depthplug.translator.api import Translator
 from depthplug.translator.rounds import batches
@@ -87,9 +88,25 @@ def text_batches(
 def _causal_batches(
     model: LanguageModel, vocabulary: Vocabulary, task: Mapping[str, Any], lines: Iterable[str]
 ) -> Iterator[Forced]:
-    """A sample starts from the token before it."""
-    dictionary, device = model.decoder.dictionary, model.decoder.device
+    pad, device = model.decoder.pad, model.decoder.device
     size = min(task["tokens_per_sample"], model.decoder.config.max_positions)
+    if (mode := str(task["sample_break_mode"])) == RUNNING:
+        samples = running_samples(vocabulary.pipeline.subword_model, lines, size)
+    else:
+        samples = _causal_samples(model.decoder.dictionary, vocabulary, lines, size, mode)
+    while window := list(islice(samples, _WINDOW)):
+        for places in batches([len(one) - 1 for one, _ in window], _BATCH):
+            tokens, target = (
+                padded([window[place][0][part] for place in places], pad, device)
+                for part in (slice(-1), slice(1, None))
+            )
+            yield Forced({"src_tokens": tokens}, target, sum(window[one][1] for one in places))
+
+
+def _causal_samples(
+    dictionary: Dictionary, vocabulary: Vocabulary, lines: Iterable[str], size: int, mode: str
+) -> Iterator[tuple[list[int], int]]:
+    """As `running_samples`, for a model of our own. A sample starts from the token before it."""
     text, unclaimed = TextProcessor(vocabulary, vocabulary.source_lang), []
 
     def encoded(line: str) -> list[str]:
@@ -97,20 +114,10 @@ def _causal_batches(
         unclaimed.append(known_bytes(line, symbols, text, dictionary))
         return symbols
 
-    samples = _samples(dictionary, map(encoded, lines), size, str(task["sample_break_mode"]))
     last = dictionary.eos()
-    while window := list(islice(samples, _WINDOW)):
-        rows = []
-        for sample in window:
-            rows.append([last, *sample])
-            last = sample[-1]
-        for places in batches(list(map(len, window)), _BATCH):
-            tokens, target = (
-                padded([rows[place][part] for place in places], dictionary.pad(), device)
-                for part in (slice(-1), slice(1, None))
-            )
-            yield Forced({"src_tokens": tokens}, target, sum(unclaimed))
-            unclaimed.clear()
+    for sample in _samples(dictionary, map(encoded, lines), size, mode):
+        yield [last, *sample], sum(unclaimed)
+        last, unclaimed[:] = sample[-1], []
 
 
 def masked_batches(

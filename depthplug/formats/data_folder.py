@@ -10,6 +10,7 @@ from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.opening import is_exported, is_published, read_model
 from depthplug.text.languages import UNKNOWN_LANGUAGE
 from depthplug.text.prompts import with_usual_prompt
+from depthplug.text.running import RUNNING
 from depthplug.text.vocabulary import SPECIAL_TYPES, Vocabulary, symbols
 
 
@@ -58,7 +59,10 @@ def vocabulary_like(path: Path, source_lang: str, target_lang: str) -> Vocabular
     monolingual = (path / "dict.txt").is_file()
     if not (monolingual or is_model(path)):
         return Vocabulary.read(path, source_lang, target_lang)
-    known = Vocabulary.read_monolingual(path) if monolingual else read_model(path).vocabulary
+    model = None if monolingual else read_model(path)
+    if model is not None and model.task.get("sample_break_mode") == RUNNING:
+        raise DepthplugError(f"--like {path}: a published language model cannot be trained here")
+    known = Vocabulary.read_monolingual(path) if model is None else model.vocabulary
     if known is None:
         raise DepthplugError(
             f"--like {path}: a stock checkpoint has no dictionaries; "

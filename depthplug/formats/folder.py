@@ -22,9 +22,10 @@ from depthplug.formats.checksums import check_not_pointer, checksum
 from depthplug.kernels.matrices import Matrix, Panels, let_go
 from depthplug.kernels.packing import matrices
 from depthplug.nn.embeddings import SinusoidalPositions
-from depthplug.nn.model import TranslationModel
-from depthplug.nn.model_config import ModelConfig
+from depthplug.nn.model import LanguageModel, TranslationModel
+from depthplug.nn.model_config import ModelConfig, Options
 from depthplug.nn.precision import precision_dtype
+from depthplug.nn.presets import LM, TRANSLATION
 from depthplug.nn.traits import Traits
 from depthplug.search.policy import Policy
 from depthplug.text.pipeline import PIPELINE_FILE
@@ -40,13 +41,13 @@ class Export(Checkpoint):
     """Its matrices are `Panels`.
 
     Attributes:
-        ceilings: the encoder's and the decoder's greatest depth.
+        ceilings: each stack's greatest depth.
         absent: how the names of the weights start that those leave out.
         sinusoids: the tables of positions by their shape.
     """
 
     precision: str
-    ceilings: tuple[int, int]
+    ceilings: tuple[int, ...]
     absent: tuple[str, ...]
     sinusoids: dict[torch.Size, Tensor]
     defaults: Policy | None
@@ -61,11 +62,15 @@ def read_folder(folder: Path) -> Export:
     with stored_record(folder / RECORD, FORMAT_VERSION) as record:
         (source, target), pairs, tags = record["languages"], tuple(record["pairs"]), record["tags"]
         tags, traits = tags and read_tags(tags), Traits.of_record(record)
-        options, (encoder, decoder) = ModelConfig(**record["options"]), record["depths"]
+        options, ceilings = ModelConfig(**record["options"]), tuple(record["depths"])
+        architecture, task = (
+            (TRANSLATION, {}) if "task" not in record else (LM, dict(record["task"]))
+        )
+        stacks = [options.encoder_layers] * (architecture != LM) + [options.decoder_layers]
         precision, absent, checksums = record["precision"], record["absent"], record["checksums"]
         shapes = {name: (rows, columns) for name, (rows, columns) in record["matrices"].items()}
         precision_dtype(precision)
-        if not (0 < encoder <= options.encoder_layers and 0 < decoder <= options.decoder_layers):
+        if not all(0 < one <= most for one, most in zip(ceilings, stacks, strict=True)):
             raise ValueError("its depths are not those of its layers")
         for name, routes in traits.routes.items():
             layers = range(1, options.flags[f"{name}_layers"] + 1)
@@ -95,10 +100,10 @@ def read_folder(folder: Path) -> Export:
         if text_checksums.get(name, found) != found:
             raise DepthplugError(f"{folder}: {name} is not the one that it was exported with")
     return Export(
-        *(folder, options, weights, vocabulary, (source, target), None),
+        *(folder, options, weights, vocabulary, (source, target), None, architecture, task),
         traits=traits,
         precision=precision,
-        ceilings=(encoder, decoder),
+        ceilings=ceilings,
         absent=tuple(absent),
         sinusoids={one.shape: one for one in tables},
         defaults=Policy.read(folder / DEFAULTS) if (folder / DEFAULTS).is_file() else None,
@@ -121,15 +126,21 @@ def stored_precision(path: Path) -> str:
 
 
 def write_folder(
-    model: TranslationModel,
+    model: TranslationModel | LanguageModel,
     vocabulary: Vocabulary,
     folder: Path,
     depths: tuple[int | None, int | None] = (None, None),
     precision: str = "fp32",
     defaults: Policy | None = None,
+    task: Options | None = None,
 ) -> None:
-    """Of a model on the CPU that is not packed, with the layers that `depths` reach."""
-    ceilings = [depth or one.ceiling for depth, one in zip(depths, model.parts, strict=True)]
+    """Of a model on the CPU that is not packed, with the layers that `depths` reach.
+
+    Args:
+        task: of a language model, the flags by which its text is cut into samples.
+    """
+    stacks = zip(depths, model.parts, strict=True)
+    ceilings = [depth or one.ceiling for depth, one in stacks if one is not None]
     absent, dtype = tuple(_unreached(model, ceilings)), precision_dtype(precision)
     tensors: dict[str, Tensor] = {}
     shapes, in_panels = {}, matrices(model)
@@ -159,6 +170,7 @@ def write_folder(
         "pairs": vocabulary.pairs,
         "tags": vocabulary.tags and tags_record(vocabulary.tags),
         **model.traits.record(),
+        **({} if task is None else {"task": task}),
         "options": model.options.flags,
         "checksums": {WEIGHTS: _checksum(folder / WEIGHTS)},
         "text_checksums": vocabulary.checksums(),
@@ -169,7 +181,7 @@ def write_folder(
     shutil.copymode(folder / RECORD, folder / WEIGHTS)  # safetensors lets only its owner read.
 
 
-def _unreached(model: TranslationModel, ceilings: list[int]) -> Iterator[str]:
+def _unreached(model: TranslationModel | LanguageModel, ceilings: list[int]) -> Iterator[str]:
     """With gates, each language pair has a route of its own."""
     for (name, stack), depth in zip(model.stacks.items(), ceilings, strict=True):
         pairs = range(len(stack.config.pairs) or 1)
@@ -180,7 +192,7 @@ def _unreached(model: TranslationModel, ceilings: list[int]) -> Iterator[str]:
         for index in () if stack.config.shared_layers else range(stack.config.layers):
             if index not in used:
                 yield f"{name}.layers.{index}."
-    for index in range(ceilings[1], len(model.decoder.exit_projections)):
+    for index in range(ceilings[-1], len(model.decoder.exit_projections)):
         yield f"decoder.exit_projections.{index}."
 
 

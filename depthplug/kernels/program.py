@@ -11,7 +11,7 @@ from depthplug.kernels.symbols import Instruction, Kind, Symbol
 from depthplug.nn.heads import Heads
 
 _NONE, _FIRST_TENSOR = -1, -2
-_HEAD, _INSTRUCTION = struct.Struct("6q"), struct.Struct("14qd")
+_HEAD, _INSTRUCTION = struct.Struct("7q"), struct.Struct("14qd")
 
 
 class Program:
@@ -23,7 +23,7 @@ class Program:
         products = [one.weights for one in code if one.kind == Kind.PRODUCT]
         most_words = max((one.words for one in products), default=0)
         words = most_words, sum(one.words * one.outputs for one in products)
-        encoded = [_HEAD.pack(len(code), heads.number, heads.width, floats, *words)]
+        encoded = [_HEAD.pack(len(code), heads.number, heads.group, heads.width, floats, *words)]
         self._kept: list[object] = [code]  # C reads these while this object lives.
         for one in code:
             listed = (ctypes.c_int64 * len(one.listed))(*map(places.__getitem__, one.listed))

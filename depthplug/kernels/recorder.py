@@ -14,6 +14,7 @@ from depthplug.nn.heads import Heads
 from depthplug.nn.keys import Keys, Visit
 from depthplug.nn.ops import Kernel, Ops
 from depthplug.nn.relative import RelativeBias
+from depthplug.nn.rotary import Rotary
 from depthplug.nn.stream_ops import SINKHORN_ROUNDS, Routes
 
 HEAD_WIDTHS = range(16, 129, 16)
@@ -58,7 +59,8 @@ class Recorder(Ops):
     def __init__(self, heads: Heads, relative: RelativeBias | None, *, is_cached: bool) -> None:
         self.code: list[Instruction] = []
         self.memories: dict[tuple[int, int | None], Symbol] = {}
-        self._features = heads.number * heads.width
+        self.positions: Tensor | None = None  # C knows them.
+        self._features = heads.features // heads.group  # of the keys
         self._is_cached, self._is_rough = is_cached, False
         self._reach, self._distances = 0, None
         if relative is not None:  # A whole vector can be read beyond either end.
@@ -94,6 +96,14 @@ class Recorder(Ops):
         gain, bias = weights_of(gain, states.width), bias if bias is None else weights_of(bias, -1)
         return states.then(Kind.NORM, weights=gain, bias=bias, number=epsilon)
 
+    def norm_heads(self, states: Any, gains: Tensor, epsilon: float) -> Any:
+        given = {"options": (len(gains),), "weights": weights_of(gains, -1, -1)}
+        return states.then(Kind.NORM_HEADS, number=epsilon, **given)
+
+    def rotate(self, states: Any, rotary: Rotary, heads: int, positions: Tensor | None) -> Any:
+        table = rotary.table(torch.device("cpu"), torch.float32)
+        return states.then(Kind.ROTATE, options=(heads, len(table)), weights=table)
+
     def activate(self, name: str, states: Any) -> Any:
         if name == "relu_squared":
             return (states := self.activate("relu", states)) * states
@@ -108,7 +118,7 @@ class Recorder(Ops):
         place, memory, thought = keys.pairs
         return queries.then(
             Kind.ATTEND,
-            self._features,
+            heads.features,
             other=memory,
             listed=tuple(slots),
             options=(place, thought, self._reach),
@@ -116,7 +126,7 @@ class Recorder(Ops):
         )
 
     def feed_back(self, own: Any, fed: Any, inputs: Any, gates: Tensor) -> Any:
-        given = {"options": (gates.size(1),), "weights": weights_of(gates, -1, -1)}
+        given = {"options": (gates.size(1), inputs.width), "weights": weights_of(gates, -1, -1)}
         return own.then(Kind.FEED_BACK, fed.width, other=fed, listed=(inputs,), **given)
 
     def halt(self, exits: Any, depth: int, states: Any, linear: nn.Linear, threshold: float) -> Any:

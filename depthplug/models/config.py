@@ -27,6 +27,8 @@ _STACK_OPTIONS = (
     *("residual", "shared_layers", "latent_layers", "gate_speed", "checkpoint_activations"),
     *("recurrence", "thought_tokens", "loops"),
     *("activation_", "dropout", "attention_dropout"),
+    *("rms_", "gated_ffn", "attention_head_dim", "key_heads", "qk_norm", "rotary_", "no_bias"),
+    "init_std",
     *("no_token_positional_embeddings", "no_scale_embedding", "layernorm_embedding", "base_layers"),
 )
 

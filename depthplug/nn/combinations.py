@@ -17,9 +17,13 @@ ENSEMBLE, STOCK_SEARCH = "an ensemble", "fairseq's search"
 EXPORT = "an export to fairseq or CTranslate2"
 PROBE, SELECTOR, TUNE = (f"depthplug {one}" for one in ("probe", "selector", "tune"))
 SKIPPING = "depthplug retrofit --minutes 0"
+THRESHOLD_POLICIES = ["confidence", "learned", "selector"]
+"""`add_policy` adds those of the user."""
 _NO_FLAGS = ENSEMBLE, STOCK_SEARCH, EXPORT, PROBE, SELECTOR, TUNE, SKIPPING
 _OFF: dict[str, tuple[object, ...]] = {  # The values beside None. For others, 0 and "none".
     "loops": (1,),
+    "rotary_stretch": (1,),
+    "rms_epsilon": (1e-6,),
     "exit_block_layers": (1,),
     "nxm_passes": (1,),
     "exit_policy": ("fixed",),
@@ -54,6 +58,10 @@ def _designs_without(ability: str) -> list[str]:
     return [f"--residual {name}" for name, one in RESIDUALS.items() if not getattr(one, ability)]
 
 
+def _policies_with_thresholds() -> list[str]:
+    return [f"--exit-policy {one}" for one in THRESHOLD_POLICIES]
+
+
 def _needs(subjects: str, name: str, values: str = "", reason: str = "") -> Rule:
     return Rule(subjects.split(", "), True, _each(name, values) or [name], reason)
 
@@ -65,6 +73,7 @@ def _excludes(subjects: Sequence[str], others: Any, reason: str = "") -> Rule:
 _RECURRENT = "--recurrence", "--loops"
 _EXITS = "--halting", "--exit-untied", "--exit-policy", TUNE, SELECTOR
 _OF_T5 = "--rms-norm", "--gated-ffn", "--attention-head-dim", "--relative-buckets"
+_OF_LLAMA = "--rotary-base", "--key-heads", "--qk-norm", "--no-bias"
 _MANY_EXITS = _each("--criterion", "nxm_loss exit_oracle_loss")
 
 RULES = (
@@ -91,10 +100,18 @@ RULES = (
     _excludes(_each("--latent-layers", "decoder both"), ["--decoder-layerdrop"]),
     _excludes([EXPORT], partial(_designs_without, "is_stock"), "these formats have pre and post"),
     _excludes(
-        [EXPORT], [*_OF_T5, "--classifier-bias", "--start-from-bos"], "use --format depthplug"
+        [EXPORT],
+        [*_OF_T5, *_OF_LLAMA, "--classifier-bias", "--start-from-bos"],
+        "use --format depthplug",
     ),
-    _excludes(_OF_T5, partial(_designs_without, "is_stock"), "these take pre and post"),
-    _excludes(["--relative-buckets", "--attention-head-dim"], _RECURRENT),
+    _excludes(
+        ["--relative-buckets"], partial(_designs_without, "is_stock"), "it takes pre and post"
+    ),
+    _excludes(["--relative-buckets"], _RECURRENT),
+    _excludes(["--rotary-base"], ["--encoder-learned-pos", "--decoder-learned-pos"]),
+    _excludes(["--rotary-gap"], ["--shared-layers", "--exit-blocks"]),
+    _needs("--rotary-stretch, --rotary-gap", "--rotary-base"),
+    _needs("--rms-epsilon", "--rms-norm"),
     _excludes(["--classifier-bias"], ["--exit-untied"]),
     _excludes(
         ["--exit-blocks"],
@@ -134,7 +151,7 @@ RULES = (
     _needs("--exit-paths", "--exit-mode", "mixed"),
     _needs("--exit-alpha, --exit-freeze-model", "--halting"),
     _needs("--exit-sigma", "--halting", "multinomial geometric"),
-    _needs("--exit-thresholds", "--exit-policy", "confidence learned selector"),
+    Rule(["--exit-thresholds"], True, _policies_with_thresholds),
     _needs("--draft-tokens", "--draft-depth"),
     _needs("--thought-tokens", "--recurrence", "lrt ponder"),
     _needs(
@@ -186,10 +203,10 @@ def check_stacks(stacks: Mapping[str, "StackConfig"], options: Mapping[str, Any]
         "loops": top.loops,
         "attention_head_dim": top.own_head_width,
         "start_from_bos": top.starts_from_bos,
-        **{
-            x: getattr(top, x)
-            for x in ("rms_norm", "gated_ffn", "relative_buckets", "classifier_bias")
-        },
+        "key_heads": top.own_key_heads,
+        "no_bias": not top.bias,
+        **{x: getattr(top, x) for x in ("rms_norm", "gated_ffn", "qk_norm", "rotary_base")},
+        **{x: getattr(top, x) for x in ("relative_buckets", "classifier_bias")},
     }
     # Without --residual the stacks may differ, and then gates care only for their own.
     for stack in gated.values() or [top]:

@@ -31,7 +31,15 @@ class StackConfig:
     gate_speed: float = 1.0
     pairs: tuple[str, ...] = ()  # of a multilingual model, such as "en-de"
     rms_norm: bool = False
+    rms_epsilon: float = 1e-6
     gated_ffn: bool = False
+    bias: bool = True
+    init_std: float = 0.0
+    rotary_base: float = 0.0
+    rotary_stretch: float = 1.0
+    rotary_gap: int = 0
+    qk_norm: bool = False
+    own_key_heads: int | None = None
     own_head_width: int | None = None
     relative_buckets: int = 0
     relative_distance: int = 128
@@ -58,6 +66,15 @@ class StackConfig:
     @property
     def head_width(self) -> int:
         return self.own_head_width or self.width // self.heads
+
+    @property
+    def key_heads(self) -> int:
+        return self.own_key_heads or self.heads
+
+    @property
+    def key_width(self) -> int:
+        """Of all heads' keys together, and so of their values."""
+        return self.key_heads * self.head_width
 
     @property
     def is_recurrent(self) -> bool:

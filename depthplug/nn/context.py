@@ -58,6 +58,14 @@ class Context(NamedTuple):
     has_position_bias: bool = False
     watch: Callable[[Tensor], None] | None = None
 
+    @property
+    def positions(self) -> Tensor | None:
+        """Of the stream's states, (batch or 1, time or 1), or None if those are their times."""
+        found = None if self.cache is None else self.cache.positions
+        if found is None or self.rows is None:
+            return found
+        return self.rows.take(found[:, :, None].expand_as(self.rows.exits))[:, 0]
+
     def select(self, sentences: Tensor) -> "Context":
         """Of a walk over whole texts, for some rows of its batch."""
         assert self.mask is not None

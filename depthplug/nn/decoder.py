@@ -3,7 +3,6 @@
 import copy
 import random
 from collections.abc import Sequence
-from functools import partial
 from typing import cast
 
 import torch
@@ -23,14 +22,11 @@ from depthplug.nn.ops import ops
 from depthplug.nn.projection import Projection
 from depthplug.nn.recurrence import Recurrence
 from depthplug.nn.residuals import Stream
+from depthplug.nn.rows import where
 from depthplug.nn.stack import Depths, Stack, compiled
 from depthplug.nn.step import Step
 from depthplug.text.dictionary import Dictionary
 from depthplug.text.vocabulary import language_token
-
-
-def _where(runs: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    return torch.where(runs, new, old)
 
 
 class ExitClassifier(nn.Linear):
@@ -70,7 +66,9 @@ class Decoder(Stack):
         if tied:
             self.output_projection.weight = embed_tokens.weight
         else:
-            nn.init.normal_(self.output_projection.weight, std=config.width**-0.5)
+            nn.init.normal_(
+                self.output_projection.weight, std=config.init_std or config.width**-0.5
+            )
         self.classify = Projection(self.output_projection)
         untied = config.layers - 1 if config.untied_exits else 0
         self.exit_projections = nn.ModuleList(
@@ -200,7 +198,7 @@ class Decoder(Stack):
         stream = self.run(stream, context, 1, 0)
         states = self.read_exit(stream, 1)
         for depth in range(2, self.config.layers + 1):
-            where_it_runs = partial(_where, exits[:, :, None] >= depth)
+            where_it_runs = where(exits[:, :, None] >= depth)
             above = self.run(stream, context, depth, depth - 1)
             stream = self.residual.combine(where_it_runs, above, stream)
             states = where_it_runs(self.read_exit(stream, depth), states)

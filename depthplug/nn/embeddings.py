@@ -13,9 +13,9 @@ class Embedding(nn.Embedding):
         return ops().look_up(self.weight, indices, self.padding_idx)
 
 
-def embedding_table(rows: int, width: int, pad: int) -> nn.Embedding:
+def embedding_table(rows: int, width: int, pad: int, std: float = 0.0) -> nn.Embedding:
     """A learned table whose padding row is zero."""
-    weight = torch.empty(rows, width).normal_(std=width**-0.5)
+    weight = torch.empty(rows, width).normal_(std=std or width**-0.5)
     weight[pad] = 0
     return Embedding.from_pretrained(weight, freeze=False, padding_idx=pad)
 

@@ -6,7 +6,6 @@ et al. 2020, section 2.2). So a layer stores those of all hypotheses, and runs o
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from torch import Tensor, nn
 
@@ -14,7 +13,7 @@ from depthplug.nn.context import Context
 from depthplug.nn.decoder import Decoder
 from depthplug.nn.ops import ops
 from depthplug.nn.residuals import Stream
-from depthplug.nn.rows import Rows
+from depthplug.nn.rows import Rows, where
 from depthplug.nn.stack import compiled
 
 Leave = Callable[[Tensor, Tensor, int, Rows | None], Tensor]
@@ -57,7 +56,7 @@ def walk_to_exits(
         exits = leave(states, exits, depth, rows)
         if is_static:
             higher, seen = _climb(decoder, stream, states, context, depth)
-            chosen = partial(_where, exits > depth)
+            chosen = where(exits > depth)
             stream, states = decoder.residual.combine(chosen, higher, stream), chosen(seen, states)
             continue
         if (rows := ops().staying(exits, depth)) is not None and rows.is_empty:
@@ -65,10 +64,6 @@ def walk_to_exits(
             return states, exits
         stream, states = _climb(decoder, stream, states, context._replace(rows=rows), depth)
     return states, leave(states, exits, top, rows)
-
-
-def _where(stays: Tensor, higher: Tensor, own: Tensor) -> Tensor:
-    return higher.where(stays, own)
 
 
 halt_at_exits = compiled(walk_to_exits)

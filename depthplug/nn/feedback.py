@@ -21,7 +21,7 @@ class Feedback(nn.Module):
 
     Attributes:
         gain: γ, (roles,).
-        gates: G, (roles, 2 × heads, the first features of the self-attention's input).
+        gates: G, (roles, 2 × key heads, the first features of the self-attention's input).
         pairs: W_k above W_v.
     """
 
@@ -31,8 +31,9 @@ class Feedback(nn.Module):
         self.gain = nn.Parameter(torch.full((2,), 0.1))
         self.feeds = config.kv_feedback
         if self.feeds:
-            self.gates = nn.Parameter(torch.zeros(2, 2 * config.heads, min(_GATE_INPUTS, width)))
-            self.pairs = nn.Linear(width, 2 * width, bias=False)
+            inputs = min(_GATE_INPUTS, width)
+            self.gates = nn.Parameter(torch.zeros(2, 2 * config.key_heads, inputs))
+            self.pairs = nn.Linear(width, 2 * config.key_width, bias=False)
             for half in self.pairs.weight.data.chunk(2):
                 nn.init.xavier_uniform_(half, gain=math.sqrt(0.5))
             self.project = Projection(self.pairs)

@@ -14,11 +14,26 @@ _Drop = Callable[[Tensor, float], Tensor]
 
 
 class Heads(NamedTuple):
-    """How many there are, the features of each, and the rate at which their shares drop out."""
+    """How many there are, the features of each, and the rate at which their shares drop out.
+
+    A `group` of neighbours shares one key and one value (Ainslie et al. 2023, arXiv 2305.13245).
+    """
 
     number: int
     width: int
     dropout: float = 0.0
+    group: int = 1
+
+    @property
+    def features(self) -> int:
+        return self.number * self.width
+
+    def ungrouped(self, pairs: Tensor) -> Tensor:
+        """(batch, time, features) keys and values, with a copy for each head of their group."""
+        if self.group == 1:
+            return pairs
+        by_head = pairs.unflatten(2, (pairs.size(2) // self.width, 1, self.width))
+        return by_head.expand(-1, -1, -1, self.group, -1).flatten(2)
 
     def split(self, projected: Tensor) -> Tensor:
         """(batch, time, parts × heads × width) to (batch, parts, heads, time, width)."""

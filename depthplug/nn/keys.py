@@ -45,6 +45,9 @@ class Visit(NamedTuple):
 
 
 class KeyStore(Protocol):
+    positions: Tensor | None
+    """As `Context.positions`, for all rows."""
+
     def store(self, visit: Visit, pairs: Tensor) -> Keys:
         """Keep the keys and values that are the last features of `pairs`, and return all so far."""
 

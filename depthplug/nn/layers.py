@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +24,8 @@ class Layer(nn.Module):
 
     def __init__(self, config: StackConfig, index: int, source_width: int | None) -> None:
         super().__init__()
-        self.self_attn = SelfAttention(config)
+        is_gap = config.rotary_gap and (index + 1) % config.rotary_gap == 0
+        self.self_attn = SelfAttention(replace(config, rotary_base=0) if is_gap else config)
         self.self_attn_layer_norm = new_norm(config)
         norms = [self.self_attn_layer_norm]
         self.has_source = source_width is not None
@@ -31,11 +33,11 @@ class Layer(nn.Module):
             self.encoder_attn = CrossAttention(config, source_width)
             self.encoder_attn_layer_norm = new_norm(config)
             norms.append(self.encoder_attn_layer_norm)
-        self.fc1 = nn.Linear(config.width, config.ffn_width)
-        self.fc2 = nn.Linear(config.ffn_width, config.width)
+        self.fc1 = nn.Linear(config.width, config.ffn_width, config.bias)
+        self.fc2 = nn.Linear(config.ffn_width, config.width, config.bias)
         self.gate: Projection | None = None
         if config.gated_ffn:
-            self.fc_gate = nn.Linear(config.width, config.ffn_width)
+            self.fc_gate = nn.Linear(config.width, config.ffn_width, config.bias)
             self.gate = Projection(self.fc_gate)
         self.final_layer_norm = new_norm(config)
         norms.append(self.final_layer_norm)
@@ -49,10 +51,13 @@ class Layer(nn.Module):
         self.expand = Projection(self.fc1)
         self.contract = Projection(self.fc2)
         self._place(index, norms)
+        for one in self.modules() if config.init_std else ():
+            if isinstance(one, nn.Linear):
+                nn.init.normal_(one.weight, std=config.init_std)
 
     @torch.no_grad()
     def scale_weights(self, inner: float, output: float) -> None:
-        """Those of the values and the FFN's first matrix, and of each sublayer's last."""
+        """Those of the values and the FFN's first matrices, and of each sublayer's last."""
         attentions = (one for one in self.children() if isinstance(one, Attention))
         for first, last in (
             *((one.v_proj, one.out_proj) for one in attentions),
@@ -60,6 +65,8 @@ class Layer(nn.Module):
         ):
             first.weight.mul_(inner)
             last.weight.mul_(output)
+        if self.gate is not None:
+            self.fc_gate.weight.mul_(inner)
 
     def repeated_at(self, index: int) -> "Layer":
         """The same weights at another depth, with its own place in the cache.
@@ -81,6 +88,9 @@ class Layer(nn.Module):
         sites, index = self.sites, self.index
         if context.gates is not None:
             sites = [replace(one, gate=context.gates[:, index, None, None]) for one in sites]
+        if self.self_attn.places_heads:
+            place = partial(self.self_attn.place, context, queries=False, keys=True)
+            sites = [*sites[:-1], replace(sites[-1], place_keys=place)]
         if context.memory is not None:
             stream = context.memory.inject(index, stream)
         stream = residual.around_self_attention(stream, sites[0], self.self_attn, context, index)
@@ -92,8 +102,8 @@ class Layer(nn.Module):
 
     def remember(self, stream: Stream, residual: Residual[Any], context: Context) -> None:
         """Do only what later tokens need of this layer: store the keys and values of `stream`."""
-        states = residual.read(stream, self.sites[0])
-        context.own_keys(self.index, self.self_attn.project_pairs(states))
+        pairs = self.self_attn.project_pairs(residual.read(stream, self.sites[0]))
+        context.own_keys(self.index, self.self_attn.place(context, pairs, False, True))
 
     def feed_forward(self, states: Tensor) -> Tensor:
         """(batch, time, width) to the same."""

@@ -27,6 +27,10 @@ def start_mimetically(decoder: Decoder) -> None:
         gains.mul_(signs)
     for one in decoder.modules():
         if isinstance(one, CrossAttention) and one.k_proj.in_features == len(signs):
-            one.k_proj.weight.copy_(nn.init.orthogonal_(one.q_proj.weight, _QUERY_GAIN))
-            values = nn.init.orthogonal_(one.v_proj.weight, _VALUE_GAIN)
+            queries = nn.init.orthogonal_(one.q_proj.weight, _QUERY_GAIN)
+            values = queries.new_empty(len(queries), len(signs))
+            nn.init.orthogonal_(values, _VALUE_GAIN)
+            groups = -1, one.heads.group, one.heads.width  # The first head of each is mimicked.
+            for linear, weight in (one.k_proj, queries), (one.v_proj, values):
+                linear.weight.copy_(weight.unflatten(0, groups)[:, 0].flatten(0, 1))
             one.out_proj.weight.copy_(signs[:, None] * values.t() * decoder.residual.output_gain)

@@ -11,6 +11,7 @@ from typing_extensions import Self
 
 from depthplug.base.errors import DepthplugError
 from depthplug.nn import combinations, presets
+from depthplug.nn.config import StackConfig
 from depthplug.nn.decoder import Decoder, ExitClassifier
 from depthplug.nn.embeddings import embedding_table
 from depthplug.nn.encoder import Encoder
@@ -22,6 +23,7 @@ from depthplug.nn.traits import Traits
 from depthplug.text.dictionary import Dictionary
 
 MASK = "<mask>"
+_SKIPPING = "let `depthplug retrofit --minutes 0` find the layers that it can spare"
 Pairs = tuple[str, ...]
 
 
@@ -155,9 +157,9 @@ class TranslationModel(Model):
 
     def _build(self, source: Dictionary, target: Dictionary, pairs: Pairs) -> None:
         encoder, decoder = (self.options.stack(one, pairs) for one in ("encoder", "decoder"))
-        table = target_table = embedding_table(len(source), encoder.width, source.pad())
+        table = target_table = _token_table(source, encoder)
         if not self.options.share_all_embeddings:
-            target_table = embedding_table(len(target), decoder.width, target.pad())
+            target_table = _token_table(target, decoder)
         elif source.symbols != target.symbols:
             raise DepthplugError(
                 "--share-all-embeddings needs one dictionary for both languages, but they differ "
@@ -239,7 +241,7 @@ class LanguageModel(Model):
 
     def _build(self, source: Dictionary, target: Dictionary, pairs: Pairs) -> None:
         config, tied = self.options.stack("decoder"), self.options.share_decoder_input_output_embed
-        table = embedding_table(len(target), config.width, target.pad())
+        table = _token_table(target, config)
         self.decoder = self.decoder_class(config, target, table, None, tied=tied)
 
     def forward(
@@ -267,7 +269,7 @@ class MaskedModel(Model):
     def _build(self, source: Dictionary, target: Dictionary, pairs: Pairs) -> None:
         source.add_symbol(MASK)  # As fairseq's task does, if there is one.
         config = replace(self.options.stack("encoder"), decoder_layers=0)
-        table = embedding_table(len(source), config.width, source.pad())
+        table = _token_table(source, config)
         self.encoder, self.lm_head = self.encoder_class(config, source, table), MaskedHead(config)
 
     def forward(
@@ -294,6 +296,10 @@ class MaskedModel(Model):
         return self.encoder, self.lm_head
 
 
+def _token_table(dictionary: Dictionary, config: StackConfig) -> nn.Embedding:
+    return embedding_table(len(dictionary), config.width, dictionary.pad(), config.init_std)
+
+
 def _view(stack: Stack, depth: int | None, name: str) -> Stack:
     """Of the "encoder" or "decoder" at a depth that a user gave."""
     layers = stack.ceiling
@@ -302,9 +308,10 @@ def _view(stack: Stack, depth: int | None, name: str) -> Stack:
             f"--{name}-depth {depth!r} is out of range: this model allows 1 to {layers}"
         )
     if depth is not None and depth not in stack.depths:
-        fix = f"run `depthplug retrofit MODEL --text FILE --{name}-depth {depth} --out DIR`"
-        if not stack.routes:
-            fix += ", or let `depthplug retrofit --minutes 0` find the layers that it can spare"
+        trains = not stack.is_causal or stack.route[0].has_source  # A language model only skips.
+        fixes = [f"run `depthplug retrofit MODEL --text FILE --{name}-depth {depth} --out DIR`"]
+        fixes = fixes * trains + [_SKIPPING] * (not stack.routes)
+        fix = ", or ".join(fixes) or "choose one of those"
         raise DepthplugError(
             f"--{name}-depth {depth}: this model was trained only for "
             f"{' or '.join(map(str, stack.depths))} {name} layers, and would write nonsense; {fix}"

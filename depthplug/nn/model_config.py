@@ -4,7 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from depthplug.base.errors import DepthplugError, check_at_least, check_choice, flag
+from depthplug.base.errors import DepthplugError, check_at_least, check_between, check_choice, flag
+from depthplug.base.user_dir import ADVICE
 from depthplug.nn.blocks import FLAGS, parse_depths
 from depthplug.nn.config import StackConfig
 from depthplug.nn.halting import HALTING
@@ -17,7 +18,13 @@ Options = dict[str, Any]
 STACKS = {"encoder": "max_source_positions", "decoder": "max_target_positions"}
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 LAYERDROPS = tuple(f"{stack}_layerdrop" for stack in STACKS)
-TRAINING_OPTIONS = (*DROPOUTS, *LAYERDROPS, "checkpoint_activations", "refinement_passes")
+TRAINING_OPTIONS = (
+    *DROPOUTS,
+    *LAYERDROPS,
+    "checkpoint_activations",
+    "refinement_passes",
+    "init_std",
+)
 """Those that leave no trace in the network."""
 BLOCK_OPTIONS = ("exit_blocks", "encoder_blocks", "exit_block_layers", "exit_block_ffn_dim")
 ADDITIONS: dict[str, tuple[str, ...]] = {
@@ -32,15 +39,19 @@ ADDITIONS: dict[str, tuple[str, ...]] = {
 """The options that fine-tuning may change, and the names of the parameters that are then new."""
 FAMILY_OPTIONS = (
     *("rms_norm", "gated_ffn", "attention_head_dim", "relative_buckets", "relative_distance"),
-    *("classifier_bias", "start_from_bos"),
+    *("classifier_bias", "start_from_bos", "rms_epsilon", "no_bias", "qk_norm", "key_heads"),
+    *("rotary_base", "rotary_stretch", "rotary_gap"),
 )
 """Those that published models need."""
 OWN_OPTIONS = (
     *FAMILY_OPTIONS,
-    *("residual", "residual_block", "shared_layers", "gate_speed", "refinement_passes"),
+    *("residual", "residual_block", "shared_layers", "gate_speed", "refinement_passes", "init_std"),
     *ADDITIONS,
 )
 """Those that stock fairseq lacks."""
+
+
+_LEAST = {"rms_epsilon": 1e-30, "rotary_base": 0, "rotary_stretch": 1, "init_std": 0}
 
 
 def _option(default: Any, description: str, **metadata: Any) -> Any:
@@ -128,8 +139,16 @@ class ModelConfig:
     layernorm_embedding: bool = _option(False, "normalise the embeddings")
 
     rms_norm: bool = _option(False, "normalise by the root mean square alone, as T5 does")
+    rms_epsilon: float = _option(1e-6, "is added to that mean square")
     gated_ffn: bool = _option(False, "multiply the feed-forward activations by a second product")
     attention_head_dim: int = _option(0, "width of a head; 0 divides the model's among the heads")
+    key_heads: int = _option(0, "heads of keys and values, which groups of queries share; 0 is all")
+    qk_norm: bool = _option(False, "normalise each head's query and key in self-attention")
+    rotary_base: float = _option(0.0, "rotate queries and keys in place of added positions: 10000")
+    rotary_stretch: float = _option(1.0, "slow the slowest rotations so many times, as Llama 3.1")
+    rotary_gap: int = _option(0, "the last of each so many layers rotates nothing, as in SmolLM3")
+    no_bias: bool = _option(False, "give the layers' products no bias")
+    init_std: float = _option(0.0, "draw all matrices with this deviation; 0 draws as fairseq does")
     relative_buckets: int = _option(0, "bias self-attention by so many kinds of distance, as T5")
     relative_distance: int = _option(128, "the distance from which on all share one such bias")
     classifier_bias: bool = _option(False, "add a bias to the logits")
@@ -137,7 +156,10 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         options = vars(self)
-        check_at_least("attention_head_dim", self.attention_head_dim, 0)
+        for key in "attention_head_dim", "key_heads", "rotary_gap":
+            check_at_least(key, options[key], 0)
+        for key, least in _LEAST.items():
+            check_between(key, options[key], least, 1e12)
         check_at_least("exit_block_layers", self.exit_block_layers, 1)
         check_at_least("exit_block_ffn_dim", self.exit_block_ffn_dim, 0)
         for stack, key in FLAGS.items():
@@ -151,7 +173,7 @@ class ModelConfig:
         if self.relative_buckets:
             check_at_least("relative_buckets", self.relative_buckets, 4)
             check_at_least("relative_distance", self.relative_distance, self.relative_buckets)
-        check_choice("residual", self.residual or "pre", RESIDUALS)
+        check_choice("residual", self.residual or "pre", RESIDUALS, ADVICE)
         check_choice("recurrence", self.recurrence, ["lrt", "ponder", "none"])
         check_choice("activation_fn", self.activation_fn, ACTIVATIONS)
         check_choice("halting", self.halting, [*HALTING, "none"])
@@ -218,7 +240,9 @@ class ModelConfig:
             residual_block=self.residual_block or None,
             max_positions=own[STACKS[name]],
             activation=self.activation_fn,
-            positions="none" if self.no_token_positional_embeddings else positions,
+            positions="none"
+            if self.no_token_positional_embeddings or self.rotary_base
+            else positions,
             scale_embedding=not self.no_scale_embedding,
             normalize_embedding=self.layernorm_embedding,
             shared_layers=self.shared_layers in (name, "both"),
@@ -228,10 +252,10 @@ class ModelConfig:
             block_layers=self.exit_block_layers,
             block_ffn_width=self.exit_block_ffn_dim or None,
             own_head_width=self.attention_head_dim or None,
-            **{
-                x: own[x]
-                for x in ("rms_norm", "gated_ffn", "relative_buckets", "relative_distance")
-            },
+            own_key_heads=self.key_heads or None,
+            bias=not self.no_bias,
+            **{x: own[x] for x in ("rms_norm", "gated_ffn", "qk_norm", *_LEAST)},
+            **{x: own[x] for x in ("relative_buckets", "relative_distance", "rotary_gap")},
             **{key: own[key] for key in ("layers", "layerdrop", "gate_speed", *DROPOUTS)},
             checkpoint_activations=self.checkpoint_activations,
             **(of_decoder if name == "decoder" else {"decoder_layers": self.decoder_layers}),

@@ -5,8 +5,6 @@ from torch import Tensor, nn
 from depthplug.nn.config import StackConfig
 from depthplug.nn.ops import ops
 
-RMS_EPSILON = 1e-6
-
 
 class LayerNorm(nn.LayerNorm):
     def forward(self, states: Tensor) -> Tensor:
@@ -15,8 +13,8 @@ class LayerNorm(nn.LayerNorm):
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, states: Tensor) -> Tensor:
-        return ops().norm(states, self.weight, None, self.eps or RMS_EPSILON)
+        return ops().norm(states, self.weight, None, self.eps or 0.0)
 
 
 def new_norm(config: StackConfig) -> nn.Module:
-    return (RMSNorm if config.rms_norm else LayerNorm)(config.width)
+    return RMSNorm(config.width, config.rms_epsilon) if config.rms_norm else LayerNorm(config.width)

@@ -18,6 +18,7 @@ from torch import Tensor
 from depthplug.nn import heads as by_heads
 from depthplug.nn.heads import Heads
 from depthplug.nn.keys import Keys
+from depthplug.nn.rotary import Rotary
 from depthplug.nn.rows import Rows
 from depthplug.nn.stream_ops import StreamOps
 
@@ -93,6 +94,20 @@ class Ops(StreamOps):
             return F.rms_norm(states, gain.shape, gain, epsilon)
         return F.layer_norm(states, gain.shape, gain, bias, epsilon)
 
+    def norm_heads(self, states: Tensor, gains: Tensor, epsilon: float) -> Tensor:
+        """RMS norm of each of the first heads, by their (heads, width) `gains`."""
+        own, rest = states.tensor_split([gains.numel()], dim=2)
+        own = F.rms_norm(own.unflatten(2, gains.shape), gains.shape[1:], eps=epsilon) * gains
+        return torch.cat([own.flatten(2).to(rest.dtype), rest], dim=2)
+
+    def rotate(
+        self, states: Tensor, rotary: Rotary, heads: int, positions: Tensor | None
+    ) -> Tensor:
+        """So many of the first heads, as `Rotary.rotate` does."""
+        own, rest = states.tensor_split([heads * rotary.width], dim=2)
+        own = rotary.rotate(own.unflatten(2, (heads, -1)), positions)
+        return torch.cat([own.flatten(2), rest], dim=2)
+
     def activate(self, name: str, states: Tensor) -> Tensor:
         """By one of the `ACTIVATIONS`. The `states` may be overwritten."""
         return ACTIVATIONS[name](states)
@@ -115,8 +130,13 @@ class Ops(StreamOps):
     def attend(self, heads: Heads, queries: Tensor, keys: Keys, slots: Sequence[Tensor]) -> Tensor:
         """Of the first features of `queries`. One softmax covers the keys and the `slots`.
 
-        A slot is one more key and value for each query, (batch, time, 2 × the heads' features).
+        A slot is one more key and value for each query, (batch, time, 2 × the keys' features).
         """
+        if heads.group > 1:
+            own, pairs = queries.tensor_split([heads.features], dim=2)
+            queries = torch.cat([own, heads.ungrouped(pairs)], dim=2)
+            keys = keys if keys.pairs is None else keys._replace(pairs=heads.ungrouped(keys.pairs))
+            slots = list(map(heads.ungrouped, slots))
         if slots:
             return by_heads.attend_with_slots(heads, queries, keys, slots, self.drop)
         parts = heads.split(keys.spread(queries))

@@ -24,6 +24,7 @@ class PassCache:
     features: int
     kept: dict[Visit, Tensor] | None = field(default_factory=dict)
     earlier: tuple[Mapping[Visit, Tensor], Tensor] | None = None
+    positions: Tensor | None = None
 
     def store(self, visit: Visit, pairs: Tensor) -> Keys:
         pairs = pairs[:, :, -self.features :]
@@ -41,4 +42,4 @@ class PassCache:
 
     def overwriting(self, places: Tensor) -> "PassCache":
         """That of a pass over some (places,) alone, which sees this one's keys at the others."""
-        return PassCache(self.sources, self.features, earlier=(self.kept or {}, places))
+        return PassCache(self.sources, self.features, {}, (self.kept or {}, places), places[None])

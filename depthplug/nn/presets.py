@@ -2,6 +2,7 @@
 
 from depthplug.base.errors import DepthplugError, check_choice, flag
 from depthplug.nn import combinations
+from depthplug.nn.config import StackConfig
 from depthplug.nn.model_config import STACKS, ModelConfig, Options
 
 TRANSLATION, LM, MASKED_LM = "depth_transformer", "depth_transformer_lm", "depth_masked_lm"
@@ -54,6 +55,17 @@ PRESETS: dict[str, Options] = {
 _ONLY_STACK = {LM: "decoder", MASKED_LM: "encoder"}
 
 
+def _check_heads(name: str, config: StackConfig) -> None:
+    if config.heads % config.key_heads:
+        raise DepthplugError(
+            f"--key-heads {config.key_heads} must divide --{name}-attention-heads {config.heads}"
+        )
+    if config.rotary_base and config.head_width % 2:
+        raise DepthplugError(
+            f"--rotary-base needs heads of an even width, but the {name}'s have {config.head_width}"
+        )
+
+
 def resolve(name: str, given: Options) -> ModelConfig:
     """Complete the `given` options from the preset `name` and the defaults, and check them."""
     options = {**PRESETS.get(name, {}), **given}
@@ -74,5 +86,7 @@ def resolve(name: str, given: Options) -> ModelConfig:
         check_choice(key, options.get(key, "none"), [_ONLY_STACK[name], "none"])
     config = ModelConfig(**options)
     stacks = {stack: config.stack(stack) for stack in STACKS}
+    for stack in [_ONLY_STACK[name]] if name in _ONLY_STACK else STACKS:
+        _check_heads(stack, stacks[stack])
     combinations.check_stacks(stacks, {**config.flags, "arch": name})
     return config

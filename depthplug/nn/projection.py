@@ -48,7 +48,5 @@ class Projection:
         """The weight and the bias."""
         if len(self.linears) == 1:
             return self.linears[0].weight, self.linears[0].bias
-        return (
-            torch.cat([linear.weight for linear in self.linears]),
-            torch.cat([linear.bias for linear in self.linears]),
-        )
+        weight, biases = torch.cat([x.weight for x in self.linears]), [x.bias for x in self.linears]
+        return weight, None if biases[0] is None else torch.cat(tuple(biases))

@@ -6,7 +6,7 @@ A *slot* is a place in the self-attention sequence: a token, or one of the thoug
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -77,7 +77,7 @@ class Recurrence:
             for one in stack.route
             if one.has_source
         }
-        cache = PassCache(sources, 2 * stack.config.width, {} if keep else None)
+        cache = PassCache(sources, 2 * stack.config.key_width, {} if keep else None)
         context = context._replace(cache=cache)
         states = self._walk(embedded, context, torch.zeros_like(embedded), TOKEN)
         return _FirstPass(embedded, positions, context, cache, states)
@@ -95,9 +95,10 @@ class Recurrence:
             one.repeat_interleave(size, dim=1)
             for one in (first.embedded, first.positions, tokens.ne(self.stack.pad)[:, :, None])
         )
-        thinks = torch.arange(embedded.size(1), device=tokens.device) % size > 0
+        thinks = (slots := torch.arange(embedded.size(1), device=tokens.device)) % size > 0
         roles, added = thinks.long() if self.thoughts else TOKEN, self._positions(positions)
-        context = first.context._replace(mask=self._slot_mask(tokens))
+        cache = replace(first.cache, positions=slots[None] // size)
+        context = first.context._replace(mask=self._slot_mask(tokens), cache=cache)
         for _ in range(count):
             before = _shifted(states * real)
             inputs = torch.where(thinks[:, None], before + added, embedded)

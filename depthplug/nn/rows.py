@@ -1,6 +1,6 @@
 """Indices on a device, and the hypotheses of a decoding step that have not left yet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +20,11 @@ def constant(
 ) -> Tensor:
     """Nested tuples as a tensor that nobody may change. Only its first use copies from the host."""
     return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
+
+
+def where(chosen: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """What takes its first argument in the `chosen` places, and else its second."""
+    return lambda new, old: new.where(chosen, old)
 
 
 @dataclass(frozen=True)

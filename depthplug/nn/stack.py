@@ -20,7 +20,7 @@ from depthplug.nn.dropout import Dropout
 from depthplug.nn.embeddings import SinusoidalPositions, embedding_table
 from depthplug.nn.gates import Gates, select_layers
 from depthplug.nn.layers import Layer
-from depthplug.nn.norms import RMS_EPSILON, new_norm
+from depthplug.nn.norms import new_norm
 from depthplug.nn.ops import Kernel, Programs, ops
 from depthplug.nn.projection import needs_gradient
 from depthplug.nn.relative import RelativeBias
@@ -31,7 +31,10 @@ from depthplug.text.dictionary import Dictionary
 Depths = tuple[tuple[int, ...], ...]
 """(exits, batch). They stay on the host, so that no shape has to be waited for."""
 
-_POSITION_TABLES = {"sinusoidal": SinusoidalPositions, "learned": embedding_table}
+_POSITION_TABLES: dict[str, Callable[[int, int, int], nn.Module]] = {
+    "sinusoidal": SinusoidalPositions,
+    "learned": embedding_table,
+}
 _FunctionT = TypeVar("_FunctionT", bound=Callable[..., Any])
 
 
@@ -130,7 +133,7 @@ class Stack(nn.Module):
         if factor != self._stream_scale:
             self._stream_scale = factor
             for norm in (one for one in self.modules() if isinstance(one, nn.RMSNorm)):
-                norm.eps = RMS_EPSILON * factor**2
+                norm.eps = self.config.rms_epsilon * factor**2
 
     def view(self, depth: int | None, pair: int | None = None) -> Self:
         """The same weights, with the route that `depth` has now. `pair` defaults to its own."""

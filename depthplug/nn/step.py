@@ -16,6 +16,7 @@ class Step:
     ) -> None:
         cache.reserve(places.longest)
         self.cache, self.places, self._time, self._relative = cache, places, time, relative
+        self.positions: Tensor | None = places.positions
         self._slots: Tensor | None = None
         self._masks: dict[int, Tensor | None] = {}
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import depthplug
 from depthplug.base.errors import DepthplugError
 from depthplug.recipes.batches import share_out
-from depthplug.recipes.recipe import GIVEN, Recipe
-from depthplug.recipes.samples import training_samples
+from depthplug.recipes.recipe import FOR_EACH_PAIR, GIVEN, Recipe
+from depthplug.recipes.samples import round_robin_tokens, training_samples
 from depthplug.recipes.steps import LAST_CHECKPOINT, TRAINED, Job, Step, depthplug_step
 from depthplug.runs.machines import Machines
 from depthplug.text.lines import find_file
@@ -38,6 +38,7 @@ class Experiment:
         langs: the pair, or the first of several, or the one language twice.
         start: the checkpoint that the recipe calls "given".
         text: the prefix of the raw training text, for a teacher to translate.
+        user_dir: the user's package, which imports the plugin in its turn.
     """
 
     recipe: Recipe
@@ -46,6 +47,7 @@ class Experiment:
     langs: tuple[str, str]
     start: Path | None = None
     text: Path | None = None
+    user_dir: Path | None = None
 
     @property
     def directions(self) -> dict[str, tuple[str, str]]:
@@ -56,6 +58,10 @@ class Experiment:
     def teacher_text(self) -> Path | None:
         name = f"{self.text}.{self.langs[0]}"
         return self.text and (find_file(name) or (Path(name) if self.langs == NO_DATA else None))
+
+    @property
+    def _importing(self) -> list[object]:
+        return ["--user-dir", self.user_dir] if self.user_dir else []
 
     def folder(self, name: str, seed: int) -> Path:
         return self.out / name / f"seed-{seed}"
@@ -93,7 +99,7 @@ class Experiment:
             data = folder / "data"
             yield from self._distilling(self.model(run.teacher, seed), data, machines)
         saved = (folder / LAST_CHECKPOINT).parent
-        flags = [str(data), "--user-dir", str(Path(depthplug.__file__).parent)]
+        flags = [str(data), "--user-dir", str(self.user_dir or Path(depthplug.__file__).parent)]
         flags += ["--task", self.recipe.task]
         if self.recipe.pairs:
             flags += ["--lang-pairs", ",".join(self.recipe.pairs)]
@@ -101,7 +107,10 @@ class Experiment:
             flags += ["-s", self.langs[0], "-t", self.langs[1]]
         batch, gpu_tokens = settings["batch"], settings["gpu_tokens"]
         samples = training_samples(self.data, [*flags, *run.train])
-        batching = share_out(batch, gpu_tokens, machines.ranks, samples)
+        whole = batch
+        if settings.get(FOR_EACH_PAIR):
+            whole = round_robin_tokens(self.data, self.recipe.pairs, batch)
+        batching = share_out(whole, gpu_tokens, machines.ranks, samples)
         flags += ["--max-tokens-valid", str(min(batch, gpu_tokens)), *run.train, *batching.flags]
         flags += ["--seed", str(seed), "--save-dir", str(saved), "--no-epoch-checkpoints"]
         flags += ["--keep-interval-updates", str(max(settings["average"], 1))]
@@ -109,7 +118,7 @@ class Experiment:
             flags += ["--finetune-from-model", str(self.model(run.start, seed))]
         yield Step(machines.command(f"{name}-{seed}", flags), folder / TRAINED, batching)
         which = ("--last", settings["average"]) if settings["average"] else ("--best", 1)
-        yield depthplug_step(model, "average", saved, *which, "--out", model)
+        yield depthplug_step(model, "average", saved, *which, *self._importing, "--out", model)
 
     def _distilling(self, teacher: Path, data: Path, machines: Machines) -> Iterator[Step]:
         source, target = self.langs
@@ -128,7 +137,7 @@ class Experiment:
         yield depthplug_step(data, "prepare", "-s", source, "-t", target, *splits, *like)
 
     def _loading(self, model: Path, langs: tuple[str, str], machines: Machines) -> list[object]:
-        flags: list[object] = [model]
+        flags: list[object] = [model, *self._importing]
         if not self.recipe.monolingual:
             flags += ["--data", self.data] * (model == self.start)
             flags += ["-s", langs[0], "-t", langs[1]] * (

@@ -18,6 +18,8 @@ from depthplug.text.vocabulary import parse_pairs
 LIBRARY = Path(__file__).with_name("library")
 GIVEN = "given"
 """Stands for the checkpoint of --start, in place of a run's name."""
+FOR_EACH_PAIR = "batch_for_each_pair"
+"""With this setting, `batch` is the --max-tokens of fairseq's `multilingual_translation`."""
 
 BILINGUAL, MULTILINGUAL = "depth_translation", "depth_multilingual_translation"
 MONOLINGUAL = "depth_language_modeling", "depth_masked_language_modeling"
@@ -181,16 +183,18 @@ def _each(ranges: Mapping[str, list[Any] | str] | None, known: Mapping[str, Any]
 
 
 def _with_widths(values: dict[str, Any], task: str) -> dict[str, Any]:
-    """Of a run with a `depth` and a `size`: the `width`, unless one is set, and `ffn_width`."""
+    """Of a run with a `depth` and a `size`: the `width`, unless one is set, and those of FFNs."""
     if not {"size", "depth"} <= values.keys():
         return values
     size, depth, heads = float(values["size"]), int(values["depth"]), int(values["heads"])
     if not (0 < size < math.inf and depth > 0 and heads > 0):
         raise ValueError("size, depth and heads must be above 0")
+    step = heads * int(values.get("head_step", 1))
     width = int(values["width"]) or solve_width(
-        size, depth, depth * (task not in MONOLINGUAL), heads
+        size, depth, depth * (task not in MONOLINGUAL), step
     )
-    return {**values, "width": width, "ffn_width": 4 * width}
+    gated = 16 * math.ceil(8 * width / 3 / 16)  # Its three matrices are as large as two of 4 d.
+    return {**values, "width": width, "ffn_width": 4 * width, "gated_ffn_width": gated}
 
 
 def _flags(template: str, values: Mapping[str, Any]) -> list[str]:
@@ -218,6 +222,8 @@ def _resolve(source: dict[str, Any], scale: str, settings: dict[str, Any]) -> Re
         raise ValueError(f"teachers and policies need the task {BILINGUAL}")
     if task == MULTILINGUAL:
         parse_pairs(settings["pairs"])
+    elif settings.get(FOR_EACH_PAIR):
+        raise ValueError(f"{FOR_EACH_PAIR} needs the task {MULTILINGUAL}")
     if task not in MONOLINGUAL and source["bleu"] not in ("sacrebleu", "tokenised"):
         raise ValueError("bleu must be sacrebleu or tokenised")
     return Recipe(

@@ -3,11 +3,11 @@
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import depthplug
 from depthplug.recipes.batches import EqualSamples, Samples
-from depthplug.recipes.recipe import MONOLINGUAL
+from depthplug.recipes.recipe import MONOLINGUAL, MULTILINGUAL
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +21,7 @@ _DATA_FLAGS = (
 )
 _WINDOWS, _WINDOW = 128, 4096  # Of more samples, runs of neighbours by length stand for all.
 _ROUNDS = 6
+_USUAL_MULTIPLE = 8  # fairseq's --required-batch-size-multiple
 
 
 class MeasuredSamples:
@@ -71,17 +72,43 @@ def training_samples(data: Path, flags: list[str]) -> Samples:
 
 
 @cache
-def _measured(data: Path, flags: tuple[str, ...], longest: int) -> MeasuredSamples:
-    depthplug.register()
+def round_robin_tokens(data: Path, pairs: tuple[str, ...], limit: int) -> int:
+    """Those of a mean update of fairseq's `multilingual_translation` with this --max-tokens.
+
+    That task takes equally many sentences of each pair, each in its order by length, and begins a
+    pair again that has run out. Their number is that which fits the longest of all.
+    """
+    if not data.exists():
+        return limit * len(pairs)
     import numpy as np
+    from fairseq.data.data_utils import batch_by_size, numpy_seed
+
+    mixture = _training_set(data, ("--task", MULTILINGUAL, "--lang-pairs", ",".join(pairs)))
+    with numpy_seed(1):
+        sizes = [one.num_tokens_vec(one.ordered_indices()) for one in mixture.datasets]
+    longest = np.max([np.resize(one, max(map(len, sizes))) for one in sizes], axis=0)
+    longest = longest[longest <= limit].astype(np.int64)
+    updates = batch_by_size(np.arange(len(longest)), None, longest, limit, None, _USUAL_MULTIPLE)
+    return round(len(longest) / len(updates) * sum(float(one.mean()) for one in sizes))
+
+
+def _training_set(data: Path, flags: tuple[str, ...]) -> Any:
+    depthplug.register()
     from fairseq import options, tasks
-    from fairseq.data.data_utils import numpy_seed
 
     args = options.parse_args_and_arch(options.get_generation_parser(), [str(data), *flags])
     args.train_subset, args._name = "train", args.task
     task = tasks.setup_task(args)
     task.load_dataset("train", combine=True)
-    dataset = task.dataset("train")
+    return task.dataset("train")
+
+
+@cache
+def _measured(data: Path, flags: tuple[str, ...], longest: int) -> MeasuredSamples:
+    import numpy as np
+    from fairseq.data.data_utils import numpy_seed
+
+    dataset = _training_set(data, flags)
     with numpy_seed(1):
         indices = dataset.ordered_indices()
     if len(indices) > _WINDOWS * _WINDOW:

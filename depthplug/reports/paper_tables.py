@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from depthplug.evaluation.significance import format_p
+from depthplug.evaluation.significance import format_p, metric_title
 from depthplug.reports.results import Results
 from depthplug.reports.typesetting import (
     escape_csv,
@@ -73,7 +73,8 @@ def render(results: Results, kind: str) -> str:
         return _csv(results, tables)
     layout = latex if kind == "latex" else markdown
     caption = _caption(results)
-    parts = [layout(table["title"], *_lay_out(table, figures)) for table, figures in tables]
+    title = metric_title(results.metric)
+    parts = [layout(table["title"], *_lay_out(table, figures, title)) for table, figures in tables]
     if kind == "latex":
         return "\n\n".join([escape_latex(caption), *parts]) + "\n"
     return "\n\n".join([escape_markdown(caption), *parts]) + "\n"
@@ -84,6 +85,8 @@ def _metric(results: Results) -> str:
         return _LOSS
     if results.record["bleu"] == "none" and results.shows("bits"):
         return _BITS
+    if results.metric != "bleu":
+        return metric_title(results.metric)
     masked = results.record.get("task") == "depth_masked_language_modeling"
     return "masked " * masked + _METRICS[results.record["bleu"]]
 
@@ -122,18 +125,22 @@ def _batch(results: Results) -> str:
 
     if not span("tokens"):
         return ""
+    each = " for each pair" * bool(results.record["settings"].get("batch_for_each_pair"))
     counted = f", and training counted {span('target_tokens')} target tokens on average"
     return (
         f" A full update had {span('tokens')} tokens, for the recipe's "
-        f"{results.record['settings']['batch']:,}{counted * bool(span('target_tokens'))}."
+        f"{results.record['settings']['batch']:,}{each}{counted * bool(span('target_tokens'))}."
     )
 
 
 def _lay_out(
-    table: dict[str, Any], figures: list[list[Figures]]
+    table: dict[str, Any], figures: list[list[Figures]], metric: str
 ) -> tuple[list[str], list[list[str]]]:
     """Each figure gets a line of its row, or in a table of one column a column."""
-    shown = [*table["show"]]
+    shown, titles = (
+        [*table["show"]],
+        {x: one for x, (one, _) in _MEASURES.items()} | {"bleu": metric},
+    )
     if scores := [one for one in ("bleu", "bits", "loss") if one in shown]:
         place = shown.index(scores[0]) + 1
         shown[place:place] = "paper", "difference", "gain"
@@ -151,9 +158,9 @@ def _lay_out(
     if len(table["columns"]) == 1:
         shown = [name for name in shown if has(name, [row[0] for row in figures])]
         rows = [[label, *(text(name, row[0]) for name in shown)] for label, row in labelled]
-        return ["", *(_MEASURES[name][0] for name in shown)], rows
+        return ["", *(titles[name] for name in shown)], rows
     return ["", "", *table["columns"]], [
-        [label * (name == shown[0]), _MEASURES[name][0], *(text(name, cell) for cell in row)]
+        [label * (name == shown[0]), titles[name], *(text(name, cell) for cell in row)]
         for label, row in labelled
         for name in shown
         if has(name, row)
@@ -165,7 +172,7 @@ def _csv(results: Results, tables: list[tuple[dict[str, Any], list[list[Figures]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     texts = "table", "row", "column", "system", "baseline", "scale", "metric", "signature"
-    writer.writerow([*texts, *_CSV_FIGURES])
+    writer.writerow([*texts, escape_csv(results.metric), *_CSV_FIGURES[1:]])
     method = results.record["settings"]["scale"], _metric(results), results.signature
     for table, figures in tables:
         for row, found in zip(table["rows"], figures, strict=True):

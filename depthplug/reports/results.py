@@ -11,7 +11,7 @@ from typing import Any
 from depthplug.base.errors import DepthplugError
 from depthplug.base.records import read_record
 from depthplug.evaluation.selection import Cell, cell_name, cell_of, oracle_cell
-from depthplug.evaluation.significance import Scoring
+from depthplug.evaluation.significance import METRICS, Scoring
 from depthplug.text.lines import read_columns
 from depthplug.text.vocabulary import split_pair
 
@@ -45,15 +45,20 @@ class Outcome:
 
 
 class Results:
-    """A system is one of `TestSet`'s. With several pairs, @PAIR or @mean follows it."""
+    """A system is one of `TestSet`'s. With several pairs, @PAIR or @mean follows it.
 
-    def __init__(self, folder: Path) -> None:
+    Another `metric` takes BLEU's place among the figures. It scores raw text, beside no paper's.
+    """
+
+    def __init__(self, folder: Path, metric: str | None = None) -> None:
         if not (path := folder / "experiment.json").is_file():
             raise DepthplugError(f"{path}: no such file; name a folder of `depthplug recipe`")
         self.record = read_record(path, FORMAT_VERSION)
-        self.folder, self.machines = folder, set[str]()
+        self.folder, self.machines, self.metric = folder, set[str](), metric or "bleu"
+        if metric is not None and not (self.shows("bleu") and self.record.get("test", True)):
+            raise DepthplugError(f"--metric has no effect, as {folder} scores no translations")
         self._sets = {
-            pair: TestSet(folder, self.record, pair, self.machines)
+            pair: TestSet(folder, self.record, pair, self.machines, self.metric)
             for pair in self.record.get("pairs") or [""]
         }
 
@@ -93,20 +98,29 @@ class Results:
 class TestSet:
     """A system is RUN/CELL, RUN/default, RUN/POLICY, ORACLE/oracle, or ORACLE/CELL (a share)."""
 
-    def __init__(self, folder: Path, record: dict[str, Any], pair: str, machines: set[str]) -> None:
+    def __init__(
+        self, folder: Path, record: dict[str, Any], pair: str, machines: set[str], metric: str
+    ) -> None:
         """`machines` gets those on which the runs that are asked for were decoded."""
         self._folder, self._record, self._machines = folder, record, machines
         self._name = f"test.{pair}" if pair else "test"
-        self._tokenised = record["bleu"] == "tokenised"
+        self._tokenised = record["bleu"] == "tokenised" and metric == "bleu"
         lang = split_pair(pair)[1] if pair else record["target_lang"]
         self._reference = folder / f"text/{self._name}.{'tokenised' if self._tokenised else lang}"
-        (self._references,) = read_columns([self._reference])
+        (self._references,), sources = read_columns([self._reference]), []
+        if metric not in METRICS:
+            texts = {
+                one for one in folder.glob(f"text/{self._name}.*") if one.suffix != ".tokenised"
+            }
+            (sources,) = read_columns([*texts - {self._reference}])
         self._scoring = Scoring(
             target_lang=lang,
             tokenize="none" if self._tokenised else None,
             lowercase=record["lowercase"],
+            metric=metric,
+            sources=sources,
         )
-        self._bleu = self._scoring.bleu(self._references)
+        self._metric = self._scoring.build(metric, self._references)
         numbers = [one.name.removeprefix("seed-") for one in folder.glob("*/seed-*")]
         self._seeds = sorted({int(one) for one in numbers if one.isdecimal()})
         self._run = cache(self._read_run)
@@ -118,7 +132,7 @@ class TestSet:
     @property
     def signature(self) -> str:
         has_bleu = self._record["bleu"] != "none" and self._record.get("test", True)
-        return "" if not has_bleu else str(self._bleu.get_signature())
+        return "" if not has_bleu else str(self._metric.get_signature())
 
     def figures(
         self, system: str, against: str | None, paper: float | None, deeper: str | None = None
@@ -128,7 +142,7 @@ class TestSet:
         Args:
             deeper: the system whose gain over `against` this one recovers in part.
         """
-        outcomes = self._outcomes(system)
+        outcomes, paper = self._outcomes(system), paper if self._scoring.metric == "bleu" else None
         found: dict[str, Any] = {} if paper is None else {"paper": paper}
         run = system.partition("/")[0]
         if failed := sum(self._has_failed(run, seed) for seed in {*self._seeds} - outcomes.keys()):
@@ -164,8 +178,8 @@ class TestSet:
         if common := sorted(outcomes.keys() & baselines.keys()):
             found["gain"] = found["bleu"] - fmean(self._scores(baselines))
             outputs = [one[common[0]].lines or [] for one in (baselines, outcomes)]
-            comparison = self._scoring.compare(outputs, self._references, chrf=False)
-            found["p"] = comparison.systems[1]["bleu"].p_value
+            comparison = self._scoring.compare(outputs, self._references, self._metric)
+            found["p"] = comparison.systems[1][self._scoring.metric].p_value
         return found
 
     def _has_failed(self, run: str, seed: int) -> bool:
@@ -178,7 +192,7 @@ class TestSet:
 
     def _scores(self, outcomes: dict[int, Outcome]) -> list[float]:
         outputs = [one.lines for one in outcomes.values() if one.lines is not None]
-        return [self._bleu.corpus_score(lines, None).score for lines in outputs]
+        return [self._metric.corpus_score(lines, None).score for lines in outputs]
 
     def _outcomes(self, system: str) -> dict[int, Outcome]:
         run, _, name = system.partition("/")

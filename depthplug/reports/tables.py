@@ -4,28 +4,29 @@ from typing import Any
 
 from tabulate import tabulate
 
-from depthplug.evaluation.selection import at_full_depth, fixed_rows, row_name
-from depthplug.evaluation.significance import METRICS, SIGNIFICANCE_LEVEL, Comparison, format_p
+from depthplug.evaluation.selection import at_full_depth, fixed_rows, metric_of, row_name
+from depthplug.evaluation.significance import SIGNIFICANCE_LEVEL, Comparison, format_p, metric_title
 from depthplug.search.exit_rules import POLICIES
 
 _LATENCY = "ms, p95: the median and the 95th percentile of the milliseconds for one sentence alone"
 _BEAMS = (
     "bK: with a beam of K",
-    "gain: BLEU over the best full depth that takes no longer; faster: there is none",
+    "gain: score over the best full depth that takes no longer; faster: there is none",
 )
 
 
 def grid_table(report: dict[str, Any]) -> str:
     """The contents of `grid.json`, a row for each cell."""
     full, oracle = report["cells"][0], report["oracle"]
+    second = "chrf" if (first := metric_of(report)) == "bleu" else "bleu"
 
     def quality(row: dict[str, Any]) -> list[str]:
         return [
-            f"{row['bleu']:.2f}",
-            "" if row is full else f"{row['bleu'] - full['bleu']:+.2f}",
-            format_p(row["bleu_p_value"]),
-            f"{row['chrf']:.2f}",
-            format_p(row["chrf_p_value"]),
+            f"{row[first]:.2f}",
+            "" if row is full else f"{row[first] - full[first]:+.2f}",
+            format_p(row[f"{first}_p_value"]),
+            f"{row[second]:.2f}",
+            format_p(row[f"{second}_p_value"]),
         ]
 
     def speed(row: dict[str, Any]) -> list[str]:
@@ -57,7 +58,7 @@ def grid_table(report: dict[str, Any]) -> str:
     policies = list(enumerate(report.get("policies", ()), 1))
     rows += [[f"policy {number}", *quality(one), *speed(one)] for number, one in policies]
     rows.append(["oracle", *quality(oracle), *(speed if "speedup" in oracle else _work)(oracle)])
-    headers = ["enc+dec", "BLEU", "diff", "p", "chrF", "p"]
+    headers = ["enc+dec", metric_title(first), "diff", "p", metric_title(second), "p"]
     headers += ["exit", "MFLOPs", "tokens/s", "speed", "ms", "p95", "Pareto", "gain", "picked"]
     return "\n".join(
         [
@@ -148,7 +149,8 @@ def comparison_table(names: list[str], comparison: Comparison) -> str:
             shown = "" if one.p_value is None else f"{difference:+.2f}"
             row += [f"{one.score:.2f}{spread}", shown, format_p(one.p_value)]
         rows.append(row)
-    headers = ["system", *(column for title in METRICS.values() for column in (title, "diff", "p"))]
+    titles = map(metric_title, comparison.signatures)
+    headers = ["system", *(column for title in titles for column in (title, "diff", "p"))]
     return "\n".join([_table(rows, headers), *_footnotes(names[0], comparison.signatures)])
 
 
@@ -166,5 +168,5 @@ def _footnotes(baseline: str, signatures: dict[str, str]) -> list[str]:
 
 def _signatures(signatures: dict[str, str]) -> list[str]:
     note = "This is tokenised BLEU, which cannot be compared with BLEU on raw text."
-    lines = [f"{METRICS[metric]}: {signature}" for metric, signature in signatures.items()]
+    lines = [f"{metric_title(metric)}: {signature}" for metric, signature in signatures.items()]
     return lines + [note] * ("|tok:none|" in signatures["bleu"])

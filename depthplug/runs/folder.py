@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from depthplug.base.errors import DepthplugError
 from depthplug.base.outputs import whole_folder, write_json
@@ -57,8 +58,10 @@ def locked(path: Path, *, wait: bool = False) -> Iterator[bool]:
 @contextmanager
 def begun(
     out: Path, command: str, identity: Mapping[str, object], fill: Callable[[Path], None]
-) -> Iterator[None]:
-    """Only the same run may go on in a folder, and only one process.
+) -> Iterator[dict[str, Any]]:
+    """Only the same run may go on in a folder, and only one process. It gets its record.
+
+    One that has come to its `finish` goes on too, and its record then has what it had spent.
 
     Args:
         identity: JSON values, by what the user would call them.
@@ -71,21 +74,35 @@ def begun(
         own = earlier.get("folders", [UNFINISHED]) if differences(earlier, identity) else []
         for folder in (one for one in out.iterdir() if one.name in own):
             shutil.rmtree(folder)
+    if not record.is_file() and (out / record.name).is_file():
+        _check_same(out, earlier := read_record(out / record.name, FORMAT_VERSION), identity)
+        with whole_folder(out / UNFINISHED) as folder:
+            write_json(folder / record.name, {**earlier, "folders": [UNFINISHED]})
     if not record.is_file():
         with whole_folder(out) as folder:
             (folder / UNFINISHED).mkdir()
             fill(folder)
             own = {"format_version": FORMAT_VERSION, "folders": sorted(os.listdir(folder))}
             write_json(folder / UNFINISHED / record.name, {**own, **identity})
-    for name in differences(read_record(record, FORMAT_VERSION), identity):
-        raise DepthplugError(f"{out} was begun with another {name}: choose another --out")
+    _check_same(out, found := read_record(record, FORMAT_VERSION), identity)
     with locked(record) as is_ours:
         if not is_ours:
             raise DepthplugError(f"another `depthplug {command}` works in {out}")
         failed.unlink(missing_ok=True)
         try:
-            yield
+            yield found
         except DepthplugError:
             if not any(record.parent.rglob("checkpoint*.pt")):
                 failed.touch()
             raise
+
+
+def _check_same(out: Path, record: Mapping[str, object], identity: Mapping[str, object]) -> None:
+    for name in differences(record, identity):
+        raise DepthplugError(f"{out} was begun with another {name}: choose another --out")
+
+
+def finish(out: Path, command: str, record: Mapping[str, object]) -> None:
+    """Within `begun`. Its `record` is kept, so that a later command can go on."""
+    write_json(out / f"{command}.json", record)
+    shutil.rmtree(out / UNFINISHED)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from depthplug.nn.combinations import THRESHOLD_POLICIES
+
 if TYPE_CHECKING:  # The commands' help names the policies, and must not wait for PyTorch.
     from torch import Tensor, nn
 
@@ -140,3 +142,9 @@ POLICIES: dict[str, Callable[[_Plan, Source], ExitRule] | None] = {
     "random": lambda plan, _: Drawn(plan.model.decoder.depth, plan.draw),
 }
 """How each gets its rule from a `Plan` and a batch's source. The plan serves those without one."""
+
+
+def add_policy(name: str, build: Callable[[_Plan, Source], ExitRule]) -> None:
+    """Offer `--exit-policy name`. Its `plan.thresholds` are those of --exit-thresholds, or 0.5."""
+    POLICIES[name] = build
+    THRESHOLD_POLICIES.append(name)

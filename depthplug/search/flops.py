@@ -15,6 +15,7 @@ class DecoderCost:
         slots: of each token, with its thoughts.
         feedback: whether each layer also makes keys and values of an LRT's memory.
         attention_width: that of all heads together, if it is not `width`.
+        key_width: that of their keys, if groups of heads share those.
     """
 
     width: int
@@ -27,18 +28,20 @@ class DecoderCost:
     loops: int = 1
     feedback: bool = False
     attention_width: int | None = None
+    key_width: int | None = None
     gated_ffn: bool = False
 
     def flops(self, exits: Sequence[int], source_length: int) -> int:
         """Of all the tokens of one output."""
         d, layers_run, tokens = self.width, sum(exits), len(exits)
         a, ffn = self.attention_width or d, (4 + 2 * self.gated_ffn) * self.ffn_width * d
-        per_layer = (12 + 4 * self.feedback) * d * a + ffn + 4 * source_length * a
+        k = self.key_width or a
+        per_layer = 8 * d * a + (4 + 4 * self.feedback) * d * k + ffn + 4 * source_length * a
         slots = [depth for depth in exits for _ in range(self.slots)]
         self_attention = 4 * a * sum(step * depth for step, depth in enumerate(slots, 1))
         walks = self.loops * (per_layer * sum(slots) + self_attention)
-        source_keys = 4 * source_length * a * self.source_width * max(exits, default=0)
-        skipped = 0 if self.method == "fixed" else 4 * d * a * (self.layers * tokens - layers_run)
+        source_keys = 4 * source_length * k * self.source_width * max(exits, default=0)
+        skipped = 0 if self.method == "fixed" else 4 * d * k * (self.layers * tokens - layers_run)
         halting = {
             "sequence": 2 * self.layers * d * min(tokens, 1),
             "multinomial": 2 * self.layers * d * tokens,

@@ -98,6 +98,7 @@ class Plan:
             loops=decoder.config.loops,
             feedback=bool(decoder.feedback) and decoder.config.kv_feedback,
             attention_width=decoder.config.heads * decoder.config.head_width,
+            key_width=decoder.config.key_width,
             gated_ffn=decoder.config.gated_ffn,
         )
 

@@ -12,6 +12,7 @@ from typing import Any
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice
 from depthplug.base.outputs import whole_file, write_json
 from depthplug.base.records import stored_record
+from depthplug.base.user_dir import ADVICE
 from depthplug.nn import combinations
 from depthplug.nn.config import PRECISION_NAMES, PRECISIONS
 from depthplug.search.exit_rules import POLICIES
@@ -49,7 +50,7 @@ class Policy:
     shortlist: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("exit_policy", self.exit_policy, POLICIES)
+        check_choice("exit_policy", self.exit_policy, POLICIES, ADVICE)
         check_at_least("seed", self.seed, 0, most=2**128)
         check_at_least("beam", 1 if self.beam is None else self.beam, 1)
         check_choice("precision", self.precision or "fp32", PRECISIONS)

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from depthplug.base.records import stored_record
-from depthplug.evaluation.selection import fixed_rows
+from depthplug.evaluation.decoding import FORMAT_VERSION
+from depthplug.evaluation.selection import fixed_rows, metric_of
 
-_GRID_VERSION = 1
 _LEAST_GAIN = 1.15  # in speed. Settings that are nearer would only split the batches.
 
 
@@ -31,11 +31,11 @@ class Rung(NamedTuple):
 
 
 def read_frontier(path: Path) -> list[Rung]:
-    """From the best BLEU to the fastest."""
+    """From the best score to the fastest."""
     with stored_record(
-        path, _GRID_VERSION, "--frontier", "the grid.json of `depthplug grid`"
+        path, FORMAT_VERSION, "--frontier", "the grid.json of `depthplug grid`"
     ) as grid:
-        rows = sorted(fixed_rows(grid), key=lambda one: (-one["bleu"], -one["speedup"]))
+        rows = sorted(fixed_rows(grid), key=lambda one: (-one[metric_of(grid)], -one["speedup"]))
         rungs: list[Rung] = []
         for row in rows:
             cost = rows[0]["speedup"] / row["speedup"]

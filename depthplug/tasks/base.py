@@ -133,8 +133,8 @@ class DepthTask(HookedTask):
             self.traits, only_depths=only, block_pair=blocks, default_pair=default, routes=routes
         )
 
-    def adopt_optimizer(self, optimizer: Any) -> None:
-        speed_up(optimizer)
+    def adopt_optimizer(self, optimizer: Any, model: Any) -> None:
+        speed_up(optimizer, model)
 
     def get_batch_iterator(self, dataset: Any, *args: Any, epoch: int = 1, **options: Any) -> Any:
         """The pip build cuts batches by the epoch in which its process began.

@@ -61,8 +61,9 @@ def build_bleu(lang: str, tokenize: str, lowercase: bool, references: References
         raise DepthplugError(f"BLEU's tokeniser is missing: {reason}") from error
 
 
-def build_chrf(lowercase: bool, references: References = ()) -> CHRF:
-    return CHRF(lowercase=lowercase, references=_streams(references))
+def build_chrf(lowercase: bool, references: References = (), word_order: int = 0) -> CHRF:
+    """With a `word_order` of 2, it is chrF++."""
+    return CHRF(word_order=word_order, lowercase=lowercase, references=_streams(references))
 
 
 def _streams(references: References) -> Any:

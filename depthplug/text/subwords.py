@@ -179,9 +179,17 @@ class Tokenizers(Segmenter):
     def _model(self) -> Any:
         return _tokenizer(self._stored)
 
+    def encoded(self, text: str) -> Any:
+        """The library's `Encoding`."""
+        return self._model.encode(text, add_special_tokens=False)
+
+    def start(self) -> int | None:
+        """The index of the token that it puts before each text, if there is one."""
+        found = self._model.encode("a")
+        return found.ids[0] if found.special_tokens_mask[0] else None
+
     def split(self, text: str) -> list[str]:
-        model = self._model
-        found = map(model.id_to_token, model.encode(text, add_special_tokens=False).ids)
+        found = map(self._model.id_to_token, self.encoded(text).ids)
         # A unigram model has these among its own pieces.
         return [x for one in found for x in (one if one in SPECIAL_SYMBOLS[:3] else [one])]
 

@@ -99,12 +99,16 @@ def train_for(budget: Budget, flags: list[str], folder: Path) -> tuple[Path, int
         return checkpoint, _reached(checkpoint).updates
     first = min(seconds * _FIRST_SHARE, SAVING_SECONDS)
     # The first updates are slow, so a leg that was stopped early does not show the rate yet.
-    if not plan.is_file() and _reached(checkpoint).seconds < first:
+    started, before = time.monotonic(), _reached(checkpoint)
+    if not plan.is_file() and before.seconds < first:
         leg(first, budget.warmup, _NEVER, 0)
     now = _reached(checkpoint)
     if not plan.is_file():
-        write_json(plan, {"decay_from": max(now.updates, budget.warmup)})
-    start, rate = json.loads(plan.read_text())["decay_from"], now.updates / now.seconds
+        # fairseq's clock leaves out its start and its last saving, which each leg has.
+        unseen = max(time.monotonic() - started - (now.seconds - before.seconds), 0)
+        write_json(plan, {"decay_from": max(now.updates, budget.warmup), "unseen": unseen})
+    schedule, rate = json.loads(plan.read_text()), now.updates / now.seconds
+    start, seconds = schedule["decay_from"], seconds - 2 * schedule.get("unseen", 0)
     if (total := int(rate * seconds)) > now.updates + 1:
         leg(seconds, min(start, total // 2), total, max(round(rate * SAVING_SECONDS), 1))
     return checkpoint, _reached(checkpoint).updates

@@ -98,8 +98,18 @@ class Plan(NamedTuple):
     warmup: int
 
 
-def plan_for(corpus: Corpus, machine: Machine, seconds: float, updates: int) -> Plan:
-    """For a budget of `seconds` or of `updates`."""
+class Spent(NamedTuple):
+    """By a finished run, whose plan had this `width`."""
+
+    updates: int
+    width: int
+    seconds: float
+
+
+def plan_for(
+    corpus: Corpus, machine: Machine, seconds: float, updates: int, earlier: Spent | None = None
+) -> Plan:
+    """For a budget of `seconds` or of `updates`, beside any that were spent `earlier`."""
 
     def tokens(size: _Size) -> float:
         return updates * size.batch if updates else seconds * size.speed(corpus, machine)
@@ -110,7 +120,9 @@ def plan_for(corpus: Corpus, machine: Machine, seconds: float, updates: int) -> 
         if not one.least
         or (corpus.tokens >= one.least and tokens(one) >= _TOKENS_A_WEIGHT * one.weights(corpus))
     )
-    dropout = next(one for epochs, one in _DROPOUTS if tokens(size) >= epochs * corpus.tokens)
+    size = _size_for(earlier.width) if earlier else size
+    seen = tokens(size) + (earlier.updates * size.batch if earlier else 0)
+    dropout = next(one for epochs, one in _DROPOUTS if seen >= epochs * corpus.tokens)
     return Plan(size.width, dropout, min(int(tokens(size) / size.batch / 10), _MOST_WARMUP))
 
 

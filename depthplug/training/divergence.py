@@ -8,15 +8,16 @@ from torch import Tensor
 
 from depthplug.losses.exits import Batch
 from depthplug.nn.context import Source
+from depthplug.nn.encoder import Encoder
 from depthplug.nn.layers import Layer
-from depthplug.nn.model import TranslationModel
+from depthplug.nn.model import LanguageModel, TranslationModel
 from depthplug.nn.stack import Stack
 from depthplug.search.scorers import log_probabilities
 
 Route = tuple[int, ...]
 """The layers that run, from 1."""
 Routes = tuple[Route, Route]
-"""Of the encoder and of the decoder."""
+"""Of the encoder, which a language model lacks, and of the decoder."""
 
 TOKENS = 1000
 """So many are enough to measure it on."""
@@ -25,8 +26,9 @@ TOKENS = 1000
 class Divergence:
     """KL(full depth ‖ some routes) in nats a target token, under teacher forcing."""
 
-    def __init__(self, model: TranslationModel, batches: list[Batch]) -> None:
-        self._encoder, self._decoder = model.parts
+    def __init__(self, model: TranslationModel | LanguageModel, batches: list[Batch]) -> None:
+        self._encoder: Encoder | None = model.parts[0]
+        self._decoder = model.decoder
         self._batches = batches
         self._sources = lru_cache(maxsize=4)(self._encode)
         self._full = [(x.exp(), (x.exp() * x).sum()) for x in self._scores(all_layers(model))]
@@ -36,7 +38,9 @@ class Divergence:
         total = sum(own - chances.flatten() @ scores.flatten() for (chances, own), scores in pairs)
         return float(total) / sum(len(chances) for chances, _ in self._full)
 
-    def _encode(self, route: Route) -> list[Source]:
+    def _encode(self, route: Route) -> list[Source | None]:
+        if self._encoder is None:
+            return [None] * len(self._batches)
         encoder = self._encoder.along(layers_of(self._encoder, route))
         return [encoder.encode_batch(one.src_tokens) for one in self._batches]
 
@@ -52,6 +56,6 @@ def layers_of(stack: Stack, route: Route) -> list[Layer]:
     return [cast(Layer, stack.layers[one - 1]) for one in route]
 
 
-def all_layers(model: TranslationModel) -> Routes:
-    encoder, decoder = (tuple(range(1, one.config.layers + 1)) for one in model.parts)
+def all_layers(model: TranslationModel | LanguageModel) -> Routes:
+    encoder, decoder = (tuple(range(1, x.config.layers + 1)) if x else () for x in model.parts)
     return encoder, decoder

@@ -13,7 +13,7 @@ from depthplug.base.outputs import write_json
 from depthplug.base.records import stored_record
 from depthplug.corpus.cooccurrence import read_pairs
 from depthplug.formats.averaging import average
-from depthplug.formats.folder import write_folder
+from depthplug.formats.folder import RECORD, write_folder
 from depthplug.runs.folder import FORMAT_VERSION, UNFINISHED
 from depthplug.text.vocabulary import Vocabulary
 from depthplug.training.budget import Budget, as_flags, checkpoint_in, train_for
@@ -21,6 +21,7 @@ from depthplug.training.choices import (
     Corpus,
     Machine,
     Plan,
+    Spent,
     flags_for,
     left_by,
     plan_for,
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.pt"
 _CHECKED_PAIRS = 200
+_LEAST_SHARE = 0.2  # of the seconds, which training gets however long preparing has taken
 
 
 def measure(data: Path, vocabulary: Vocabulary) -> Corpus:
@@ -49,39 +51,61 @@ class Training:
     """One run, which keeps what it has done so far in the folder `UNFINISHED` of `out`.
 
     Attributes:
-        seconds, updates: one of them is 0.
+        seconds, updates: of training, beside the `earlier` ones. One of them is 0.
+        preparing: the seconds that the command has taken so far, which the `seconds` include.
         passed_on: the user's own flags for fairseq-train.
+        earlier: if the run in `out` was finished and goes on, what it had spent.
     """
 
     data: Path
     vocabulary: Vocabulary
     seconds: float
     updates: int
+    preparing: float
     device: torch.device
     passed_on: list[str]
+    user_dir: Path | None
     out: Path
+    earlier: Spent | None
 
-    def run(self) -> None:
-        """Write the model, as an export and as a checkpoint for fairseq's commands."""
-        work, vocabulary = self.out / UNFINISHED, self.vocabulary
-        chosen, budget = self._choices(work)
-        plugin = {"user-dir": Path(__file__).parents[1]}
+    def run(self) -> tuple[int, int]:
+        """Write the model, as an export and as a checkpoint. Returns its updates and its width."""
+        work, vocabulary, earlier = self.out / UNFINISHED, self.vocabulary, self.earlier
+        plan, chosen, budget = self._choices(work)
+        plugin = {"user-dir": (self.user_dir or Path(__file__).parents[1]).absolute()}
+        if earlier is not None:  # With another seed, it does not begin with the same batches.
+            chosen["seed"] = earlier.updates
         langs = {"source-lang": vocabulary.source_lang, "target-lang": vocabulary.target_lang}
         validation = {"validate-interval": 10**9}  # So it comes with each checkpoint alone.
         flags = left_by(self.passed_on, {**plugin, **langs, **chosen, **validation})
         words = [str(self.data.absolute()), *as_flags(flags), *self.passed_on]
+        if earlier is not None:
+            words += ["--finetune-from-model", str((self.out / CHECKPOINT).absolute())]
         checkpoint, updates = train_for(budget, words, work)
+        updates += earlier.updates if earlier else 0
         logger.info("the model has had %d updates", updates)
         average([checkpoint], self.out / CHECKPOINT)  # It leaves the optimiser out.
         trained = load_translator(checkpoint, Stock(), device="cpu", packed=False)
-        write_folder(trained.model, trained.vocabulary, self.out)
+        (export := work / "export").mkdir(
+            exist_ok=True
+        )  # An earlier model stays until it is whole.
+        write_folder(trained.model, trained.vocabulary, export)
+        for file in sorted(export.iterdir(), key=lambda one: one.name == RECORD):
+            file.replace(self.out / file.name)
+        return updates, plan.width
 
-    def _choices(self, work: Path) -> tuple[dict[str, Any], Budget]:
+    def _choices(self, work: Path) -> tuple[Plan, dict[str, Any], Budget]:
         corpus, machine = measure(self.data, self.vocabulary), Machine.of(self.device)
-        plan, record = plan_for(corpus, machine, self.seconds, self.updates), work / "plan.json"
+        record, preparing, plan = work / "plan.json", self.preparing, None
         if checkpoint_in(work).is_file():
-            with stored_record(record, FORMAT_VERSION) as earlier:
-                plan = Plan(*map(earlier.__getitem__, Plan._fields))
-        write_json(record, {"format_version": FORMAT_VERSION, **plan._asdict()})
+            with stored_record(record, FORMAT_VERSION) as first:
+                plan, preparing = Plan(*(first[x] for x in Plan._fields)), first.get("preparing", 0)
+        seconds = max(self.seconds - preparing, self.seconds * _LEAST_SHARE)
+        if self.seconds and seconds > self.seconds - preparing:
+            logger.warning("preparing took %.0f seconds, so this needs more --minutes", preparing)
+        plan = plan or plan_for(corpus, machine, seconds, self.updates, self.earlier)
+        write_json(
+            record, {"format_version": FORMAT_VERSION, "preparing": preparing, **plan._asdict()}
+        )
         flags, saving = flags_for(plan, corpus, machine)
-        return flags, Budget(self.seconds, self.updates, plan.warmup, saving)
+        return plan, flags, Budget(seconds, self.updates, plan.warmup, saving)

@@ -104,7 +104,7 @@ class Retrofit:
     def held_out(self) -> list[Row]:
         return examples.split(self.rows, _HELD_OUT)[0]
 
-    def begun(self) -> AbstractContextManager[None]:
+    def begun(self) -> AbstractContextManager[object]:
         vocabulary, weights = self.original.vocabulary, self.original.model.parameters()
         identity = {
             "model": [float(one.detach().flatten()[-1]) for one in weights],

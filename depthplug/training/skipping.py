@@ -11,7 +11,9 @@ import torch
 
 from depthplug.base.errors import DepthplugError
 from depthplug.formats.folder import write_folder
-from depthplug.nn.model import TranslationModel
+from depthplug.losses.exits import Batch
+from depthplug.nn.model import LanguageModel, TranslationModel
+from depthplug.nn.model_config import STACKS
 from depthplug.training import examples
 from depthplug.training.divergence import TOKENS, Divergence, Routes, all_layers
 from depthplug.training.examples import Row
@@ -45,34 +47,39 @@ def chain(divergence: Callable[[Routes], float], full: Routes) -> Iterator[tuple
             heapq.heappush(heap, ((found - reached) / _SAVINGS[side], side, layer, found, routes))
 
 
-@torch.inference_mode()
 def choose(translator: Translator, rows: list[Row]) -> list[Routes]:
-    """The steps of the `chain` that stay near full depth on some of the `rows`."""
-    full, steps = all_layers(translator.model), []
+    """`near_steps` on the translations of some of the `rows`."""
     some = examples.first_translated(translator, rows, TOKENS)
-    divergence = Divergence(translator.model, examples.as_batches(translator, some, TOKENS))
-    for routes, found in chain(divergence, full):
+    return near_steps(translator.model, examples.as_batches(translator, some, TOKENS))
+
+
+@torch.inference_mode()
+def near_steps(model: TranslationModel | LanguageModel, batches: list[Batch]) -> list[Routes]:
+    """Those of the `chain` that stay near full depth."""
+    full, steps = all_layers(model), []
+    for routes, found in chain(Divergence(model, batches), full):
         if found > MOST_DIVERGENCE:
             break
         steps.append(routes)
-        skipped = (
-            ",".join(str(one) for one in layers if one not in kept) or "none"
-            for layers, kept in zip(full, routes, strict=True)
+        skipped = " and ".join(
+            f"{name} layers {','.join(str(one) for one in layers if one not in kept) or 'none'}"
+            for name, layers, kept in zip(STACKS, full, routes, strict=True)
+            if layers
         )
-        logger.info(
-            "%d+%d skips encoder layers %s and decoder layers %s: %.3f nats from full depth",
-            *(*map(len, routes), *skipped, found),
-        )
+        depths = "+".join(str(len(one)) for one in routes if one)
+        logger.info("%s skips %s: %.3f nats from full depth", depths, skipped, found)
     if not steps:
-        raise DepthplugError("this model needs all of its layers: train with --minutes above 0")
+        advice = ": train with --minutes above 0" * isinstance(model, TranslationModel)
+        raise DepthplugError(f"this model needs all of its layers{advice}")
     return steps
 
 
-def adopt(model: TranslationModel, steps: list[Routes]) -> None:
+def adopt(model: TranslationModel | LanguageModel, steps: list[Routes]) -> None:
     """In place of any earlier routes. One that is a depth of the model anyway is not kept."""
     model.adopt(replace(model.traits, routes={}))
     routes = {}
-    for (name, stack), own in zip(model.stacks.items(), zip(*steps, strict=True), strict=True):
+    for name, stack in model.stacks.items():
+        own = [one[name == "decoder"] for one in steps]
         known = {tuple(range(1, depth + 1)) for depth in stack.plain_depths}
         if new := sorted({*own} - known, key=len):
             routes[name] = tuple(new)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from depthplug.base.errors import DepthplugError, check_at_least, check_choice
+from depthplug.base.user_dir import import_user_dir
 from depthplug.formats.checkpoint import Checkpoint
 from depthplug.formats.data_folder import read_vocabulary
 from depthplug.formats.folder import WEIGHTS, Export
@@ -36,7 +37,7 @@ MONOLINGUAL: dict[str, tuple[type[LanguageModel | MaskedModel], str]] = {
 
 
 class Stock(NamedTuple):
-    """What completes a stock or a published model, as `depthplug.load` describes it."""
+    """What a model may need beside its files, as `depthplug.load` describes it."""
 
     data: str | os.PathLike[str] | None = None
     source_lang: str | None = None
@@ -45,6 +46,7 @@ class Stock(NamedTuple):
     lowercase: bool = False
     revision: str | None = None
     prompt: str | None = None
+    user_dir: str | os.PathLike[str] | None = None
 
 
 def load_translator(
@@ -66,6 +68,9 @@ def load_translator(
     if threads is not None:
         check_at_least("threads", threads, 1, most=1024)
         torch.set_num_threads(threads)
+    if stock.user_dir is not None:
+        import_user_dir(stock.user_dir)
+        stock = stock._replace(user_dir=Path(stock.user_dir).absolute())
     version, checkpoint = _version(path), read_model(path, stock.revision)
     TranslationModel.check_kind(checkpoint.architecture, path)
     vocabulary = _vocabulary(checkpoint, data, source_lang, target_lang)

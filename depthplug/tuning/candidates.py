@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from depthplug.base.errors import DepthplugError
 from depthplug.evaluation.teacher_forcing import translation_batches
+from depthplug.nn.combinations import THRESHOLD_POLICIES
 from depthplug.search.policy import Policy
 from depthplug.text.metrics import References, first_references
 from depthplug.translator.api import Translator
@@ -83,5 +84,10 @@ def screen(
         ladders["selector"] = [
             replace(selector, exit_thresholds=(percent / 100,), encoder_depth=depth)
             for percent in range(20, 81, 3)
+        ]
+    for name in {*THRESHOLD_POLICIES} - {"confidence", "learned", "selector"}:  # the user's own
+        ladders[name] = [
+            Policy(exit_policy=name, exit_thresholds=(percent / 100,), encoder_depth=depth)
+            for percent in range(5, 96, 5)
         ]
     return Candidates(singles, {name: rungs for name, rungs in ladders.items() if name in names})

@@ -32,7 +32,7 @@ def compare(
     ways = [Way(translator, {**shared, **options}) for translator, options in variants.values()]
     found = compare_ways(ways, sources, batch)
     texts = [one.lines for one in found]
-    scores = [one["bleu"] for one in Scoring().compare(texts, references, chrf=False).systems]
+    scores = [one["bleu"] for one in Scoring().compare(texts, references).systems]
     for name, decoding, bleu in zip(variants, found, scores, strict=True):
         text, tally = decoding.lines, tally_of(decoding.translations)
         yield {

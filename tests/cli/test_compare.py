@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from depthplug.evaluation.sentence_metrics import SENTENCE_METRICS
 from depthplug.evaluation.significance import Scoring
-from tests.helpers import run
+from tests.helpers import lines_of, run
 
 
 @pytest.fixture
@@ -30,6 +31,43 @@ def test_compare_gives_sacrebleus_own_result(cli, files, test):
     assert f"p = {score['p_value']:.4f}" in printed
     assert found["signatures"]["bleu"] in printed
     assert found["systems"][2]["bleu"]["p_value"] == 1
+
+
+def test_chrf_with_words_is_sacrebleus(cli, files):
+    reference, a, b, _ = files
+    found = json.loads(cli("compare", a, b, "--json --metric chrf++ --reference", reference))
+    flags = "-m chrf --chrf-word-order 2 --paired-bs -f text -w 4"
+    printed = run(Path(sys.executable), "-m sacrebleu", reference, "-i", a, b, flags).stdout
+    score = found["systems"][1]["chrf++"]
+    assert f"{score['score']:.4f}" in printed
+    assert f"p = {score['p_value']:.4f}" in printed
+    assert found["signatures"]["chrf++"] in printed
+
+
+@pytest.mark.parametrize("test", ["bs", "ar"])
+def test_a_metric_of_the_users_scores_each_output_once(cli, cli_error, files, monkeypatch, test):
+    (reference, a, b, copy), asked = files, []
+    source = reference.with_suffix(".de")
+
+    def exact(*columns):
+        asked.extend(zip(*columns, strict=True))
+        return [100 * (one == wanted) for one, wanted in zip(*columns[1:], strict=True)]
+
+    monkeypatch.setitem(SENTENCE_METRICS, "exact", exact)
+    command = "compare", a, reference, copy, f"--json --test {test} --reference", reference
+    first, best, same = json.loads(cli(*command, "--metric exact --source", source))["systems"]
+    sources, references, lines = map(lines_of, (source, reference, a))
+    right = [one == wanted for one, wanted in zip(lines, references, strict=True)]
+    assert first["exact"]["score"] == pytest.approx(100 * sum(right) / len(right))
+    assert (best["exact"]["score"], same["exact"]["p_value"]) == (100, 1)
+    assert best["exact"]["p_value"] < 0.05
+    assert asked[: len(lines)] == list(zip(sources, lines, references, strict=True))
+    assert len(asked) == len(lines) + right.count(False)
+
+    assert "needs --source" in cli_error(*command, "--metric exact")
+    assert "needs --user-dir" in cli_error(*command, "--metric comet")
+    monkeypatch.setitem(SENTENCE_METRICS, "exact", lambda *_: [1.0])
+    assert "a finite score" in cli_error(*command, "--metric exact --source", source)
 
 
 def test_the_table_names_systems_and_signatures(cli, cli_error, files, corpus):

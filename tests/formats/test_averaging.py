@@ -17,8 +17,11 @@ def folder(request, data, tmp_path_factory):
 def assert_is_mean(path, folder, updates):
     parts = [read_checkpoint(folder / f"checkpoint_1_{one}.pt")["model"] for one in updates]
     expected = {name: torch.stack([one[name] for one in parts]).mean(dim=0) for name in parts[0]}
-    # Stock fairseq saves `_float_tensor` without ever giving it a value.
-    torch.testing.assert_close(read_checkpoint(path)["model"], expected, equal_nan=True)
+    found = read_checkpoint(path)["model"]
+    # Stock fairseq saves `_float_tensor` without ever giving it a value, so its sum may overflow.
+    unset = {name: 0 for name in expected if name.endswith("._float_tensor")}
+    assert found.keys() == expected.keys()
+    torch.testing.assert_close(found | unset, expected | unset)
 
 
 def test_the_last_count_once_each_and_the_mean_decodes_and_trains(folder, data, cli, tmp_path):

@@ -54,7 +54,7 @@ static void check_attention(int64_t width, int halves) {
     const int offset = at % (2 * SIDE) - SIDE;
     distances[at] = distances[at - offset - least(REACH, -least(offset, REACH))];
   }
-  const Seen seen = {pairs, KEYS, features, halves ? NULL : distances, 9, REACH, halves};
+  const Seen seen = {pairs, KEYS, features, halves ? NULL : distances, 9, REACH, halves, 1};
   float *out = drawn(count * features, 0);
   attend(&seen, width, 0, HEADS, (Queries){drawn(count * features, 0), out, count, features});
   show(out, count * features);

@@ -61,6 +61,7 @@ TRAINED = [
     *(option(THOUGHTS, **{key: True}) for key in ("no_kv_feedback", "no_cross_token_recurrence")),
     option(REFINED, loops=2),
     option({"gated_ffn": True, "rms_norm": True, "attention_head_dim": 32}, relative_buckets=4),
+    option({"qk_norm": True, "no_bias": True, "rms_norm": True, "key_heads": 1}, rotary_base=99),
     option({"start_from_bos": True}, classifier_bias=True),
     option(shared_layers="both"),
     option(checkpoint_activations=True),

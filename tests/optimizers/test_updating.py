@@ -15,6 +15,7 @@ from tests.devices import Tape, Waits
 from tests.helpers import (
     OURS,
     as_sample,
+    design_model,
     fairseq_train,
     random_batch,
     read_checkpoint,
@@ -36,6 +37,36 @@ def test_the_weights_and_the_stored_state_are_fairseqs(data, tmp_path, monkeypat
     torch.testing.assert_close(ours["model"], stock["model"])
     torch.testing.assert_close(*(one["last_optimizer_state"]["state"] for one in (ours, stock)))
     assert ours["optimizer_history"] == stock["optimizer_history"]
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--fp16 --fp16-init-scale 1 --fp16-no-flatten-grads", "--optimizer soap"]
+)
+def test_weight_decay_leaves_the_static_routes_alone(data, tmp_path, flags):
+    """One update, which would halve them."""
+    flags += " --residual hc --lr 1e-3 --max-update 1 --disable-validation --weight-decay"
+    plain, decayed = (
+        read_checkpoint(fairseq_train(data, tmp_path / one, OURS, flags, one))["model"]
+        for one in ("0", "500")
+    )
+    kept = {
+        x for x in plain if torch.allclose(plain[x], decayed[x], atol=2e-3) and plain[x].max() > 0.1
+    }
+    static = {name for name in plain if name.endswith(".static")}
+    assert len(static) == 15
+    assert kept == {*static, "encoder.version", "decoder.version"}
+
+
+def test_a_flat_copy_of_all_weights_spares_the_same_places():
+    """That is what --fp16 gives the optimiser on a GPU."""
+    model = design_model("hc")
+    flat = torch.nn.utils.parameters_to_vector(model.parameters()).detach().requires_grad_()
+    flat.grad, before = torch.zeros_like(flat), copy.deepcopy(model.state_dict())
+    updating.speed_up(optimizer := adam_for([flat], fused=False), model)
+    optimizer.step()
+    torch.nn.utils.vector_to_parameters(flat, model.parameters())
+    for name, one in model.named_parameters():
+        torch.testing.assert_close(one, before[name] * (1 if name.endswith("static") else 0.999))
 
 
 def adam_for(weights, fused=True):

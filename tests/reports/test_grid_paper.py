@@ -3,12 +3,16 @@
 import csv
 import io
 import json
+import re
+from statistics import fmean
 
 import pytest
 
 from depthplug.evaluation.decoding import Decoding
+from depthplug.evaluation.selection import pareto_front, ranked_by
+from depthplug.evaluation.sentence_metrics import SENTENCE_METRICS
 from depthplug.search.policy import Policy
-from tests.helpers import ROOT
+from tests.helpers import ROOT, lines_of
 
 
 def test_a_grid_as_tables_and_a_figure(cli, cli_error, checkpoint, corpus, tmp_path):
@@ -46,6 +50,25 @@ def test_a_grid_without_intervals_and_a_damaged_one(cli, cli_error, tmp_path):
     assert f"| {cells[0]['bleu']:.2f} " in cli("table", tmp_path, "--plot", tmp_path / "plot.png")
     (tmp_path / "grid.json").write_text(json.dumps(report | {"cells": [{}]}))
     assert "is damaged" in cli_error("table", tmp_path)
+
+
+def test_the_frontier_follows_the_metric(cli, cli_error, checkpoint, corpus, tmp_path, monkeypatch):
+    monkeypatch.setitem(
+        SENTENCE_METRICS, "short", lambda _, outputs, __: [-len(x) for x in outputs]
+    )
+    text = "--source", corpus / "test.de", "--reference", corpus / "test.en"
+    flags = "--cells 1+1,2+3 --beam 1 --latency-lines 0 --metric short --out", tmp_path
+    assert re.search(r"enc\+dec +short +diff +p +BLEU", cli("grid", checkpoint, *text, *flags))
+    report = json.loads((tmp_path / "grid.json").read_text())
+    lines = lines_of(tmp_path / "translations/3+3.txt")
+    assert report["cells"][0]["short"] == pytest.approx(-fmean(map(len, lines)))
+    for metric, one in ("short", report), ("chrf", ranked_by(report, "chrf")):
+        points = [(x["speedup"], x[metric]) for x in one["cells"]]
+        assert [x["pareto"] for x in one["cells"]] == pareto_front(points)
+    assert "short: nrefs:1" in cli("table", tmp_path)
+    printed = cli("table", tmp_path, "--metric chrf --plot", tmp_path / "plot.png")
+    assert f"| {report['cells'][0]['chrf']:.2f} ± " in printed
+    assert "give `grid` --metric chrf++" in cli_error("table", tmp_path, "--metric chrf++")
 
 
 def test_the_interval_of_the_seconds_leaves_out_what_hit_both():

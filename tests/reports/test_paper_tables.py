@@ -6,7 +6,9 @@ import json
 from statistics import fmean, stdev
 
 import pytest
-from sacrebleu import corpus_bleu
+from sacrebleu import corpus_bleu, corpus_chrf
+
+from depthplug.evaluation.sentence_metrics import SENTENCE_METRICS
 
 REFERENCES = [f"The dog number {n} runs to the old house, again." for n in range(12)]
 LABEL = r"=1+1 | 50% of R&D_x \input{a} [b]"
@@ -69,6 +71,22 @@ def folder(tmp_path):
 
 def rows_of(cli, folder):
     return list(csv.DictReader(io.StringIO(cli("table", folder, "--format csv"))))
+
+
+def test_another_metric_takes_the_place_of_bleu(folder, cli, monkeypatch):
+    write_experiment(folder, "tokenised")
+    (folder / "text/test.de").write_text("Hund\n" * len(REFERENCES))
+    ours, *_ = csv.DictReader(io.StringIO(cli("table", folder, "--format csv --metric chrf++")))
+    scores = [corpus_chrf(spoiled(x), [REFERENCES], word_order=2).score for x in (1, 3, 8)]
+    assert float(ours["chrf++"]) == pytest.approx(fmean(scores[:2]), abs=1e-4)
+    assert float(ours["gain"]) == pytest.approx(fmean(scores[:2]) - scores[2], abs=1e-4)
+    assert float(ours["p"]) < 0.05
+    assert (ours["paper"], ours["metric"]) == ("", "chrF++")  # The paper's figure is BLEU.
+    assert "nw:2" in ours["signature"]
+    monkeypatch.setitem(SENTENCE_METRICS, "letters", lambda sources, *_: map(len, sources))
+    printed = cli("table", folder, "--metric letters")
+    assert "| 4.00 ± 0.00 (2)" in printed
+    assert "BLEU" not in printed
 
 
 def test_the_figures(folder, cli):

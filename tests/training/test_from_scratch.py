@@ -12,7 +12,7 @@ import depthplug
 from depthplug.cli.main import main
 from depthplug.compat import monitoring
 from depthplug.text.lines import read_lines
-from depthplug.training import budget, choices, examples
+from depthplug.training import budget, choices, examples, from_scratch, last_grid
 from depthplug.training.choices import Corpus, Machine
 from tests.helpers import (
     OURS,
@@ -84,7 +84,57 @@ def test_it_resumes_the_same_run_with_its_first_plan(
     first, second = (dict(pairwise(one)) for one in legs)
     changed = {name for name in first if name.startswith("--") and first[name] != second[name]}
     assert changed == {"--max-update", "--total-num-update"}
-    assert "already exists" in cli_error(*command)
+    assert "already exists, with 8 updates" in cli_error(*command, "--updates 8")
+
+
+def test_a_finished_run_goes_on_with_a_larger_budget(
+    cli, cli_error, legs, text, tmp_path, monkeypatch
+):
+    command = "train", *text, SMALL, "--out", (out := tmp_path / "out")
+    cli(*command, "--updates 3")
+    first, export = (
+        read_checkpoint(out / "checkpoint.pt")["model"],
+        (out / "model.json").read_text(),
+    )
+    assert "another --vocab-size" in cli_error(*command, "--updates 5 --vocab-size 400")
+    assert not (out / "unfinished").exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(from_scratch, "average", Mock(side_effect=KeyboardInterrupt))
+        assert main(arguments(*command, "--updates 5 --lr 0")) != 0
+    assert (out / "model.json").read_text() == export  # The earlier model is still there.
+    cli(*command, "--updates 5 --lr 0")
+    torch.testing.assert_close(read_checkpoint(out / "checkpoint.pt")["model"], first)
+    cli(*command, "--updates 9")
+    flags = [dict(pairwise(one)) for one in legs]
+    assert [one["--max-update"] for one in flags] == ["3", "2", "4"]
+    assert len({one.get("--seed") for one in flags}) == 3
+    assert (out / "model.json").read_text() != export
+    assert depthplug.load(out).decoder_layers == 2
+    assert "with 9 updates" in cli_error(*command, "--minutes 0.01")
+
+
+def test_minutes_cover_all_the_work(cli, text, corpus, tmp_path, monkeypatch):
+    """By the clock here, preparing takes 100 of the 600 seconds, and training all that it gets."""
+    clock, prepare, given = Mock(return_value=0.0), depthplug.cli.prepare.run, {}
+
+    def preparing(args):
+        prepare(args)
+        clock.return_value += 100
+
+    def training(allowed, flags, folder):
+        given["training"], clock.return_value = allowed.seconds, clock() + allowed.seconds
+        return budget.train_for(budget.Budget(updates=1), flags, folder)
+
+    monkeypatch.setattr("depthplug.cli.train.time", Mock(monotonic=clock))
+    monkeypatch.setattr("depthplug.cli.prepare.run", preparing)
+    monkeypatch.setattr(from_scratch, "train_for", training)
+    monkeypatch.setattr(
+        budget, "_run", lambda flags, log, *_: log.touch() or train_in_process(flags)
+    )
+    monkeypatch.setattr(last_grid, "stride_for", lambda *x, **_: given.update(grid=x[2]) or 2)
+    printed = cli("train", *text, SMALL, "--minutes 10 --out", tmp_path / "out")
+    assert given == {"training": 410, "grid": 90}
+    assert "one line in 2 for lack of time: 2 sentences" in printed
 
 
 def test_a_student_gets_what_its_teacher_makes_of_source_text(

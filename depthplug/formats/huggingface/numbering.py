@@ -37,6 +37,19 @@ class Numbering:
         lines = (f"{names.get(one, f'madeupword{one}').translate(_BREAKS)} 1\n" for one in others)
         return cls("".join(lines), None if agrees else torch.tensor([start, *special, *others]))
 
+    @classmethod
+    def after_specials(cls, size: int, start: int) -> "Numbering":
+        """For text that is read as indices. Our special symbols are new rows, copies of `start`."""
+        rows = torch.tensor([*[start] * len(SPECIAL_SYMBOLS), *range(size)])
+        return cls("".join(f"madeupword{one} 1\n" for one in range(size)), rows)
+
+    def new_bias(self) -> Tensor:
+        """After `after_specials`, the classifier's, which keeps those out of the softmax."""
+        assert self.rows is not None
+        return torch.zeros(len(self.rows)).index_fill_(
+            0, torch.arange(len(SPECIAL_SYMBOLS)), _NEVER
+        )
+
     def table(self, given: Tensor) -> Tensor:
         return given if self.rows is None else given.index_select(0, self.rows)
 

@@ -8,6 +8,7 @@ import torch
 
 from depthplug.base.errors import DepthplugError
 from depthplug.formats.checkpoint import Checkpoint
+from depthplug.formats.huggingface import llama
 from depthplug.formats.huggingface.bart import BART, MBART
 from depthplug.formats.huggingface.family import Config, Text, Weights
 from depthplug.formats.huggingface.files import CONFIG, Files
@@ -59,8 +60,10 @@ def read_published(path: str | os.PathLike[str], revision: str | None = None) ->
 
 def _read(files: Files) -> Checkpoint:
     config = files.json(CONFIG)
-    if (kind := config.get("model_type")) not in FAMILIES:
-        known = ", ".join(FAMILIES)
+    if (kind := config.get("model_type")) in llama.TYPES:
+        return llama.read_language_model(config, files)
+    if kind not in FAMILIES:
+        known = ", ".join([*FAMILIES, *llama.TYPES])
         raise DepthplugError(f"its model_type is {kind}, and depthplug opens only {known}")
     for name in config.get("architectures") or ():
         if not name.endswith(("ForConditionalGeneration", "Model")) or "Encoder" in name:

@@ -2,12 +2,10 @@
 
 import re
 
-from depthplug.base.errors import DepthplugError
 from depthplug.formats.huggingface.family import Config, Family, Text, Weights, activation
 from depthplug.formats.huggingface.files import Files
 from depthplug.formats.huggingface.tokenizer import language_tokens, read_subwords
 from depthplug.nn.model_config import STACKS, Options
-from depthplug.nn.norms import RMS_EPSILON
 from depthplug.text.subwords import build_segmenter
 from depthplug.text.tags import NO_PAIR, TARGET, Frame, PublishedTags
 
@@ -29,8 +27,6 @@ _NAMES = (
 
 
 def _options(config: Config) -> Options:
-    if (epsilon := config.get("layer_norm_epsilon", RMS_EPSILON)) != RMS_EPSILON:
-        raise DepthplugError(f"its layer_norm_epsilon is {epsilon}, and not T5's {RMS_EPSILON}")
     kind = config.get(
         "feed_forward_proj", "gated-gelu" if config["model_type"] == "mt5" else "relu"
     )
@@ -42,6 +38,7 @@ def _options(config: Config) -> Options:
         "encoder_layers": config["num_layers"],
         "decoder_layers": config.get("num_decoder_layers") or config["num_layers"],
         "residual": "pre",
+        "rms_epsilon": config.get("layer_norm_epsilon", 1e-6),
         "attention_head_dim": config["d_kv"],
         "relative_buckets": config.get("relative_attention_num_buckets", 32),
         "relative_distance": config.get("relative_attention_max_distance", 128),

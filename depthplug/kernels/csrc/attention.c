@@ -28,7 +28,8 @@ INLINE Floats largest_by_query(const int queries, Floats some) {
   return some;
 }
 
-// One head, whose features start at `first`. `distances` is its row of the position bias.
+// One head, whose queries and results start where they are given, and whose pairs at `first`.
+// `distances` is its row of the position bias.
 // A query's sums have one order, whatever the others are, so that drafting changes no bit.
 INLINE void attend_head(const int vectors, const int halves, const int queries, const Seen *seen, int64_t first,
                         const float *distances, Queries given) {
@@ -37,7 +38,7 @@ INLINE void attend_head(const int vectors, const int halves, const int queries, 
   float weights[padded(scored + 1, LANES)];
   Floats own[TOGETHER][128 / LANES], top = all(-INFINITY), totals[TOGETHER];
   UNROLLED for (int q = 0; q < queries; q++)
-    UNROLLED for (int v = 0; v < vectors; v++) own[q][v] = load(given.in + q * given.stride + first + LANES * v) * scale;
+    UNROLLED for (int v = 0; v < vectors; v++) own[q][v] = load(given.in + q * given.stride + LANES * v) * scale;
   for (int64_t at = 0; at < scored; at += LANES) {
     Floats parts[LANES] = {0};
     UNROLLED for (int i = 0; i < LANES; i += queries) {
@@ -71,18 +72,20 @@ INLINE void attend_head(const int vectors, const int halves, const int queries, 
       }
     }
     UNROLLED for (int q = 0; q < queries; q++)
-      UNROLLED for (int v = 0; v < held; v++) store(given.out + q * seen->features + from + LANES * v, own[q][v] * (1 / totals[q][0]));
+      UNROLLED for (int v = 0; v < held; v++) store(given.out + q * seen->features * seen->group + from - first + LANES * v, own[q][v] * (1 / totals[q][0]));
   }
 }
 
 // The heads from `first` up to `end`, whose width is a multiple of 16 up to 128. Several queries have no `distances`.
 void attend(const Seen *seen, int64_t width, int64_t first, int64_t end, Queries given) {
   for (int64_t at = seen->count; at % LANES; at++) seen->pairs[at] = seen->pairs[0];
-  for (int64_t taken; given.count; given.count -= taken, given.in += taken * given.stride, given.out += taken * seen->features) {
+  for (int64_t taken; given.count; given.count -= taken, given.in += taken * given.stride, given.out += taken * seen->features * seen->group) {
     taken = given.count >= TOGETHER && seen->halves && (width == 32 || width == 64) ? TOGETHER : 1;
     for (int64_t head = first; head < end; head++) {
+      const int64_t shared = seen->group == 1 ? head : head / seen->group;
       const float *distances = seen->distances ? seen->distances + (2 * head + 1) * (seen->reach + MARGIN) : NULL;
-#define HEAD(features, halves, queries) attend_head(features / LANES, halves, queries, seen, head * width, distances, given)
+      const Queries own = {given.in + head * width, given.out + head * width, given.count, given.stride};
+#define HEAD(features, halves, queries) attend_head(features / LANES, halves, queries, seen, shared * width, distances, own)
 #define ATTEND(features) seen->halves ? HEAD(features, 1, 1) : HEAD(features, 0, 1)
       if (taken > 1) width == 32 ? HEAD(32, 1, TOGETHER) : HEAD(64, 1, TOGETHER);
       else if (width == 16) ATTEND(16);

@@ -78,6 +78,7 @@ typedef struct {
   const float *distances;
   int64_t own, reach;  // The query's own key is at `own` in the list.
   int64_t halves;  // whether the pairs are fp16
+  int64_t group;  // So many heads of a query share a head of the pairs.
 } Seen;
 
 typedef struct {
@@ -104,6 +105,7 @@ enum { RELU, GELU, GELU_TANH, SWISH, TANH, SIGMOID };
 
 void normalise(const float *in, int64_t width, int centred, const float *gain, const float *bias,
                float epsilon, float *out);
+void rotate(const float *in, int64_t width, const float *factors, float *out);
 void activate(int64_t function, const float *in, int64_t width, float *out);
 
 float inverse_rms(const float *in, int64_t width);

@@ -9,8 +9,10 @@ enum {
   SCALE,          // in × (`weights` or `number`) + (`other` or `bias`)
   TIMES,          // in × other
   ACTIVATE,       // by the function in its option
-  FEED_BACK,      // as in ops.py. The gates' inputs are listed, and the option counts those that they read.
+  FEED_BACK,      // as in ops.py. The gates' inputs are listed, and the options count those that they read, and all.
   HALT,           // as in ops.py. `other` has the exits, and the options are the depth and the logits' count.
+  NORM_HEADS,     // as in ops.py, of as many heads as the first option
+  ROTATE,         //   likewise, by the table in `weights`, whose rows the second option counts
   ZEROS,          // These seven are as in stream_ops.py. Any first option counts the parts of `in`.
   COLUMNS,        // from the second option on
   INVERSE_RMS,
@@ -40,7 +42,7 @@ typedef struct {
 } Instruction;
 
 typedef struct {
-  int64_t count, heads, head_width;
+  int64_t count, heads, group, head_width;
   int64_t floats;  // of a row's scratch
   int64_t most_words, all_words;  // of a matrix's row, and of all matrices
   Instruction code[];
@@ -103,7 +105,7 @@ static float *pairs_at(const Call *call, const View *memory, Query query, int64_
 }
 
 static void store_pairs(const Work *work, const Instruction *one) {
-  const int64_t features = work->program->heads * work->program->head_width;
+  const int64_t features = work->program->heads / work->program->group * work->program->head_width;
   const int64_t halves = work->call->halves;
   SHARED(work->team, item, 2 * work->rows) {
     const Query query = query_at(work->call, work->first + item / 2);
@@ -127,7 +129,7 @@ static void list_keys(const Work *work, const Instruction *one, int64_t row, See
   } else {
     const View *mask = memory ? &call->source_mask : &call->own_mask;
     const float *hidden = mask->data ? head_of(mask, query.home, 0) + query.time * mask->time : NULL;
-    const float *first = memory ? head_of(memory, query.home, 0) : at(one->in, work) + (row - query.time) * one->width + seen->features;
+    const float *first = memory ? head_of(memory, query.home, 0) : at(one->in, work) + (row - query.time) * one->width + one->out_width;
     for (int64_t key = 0; key < (memory ? call->source_time : call->time); key++) {
       if (key == query.time) seen->own = seen->count;
       if (!hidden || hidden[key] != -INFINITY) seen->pairs[seen->count++] = first + key * (memory ? memory->time : one->width);
@@ -143,14 +145,15 @@ static void list_keys(const Work *work, const Instruction *one, int64_t row, See
 static void attend_rows(const Work *work, const Instruction *one) {
   const int64_t heads = work->program->heads, width = work->program->head_width;
   const float *pairs[MOST_KEYS + one->count + LANES];
-  Seen seen = {pairs, 0, heads * width, one->weights, 0, one->options[2], work->call->halves};
+  const int64_t group = work->program->group;
+  Seen seen = {pairs, 0, heads / group * width, one->weights, 0, one->options[2], work->call->halves, group};
   float rounded[1 + seen.halves * one->count * seen.features];
   // A sentence's hypotheses see the same source.
   const int64_t each = one->options[0] == SOURCE && !one->count && !work->places && !work->call->source_mask.time ? work->call->time : 1;
   SHARED(work->team, item, work->rows / each * heads) {
     const int64_t unit = item / heads, end = least(heads, item_end - unit * heads), row = unit * each;
     list_keys(work, one, row, &seen, rounded);
-    const Queries given = {at(one->in, work) + row * one->width, at(one->out, work) + row * seen.features, each, one->width};
+    const Queries given = {at(one->in, work) + row * one->width, at(one->out, work) + row * one->out_width, each, one->width};
     attend(&seen, width, item % heads, end, given);
     item = unit * heads + end - 1;
   }
@@ -180,13 +183,33 @@ static void merge(const Work *work, const Instruction *one) {
 }
 
 static void feed_back(const Program *program, const Instruction *one, const float *own, const float *fed, const float *inputs, float *out) {
-  const int64_t heads = program->heads, width = program->head_width, count = one->options[0];
+  const int64_t heads = program->heads / program->group, width = program->head_width, count = one->options[0];
   for (int64_t head = 0; head < heads; head++) {
     const float *gates = (const float *)one->weights + head * count;
     const float local = 2 * sigmoid(dot(gates, inputs, count)), back = 2 * sigmoid(dot(gates + heads * count, inputs, count));
     for (int64_t part = head * width; part < one->out_width; part += heads * width)
       for (int64_t at = part; at < part + width; at += LANES) store(out + at, load(own + at) * local + load(fed + at) * back);
   }
+}
+
+// In a walk over whole texts, padding on the left does not count, so that it changes no bit.
+static int64_t position_of(const Call *call, int64_t row) {
+  const Query query = query_at(call, row);
+  if (call->positions.data) return query.position;
+  const float *hidden = call->own_mask.data ? head_of(&call->own_mask, query.home, 0) + query.time * call->own_mask.time : NULL;
+  int64_t first = 0;
+  while (hidden && first < query.time && hidden[first] == -INFINITY) first++;
+  return query.time - first;
+}
+
+static void place_heads(const Work *work, const Instruction *one, int64_t row, const float *in, float *out) {
+  const int64_t width = work->program->head_width, end = one->options[0] * width;
+  const float *weights = one->weights;
+  if (one->kind == ROTATE) weights += 2 * width * position_of(work->call, work->places ? work->places[row] : work->first + row);
+  for (int64_t at = 0; at < end; at += width)
+    if (one->kind == ROTATE) rotate(in + at, width, weights, out + at);
+    else normalise(in + at, width, 0, weights + at, NULL, one->number, out + at);
+  memcpy(out + end, in + end, 4 * (one->width - end));
 }
 
 static float halted(const Instruction *one, const float *states, float exit) {
@@ -244,8 +267,9 @@ static void run_row(const Work *work, const Instruction *one, int64_t row) {
     case NORM: return normalise(in, width, one->bias != NULL, weights, one->bias, one->number, out);
     case ACTIVATE: return activate(one->options[0], in, width, out);
     case HALT: *out = halted(one, in, *other); return;
+    case NORM_HEADS: case ROTATE: return place_heads(work, one, row, in, out);
     case FEED_BACK:
-      return feed_back(work->program, one, in + one->width - width, other, at(*one->listed, work) + row * width / 2, out);
+      return feed_back(work->program, one, in + one->width - width, other, at(*one->listed, work) + row * one->options[1], out);
     case TIMES: weights = other, other = NULL;
   }
   for (int64_t at = 0; at < width; at += LANES) {
@@ -294,8 +318,8 @@ static int has_valid_indices(const Program *program, const Call *call) {
       if (!is_within(query.history[position], call->room * call->beam)) return 0;
   }
   for (const Instruction *one = program->code; one < program->code + program->count; one++)
-    for (int64_t row = 0; one->kind <= LOOK_UP_PLAIN && row < call->sentences * call->time; row++)
-      if (!is_within(index_at(call, one, row), one->options[0])) return 0;
+    for (int64_t row = 0; (one->kind <= LOOK_UP_PLAIN || one->kind == ROTATE) && row < call->sentences * call->time; row++)
+      if (one->kind == ROTATE ? position_of(call, row) >= one->options[1] : !is_within(index_at(call, one, row), one->options[0])) return 0;
   return 1;
 }
 

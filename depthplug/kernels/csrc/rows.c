@@ -1,4 +1,4 @@
-// Norms and activations, each of one row of fp32 states.
+// Norms, rotations and activations, each of one row of fp32 states.
 #include "kernels.h"
 
 // Layer norm if `centred`, and else RMS norm. The `gain` and the `bias` may be null.
@@ -17,6 +17,17 @@ void normalise(const float *in, int64_t width, int centred, const float *gain, c
     const Floats normed = (load_first(real, in + at) - mean) * scale;
     store_first(real, out + at, add_floats(bias ? load_first(real, bias + at) : all(0), normed,
                                            gain ? load_first(real, gain + at) : all(1)));
+  }
+}
+
+// One head, by a row of the table of nn/rotary.py.
+void rotate(const float *in, int64_t width, const float *factors, float *out) {
+  for (int64_t half = width / 2, at = 0; at < half; at += LANES) {
+    const int64_t real = half - at;
+    const Floats first = load_first(real, in + at), second = load_first(real, in + half + at);
+    const Floats cosine = load_first(real, factors + at), sine = load_first(real, factors + width + half + at);
+    store_first(real, out + at, first * cosine - second * sine);
+    store_first(real, out + half + at, second * cosine + first * sine);
   }
 }
 

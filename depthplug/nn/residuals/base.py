@@ -31,6 +31,7 @@ class Site:
     norm: nn.Module
     dropout: Dropout
     gate: Tensor | None = None  # (batch, 1, 1), while latent layers train
+    place_keys: Callable[[Tensor], Tensor] | None = None  # of an FFN: as self-attention does
 
     def gated(self, written: Tensor) -> Tensor:
         return written if self.gate is None else written * self.gate
@@ -116,6 +117,10 @@ class Residual(nn.Module, ABC, Generic[StreamT]):
     ) -> StreamT:
         """As `around`. The `context` is the rest of the attention's arguments."""
         return self.around(stream, site, lambda states: attention(states, *context))
+
+    def undecayed(self) -> list[Tensor]:
+        """Its parameters that weight decay must leave alone."""
+        return []
 
     def close(self, stream: StreamT, sites: Sequence[Site]) -> StreamT:
         """The stream after a layer that writes zeros, without running it."""

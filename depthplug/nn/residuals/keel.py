@@ -6,7 +6,7 @@ In the first layer α is 1, and the first sublayer has no outer norm.
 from torch import Tensor, nn
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.norms import LayerNorm
+from depthplug.nn.norms import new_norm
 from depthplug.nn.residuals.base import Site, VectorResidual
 
 
@@ -17,7 +17,7 @@ class Keel(VectorResidual):
         super().__init__(config)
         self.alpha = self.sublayers
         self.parts.append(nn.Identity())
-        self.parts.extend(LayerNorm(config.width) for _ in range(1, self.sublayers))
+        self.parts.extend(new_norm(config) for _ in range(1, self.sublayers))
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return site.norm(stream)

@@ -18,13 +18,15 @@ from depthplug.nn.residuals.base import GrowingResidual, Site, Tensors
 class _Slot(nn.Linear):
     """From the normed input of a feed-forward network."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__(width, 2 * width)
+    def __init__(self, config: StackConfig) -> None:
+        super().__init__(config.width, 2 * config.key_width, config.bias)
+        if config.init_std:
+            nn.init.normal_(self.weight, std=config.init_std)
         self.project = Projection(self)
 
 
 class MixtureOfDepths(GrowingResidual):
-    """The stream is h, and then the (batch, time, 2 × width) slots."""
+    """The stream is h, and then the (batch, time, 2 × the keys' features) slots."""
 
     has_final_norm = True
     takes_gates = True
@@ -33,8 +35,7 @@ class MixtureOfDepths(GrowingResidual):
         super().__init__(config)
         ends = range(config.sublayers - 1, self.sublayers - 1, config.sublayers)
         self.parts.extend(
-            _Slot(config.width) if index in ends else nn.Identity()
-            for index in range(self.sublayers)
+            _Slot(config) if index in ends else nn.Identity() for index in range(self.sublayers)
         )
 
     def start(self, embedded: Tensor) -> Tensors:
@@ -52,7 +53,8 @@ class MixtureOfDepths(GrowingResidual):
     def around(self, stream: Tensors, site: Site, sublayer: Callable[[Tensor], Tensor]) -> Tensors:
         states = self.read(stream, site)
         if isinstance(part := self.parts[site.index], _Slot):
-            stream = *stream, site.gated(part.project(states))
+            slot = part.project(states)
+            stream = *stream, site.gated(site.place_keys(slot) if site.place_keys else slot)
         return self.write(stream, site, sublayer(states))
 
     def around_self_attention(
@@ -62,7 +64,7 @@ class MixtureOfDepths(GrowingResidual):
         return self.write((*stream, site.gated(slot)), site, output)
 
     def close(self, stream: Tensors, sites: Sequence[Site]) -> Tensors:
-        zeros = ops().zeros(stream[0], 2 * self.config.width)
+        zeros = ops().zeros(stream[0], 2 * self.config.key_width)
         return *stream, *[zeros] * (1 + isinstance(self.parts[sites[-1].index], _Slot))
 
     def skip(self, stream: Tensors, sites: Sequence[Site]) -> Tensors:

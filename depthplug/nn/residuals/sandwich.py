@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from depthplug.nn.config import StackConfig
-from depthplug.nn.norms import LayerNorm
+from depthplug.nn.norms import new_norm
 from depthplug.nn.residuals.base import Site, VectorResidual
 
 
@@ -13,7 +13,7 @@ class SandwichNorm(VectorResidual):
 
     def __init__(self, config: StackConfig) -> None:
         super().__init__(config)
-        self.parts.extend(LayerNorm(config.width) for _ in range(self.sublayers))
+        self.parts.extend(new_norm(config) for _ in range(self.sublayers))
 
     def read(self, stream: Tensor, site: Site) -> Tensor:
         return site.norm(stream)

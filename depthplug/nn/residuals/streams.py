@@ -29,6 +29,9 @@ class SeveralStreams(VectorResidual):
         self.streams = streams
         self.output_gain = streams**-0.5
 
+    def undecayed(self) -> list[Tensor]:
+        return [one.static for one in self.parts]
+
     def start(self, embedded: Tensor) -> Tensor:
         return ops().repeat(embedded, self.streams)
 

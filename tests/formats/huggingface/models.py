@@ -10,7 +10,9 @@ import transformers as hf
 from sentencepiece import SentencePieceProcessor
 from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
-from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer, processors
+
+from tests.helpers import lines_of
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 SIZES = {
@@ -178,3 +180,45 @@ def save(name, folder, corpus, **changes):
         model.generation_config.forced_bos_token_id = 0
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+
+
+_LM_SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 4, "vocab_size": 320}
+_LM_SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
+_LM_SIZES |= {"pad_token_id": None, "bos_token_id": 0, "eos_token_id": 0}
+_STRETCHED = {"rope_type": "llama3", "factor": 32.0, "rope_theta": 5e5}
+_STRETCHED |= {
+    "low_freq_factor": 1,
+    "high_freq_factor": 4,
+    "original_max_position_embeddings": 8192,
+}
+LANGUAGE_MODELS = {
+    "llama": {"rms_norm_eps": 1e-2},
+    "llama 3.2": {"rope_parameters": _STRETCHED, "tie_word_embeddings": True},
+    "mistral": {},
+    "qwen2": {},
+    "qwen3": {"head_dim": 16},
+    "smollm3": {"no_rope_layer_interval": 2},
+}
+
+
+def save_language_model(name, folder, corpus):
+    """A small random one, whose third layer writes nothing. Llama's has a start symbol."""
+    tokenizer, kind = ByteLevelBPETokenizer(), name.split()[0]
+    lines = lines_of(corpus / "train.en")[:50]
+    tokenizer.train_from_iterator(lines, 300, special_tokens=["<s>"], show_progress=False)
+    if kind == "llama":
+        start = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+        tokenizer.post_processor = start
+    torch.manual_seed(1)
+    config = hf.AutoConfig.for_model(
+        kind, **_LM_SIZES, max_position_embeddings=10**5, **LANGUAGE_MODELS[name]
+    )
+    model = hf.AutoModelForCausalLM.from_config(config).eval()
+    with torch.no_grad():
+        for one in (one for one in model.parameters() if one.dim() == 1):
+            one.add_(0.3 * torch.randn_like(one))
+        model.model.layers[2].mlp.down_proj.weight.zero_()
+        model.model.layers[2].self_attn.o_proj.weight.zero_()
+    model.save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return model

@@ -5,7 +5,7 @@ settings:
   model: --arch depth_transformer_iwslt_de_en
   exits: --exit-untied
   dropout: 0.3
-  batch: 8192
+  batch: 8192  # the paper's 8k, which is of its 2 GPUs together
   beam: 5
   rate: 0.0005  # ours
 scales:

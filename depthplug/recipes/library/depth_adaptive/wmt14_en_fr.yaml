@@ -4,7 +4,7 @@ title: Depth-Adaptive Transformer (Elbayad et al. 2020), WMT14 en→fr
 settings:
   model: --arch depth_transformer_big --share-all-embeddings
   exits: ""
-  batch: 460000
+  batch: 460000  # of the paper's 128 GPUs together
   average: 10
   beam: 4
   rate: 0.0007  # ours, as is the dropout of 0.1

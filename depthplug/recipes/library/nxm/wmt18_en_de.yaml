@@ -10,7 +10,7 @@ settings:
   average: 10
   beam: 4
   lenpen: 0.6
-  # Ours, as the paper gives none.
+  # Ours, as the paper gives none. Its N×M model had the baselines' batch, in halves on two GPUs.
   batch: 4096
   gpu_tokens: 2304
   rate: 0.0007

@@ -1,14 +1,22 @@
 # Huang, He, Lee and Shen 2026, arXiv 2609.21605 (version 1). A run's name ends in its layers, L.
-# The paper's backbone is NanoChat with experts, and ours is fairseq's dense layer. We know neither
-# its data nor its token budget: only the depths and the 4 passes are the paper's settings.
+# The depths and the 4 passes are the paper's. Its backbone is NanoChat, whose layer, widths, context
+# and batch these are. The rate, the updates and Adam are ours. docs/how-to/recurrence.md has what
+# is left out, such as the experts.
 # Data: `depthplug prepare --only-source`.
 extends: ../common.yaml
 title: Trading Depth for Time (Huang et al. 2026)
 task: depth_language_modeling
 settings:
   depths: 16,20
+  backbone: >-
+    --rotary-base 10000 --qk-norm --rms-norm --activation-fn relu_squared --no-bias
+    --layernorm-embedding
+  # The width is 64 L, in heads of 128, also for the models of 2 L and 3 L layers.
   model: >-
     --decoder-embed-dim 1024 --decoder-ffn-embed-dim 4096 --decoder-attention-heads 8
+    --tokens-per-sample 2048 --checkpoint-activations
+  model@20: >-
+    --decoder-embed-dim 1280 --decoder-ffn-embed-dim 5120 --decoder-attention-heads 10
     --tokens-per-sample 2048 --checkpoint-activations
   batch: 524288
   rate: 0.001
@@ -20,6 +28,7 @@ settings:
 scales:
   small:
     depths: "2"
+    backbone: ""  # fairseq's
     model: >-
       --decoder-embed-dim 128 --decoder-ffn-embed-dim 512 --decoder-attention-heads 4
       --tokens-per-sample 64 --share-decoder-input-output-embed
@@ -36,7 +45,8 @@ scales:
     model: --decoder-embed-dim 16 --decoder-ffn-embed-dim 16 --tokens-per-sample 16
     average: 1
 train: >-
-  --arch depth_transformer_lm {model} {precision} --dropout {dropout} --criterion refinement_loss
+  --arch depth_transformer_lm {backbone} {model} {precision} --dropout {dropout}
+  --criterion refinement_loss
   --optimizer adam --adam-betas '(0.9,0.95)' --clip-norm {clip} --lr {rate} --lr-scheduler cosine
   --warmup-updates {warmup} --max-update {updates} --save-interval-updates {save_every}
   --log-format simple

@@ -1,4 +1,5 @@
-# Width against depth at a fixed size outside the embeddings, with the paper's 400M training.
+# Width against depth at a fixed size outside the embeddings, with the paper's network and its
+# training at 400M.
 # Data: `depthplug prepare --only-source`. The paper has FineWeb-Edu, in 50,280 types.
 extends: settings.yaml
 title: Residual designs, language model
@@ -6,8 +7,13 @@ task: depth_language_modeling
 settings:
   size: 302000000
   heads: 16
+  head_step: 2  # A head that is rotated has an even width.
+  backbone: >-
+    --rms-norm --gated-ffn --activation-fn swish --rotary-base 10000 --no-bias --no-scale-embedding
+    --init-std 0.02
+  precision: --autocast bf16
   depths: 16,20,24,28,32,42,70
-  batch: 1048576
+  batch: 1048576  # 512 samples
   gpu_tokens: 8192
   samples: --tokens-per-sample 2048 --checkpoint-activations
   updates: 7600
@@ -32,7 +38,9 @@ scales:
 runs:
   "{design}-{depth}":
     each: {design: "{designs}", depth: "{depths}"}
-    train: --arch depth_transformer_lm {samples} --criterion cross_entropy
+    train: >-
+      --arch depth_transformer_lm {backbone} --decoder-ffn-embed-dim {gated_ffn_width} {samples}
+      --criterion cross_entropy --warmup-init-lr 0
 
 tables:
   - title: Validation loss by layers

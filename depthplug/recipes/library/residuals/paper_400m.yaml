@@ -1,5 +1,5 @@
-# The paper's main suite, whose widths fix the size with the embeddings. Its backbone is LLaMA's and
-# ours is fairseq's, so the losses compare only roughly: see docs/how-to/residual-designs.md.
+# The paper's main suite, whose widths fix the size with the embeddings of 50,280 types.
+# docs/how-to/residual-designs.md says what we do not know of it.
 extends: language_model.yaml
 title: DepthBench (Wang et al. 2026), 400M
 settings:

@@ -4,9 +4,6 @@ settings:
   designs: pre,post,sandwich,lns,deepnorm,keel,hc,mhc,attnres,block-attnres,moda
   clip: 1
   decay: 0.1
-  # The authors exempt the static routes from decay, and fairseq's Adam has one decay for all.
-  decay@hc: 0
-  decay@mhc: 0
   # The paper's rate falls to a tenth.
   last_rate: 0.0002
   average: 1
@@ -18,5 +15,4 @@ train: >-
   --weight-decay {decay} --clip-norm {clip} --lr {rate} --lr-scheduler cosine --min-lr {last_rate}
   --warmup-updates {warmup} --max-update {updates} --save-interval-updates {save_every}
   --log-format simple --skip-invalid-size-inputs-valid-test --residual {design}
-  --decoder-layers {depth} --decoder-embed-dim {width} --decoder-ffn-embed-dim {ffn_width}
-  --decoder-attention-heads {heads}
+  --decoder-layers {depth} --decoder-embed-dim {width} --decoder-attention-heads {heads}

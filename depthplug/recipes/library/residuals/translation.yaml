@@ -35,7 +35,7 @@ runs:
     each: {design: "{designs}", depth: "{depths}"}
     train: >-
       --arch depth_transformer --share-all-embeddings --encoder-layers {depth}
-      --encoder-embed-dim {width} --encoder-ffn-embed-dim {ffn_width}
+      --encoder-embed-dim {width} --encoder-ffn-embed-dim {ffn_width} --decoder-ffn-embed-dim {ffn_width}
       --encoder-attention-heads {heads} --criterion nxm_loss --nxm-mode sampled
       --nxm-exits-per-token 2
     grid: --encoder-depth {half_depth},{depth} --decoder-depth {half_depth},{depth}
