@@ -18,7 +18,7 @@ from depthplug.base.progress import progress
 from depthplug.bulk.parts import Parts
 from depthplug.bulk.ranks import Rank
 from depthplug.runs.folder import locked
-from depthplug.text.lines import written_as
+from depthplug.text.lines import Numbered, written_as
 
 BLOCK = 64
 """Its lines. Stored parts depend on it."""
@@ -27,7 +27,6 @@ _MOST_BLOCKS = 256  # in a part
 _MOST_CHARACTERS = 2**22
 _DOOR = "door"  # The lock for coming and going
 
-Numbered = tuple[int, str]
 Read = Callable[[], Iterable[Numbered]]
 """It gives the input's lines from the start."""
 Translate = Callable[[list[Numbered]], Iterable[str]]

@@ -52,8 +52,11 @@ class Step:
         slots = places.positions.expand(-1, self._time)
         if places.history is not None:
             slots = places.running(places.history)[:, : self._time].gather(2, slots[:, :, None])
-        rows = torch.arange(count, device=slots.device) if places.rows is None else places.rows
-        return (slots.flatten(1) * self.cache.per_token + rows[:, None] * size).flatten()
+        if places.rows is None:
+            starts = torch.arange(0, count * size, size, device=slots.device)
+        else:
+            starts = places.rows * size
+        return starts[:, None].add(slots.flatten(1), alpha=self.cache.per_token).flatten()
 
     def _mask(self, thought: int) -> Tensor | None:
         """(cache rows, heads or 1, time, used slots). An idle row sees its first position."""
@@ -65,8 +68,10 @@ class Step:
             whole = positions.new_zeros(cache.rows, positions.size(1))
             positions = whole.index_copy_(0, places.rows, positions)
         offsets = torch.arange(places.longest, device=device) - positions[:, :, None]
-        later = torch.arange(cache.per_token, device=device) > thought
-        hidden = offsets[..., None, None] + later > 0  # (rows, time, position, hypothesis, thought)
+        ahead = offsets[..., None, None]  # (rows, time, position, hypothesis, thought)
+        if cache.per_token > 1:
+            ahead = ahead + (torch.arange(cache.per_token, device=device) > thought)
+        hidden = ahead > 0
         if places.history is not None:
             slots = torch.arange(places.longest * beam, device=device).view(-1, beam, 1)
             hidden = hidden | slots.ne(places.history[:, : self._time, : len(slots), None, None])

@@ -197,7 +197,8 @@ class Beams:
             unwanted |= types == unk
         elif self._unkpen:
             scores.select(2, unk).sub_(self._unkpen)
-        forbidden = torch.where(forced == _FREE, unwanted, types != forced) | (types == pad)
+        forbidden = torch.where(forced == _FREE, unwanted, types != forced)
+        forbidden.select(1, pad).fill_(True)
         scores.add_(self.totals[:, :hypotheses, None]).masked_fill_(forbidden[:, None], -torch.inf)
         totals, places = scores.flatten(1).topk(min(self._count, hypotheses * size))
         if missing := self._count - totals.size(1):
@@ -207,23 +208,25 @@ class Beams:
         return totals, places // size, types.take(places % size)
 
     def _extend(self, totals: Tensor, parents: Tensor, tokens: Tensor, exits: Tensor) -> None:
-        beam, ends, real = self._options.beam, tokens == self._symbols.eos, totals > -torch.inf
-        entries = totals, tokens.float(), exits.gather(1, parents), self.ranks.gather(1, parents)
+        beam, ends = self._options.beam, tokens == self._symbols.eos
+        entries = totals, tokens, exits.gather(1, parents), self.ranks.gather(1, parents)
         # A row that was done writes to the log's spare step.
-        steps = self.lengths.where(self.totals[:, :1] > -torch.inf, self.room)[:, :, None, None]
+        steps = self.lengths.masked_fill(self.totals[:, :1].isneginf(), self.room)
         entry = torch.stack(entries, dim=2)[:, None]
-        self.log.scatter_(1, steps.expand_as(entry), entry)
-        self.ended.add_((ends & real)[:, :beam].sum(dim=1))
-        closed = ends | ~real | (self.ended >= beam)[:, None]
-        self.ranks.copy_(closed.to(torch.uint8).argsort(dim=1, stable=True)[:, :beam])
-        self.totals.copy_(totals.masked_fill(closed, -torch.inf).gather(1, self.ranks))
-        self.tokens.copy_(tokens.gather(1, self.ranks))
-        self.parents.copy_(parents.gather(1, self.ranks))
+        self.log.scatter_(1, steps[:, :, None, None].expand_as(entry), entry)
+        self.ended.add_((ends & (totals > -torch.inf))[:, :beam].sum(dim=1))
+        going_on = totals.masked_fill(ends | (self.ended >= beam)[:, None], -torch.inf)
+        torch.topk(going_on, beam, out=(self.totals, self.ranks))
+        torch.gather(tokens, 1, self.ranks, out=self.tokens)
+        torch.gather(parents, 1, self.ranks, out=self.parents)
         self.lengths.add_(self.totals[:, :1] > -torch.inf)
         if beam > 1:
-            slots = torch.arange((self.room + 1) * beam, device=tokens.device).view(-1, beam).t()
-            earlier = self.history.take_along_dim(self.parents[:, :, None], dim=1)
-            self.history.copy_(earlier.where(slots < beam * self.lengths[:, :, None], slots))
+            slots = torch.arange(beam, device=tokens.device).add(self.lengths, alpha=beam)[
+                ..., None
+            ]
+            earlier = self.history.gather(1, self.parents[:, :, None].expand_as(self.history))
+            newest = self.lengths[:, :, None].expand_as(slots)
+            torch.scatter(earlier, 2, newest, slots, out=self.history)
 
     def _advance_by_c(
         self, logits: Tensor, exits: Tensor | int, rows: Tensor | None, types: Tensor | None

@@ -16,6 +16,8 @@ from depthplug.base.errors import DepthplugError
 from depthplug.text.characters import one_line
 
 ItemT = TypeVar("ItemT", bound=Sequence[str])
+Numbered = tuple[int, str]
+"""A line after its number, from 1."""
 
 MAX_LINE_BYTES = 2**20
 _START_BYTES = 4096

@@ -15,6 +15,7 @@ from depthplug.text.characters import check_characters
 from depthplug.text.codec import Codec
 from depthplug.text.copying.glossary import Glossary
 from depthplug.text.copying.layout import LineReader
+from depthplug.text.lines import Numbered
 from depthplug.translator.letters import Letters
 from depthplug.translator.pieces import Line
 from depthplug.translator.repairing import Repairer
@@ -27,9 +28,6 @@ WINDOW_BATCHES = 32
 """Lines are sorted by length within a window of this many batches, which bounds the memory."""
 _LINE = 256  # A window of long lines is made smaller, to hold so many characters for each.
 _MOST_HYPOTHESES = 2**16  # A batch's beams, each squared, add up to no more.
-
-Numbered = tuple[int, str]
-"""A line after its number, from 1."""
 
 
 class Setup(NamedTuple):

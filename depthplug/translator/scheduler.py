@@ -14,7 +14,8 @@ import torch
 from depthplug.search.batch import REFILL_SHARE, Wanted, rows_for
 from depthplug.search.beam import checked
 from depthplug.search.hypotheses import Hypothesis
-from depthplug.translator.call import Call, Numbered
+from depthplug.text.lines import Numbered
+from depthplug.translator.call import Call
 from depthplug.translator.lanes import Lane
 from depthplug.translator.rounds import Request, Work
 from depthplug.translator.translation import Translation

@@ -46,7 +46,7 @@ def test_chrf_with_words_is_sacrebleus(cli, files):
 
 @pytest.mark.parametrize("test", ["bs", "ar"])
 def test_a_metric_of_the_users_scores_each_output_once(cli, cli_error, files, monkeypatch, test):
-    (reference, a, b, copy), asked = files, []
+    (reference, a, _, copy), asked = files, []
     source = reference.with_suffix(".de")
 
     def exact(*columns):

@@ -128,7 +128,7 @@ def test_the_operations_of_a_step(as_gpu):
             for function, *given, result in as_gpu.tapes[-1].calls
         )
 
-    assert count(6) <= 177
+    assert count(6) <= 160
     assert count(6) - count(5) <= 16
 
 
