@@ -12,10 +12,14 @@ import depthplug
 from depthplug.base.errors import flag
 from depthplug.base.outputs import write_text
 from depthplug.cli.main import build_parser
+from depthplug.formats.fairseq_config import WIDTHS
 from depthplug.nn import combinations
+from depthplug.nn.model_config import OWN_OPTIONS, ModelConfig
 from depthplug.nn.residuals import RESIDUALS
 
 ORIGIN = "`scripts/reference.py` writes this page from the code."
+_OURS = *OWN_OPTIONS, "exit_block_copies"
+STOCK = [*(one.name for one in fields(ModelConfig) if one.name not in _OURS), *WIDTHS]
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -103,7 +107,9 @@ def own_fields(config: Any) -> dict[str, Any]:
     return {
         one.name: one
         for one in fields(config)
-        if one.name not in inherited and "help" in one.metadata and not one.metadata.get("refused")
+        if one.name not in {*inherited, *STOCK}
+        and "help" in one.metadata
+        and not one.metadata.get("refused")
     }
 
 
@@ -125,6 +131,7 @@ def registered(kind: str, configs: dict[str, Any]) -> Iterator[str]:
 
 def flags_page() -> str:
     depthplug.register()
+    kept = ", ".join(f"`{flag(one)}`" for one in STOCK)
     from fairseq.criterions import CRITERION_DATACLASS_REGISTRY
     from fairseq.models import MODEL_DATACLASS_REGISTRY
     from fairseq.optim import OPTIMIZER_DATACLASS_REGISTRY
@@ -134,7 +141,7 @@ def flags_page() -> str:
         [
             f"# All flags\n\n{ORIGIN} See also [which options combine](combinations.md).\n",
             "## In fairseq's commands\n",
-            "fairseq's own flags keep their meaning. "
+            f"fairseq's own flags keep their meaning. Of its Transformer's, the models take {kept}. "
             "A model's defaults follow its [preset](../how-to/train.md#choose-a-size).\n",
             *registered("Task", TASK_DATACLASS_REGISTRY),
             *registered("Model", MODEL_DATACLASS_REGISTRY),

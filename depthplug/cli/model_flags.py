@@ -21,7 +21,7 @@ def add_user_dir(parser: argparse.ArgumentParser) -> None:
         "--user-dir",
         type=Path,
         metavar="DIR",
-        help="a package of your own, which adds residual designs, exit policies or metrics",
+        help="your own designs, policies or metrics",
     )
 
 
