@@ -42,6 +42,7 @@ SMALLER = {
     "--scale medium": f"--scale smoke {AT_ONCE}",
     "grid model": "--encoder-depth 1 --decoder-depth 1 --max-len-b 3 --latency-lines 2",
     "grid rezero/": "--cells 6+2 --other-beams none --max-len-b 3 --latency-lines 0",
+    "probe HuggingFaceTB": "--tokens-per-sample 64",
     "score smollm-skip": "--decoder-depth 3",
     "grid lrt/": "--encoder-depth 1 --max-len-b 3 --latency-lines 2",
     "fairseq-eval-lm": "2>&1",

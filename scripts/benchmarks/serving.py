@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -66,17 +66,16 @@ def systems(args: argparse.Namespace, scratch: Path) -> dict[str, AbstractContex
 
 
 def latencies(args: argparse.Namespace, sources: list[str], references: list[str]) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, system in systems(args, Path(scratch)).items():
-            with system as server:
-                uvloop.run(
-                    arrivals(server, sources, args.rates[0], min(_WARMING_SECONDS, args.seconds))
-                )
-                for rate in args.rates:
-                    found = uvloop.run(arrivals(server, sources, rate, args.seconds))
-                    yield (row := {"system": name, "load": rate, **summary(found, references)})
-                    if row["p95 ms"] > _HOPELESS * args.target:
-                        break
+    """The systems take turns at each load, so that a slow spell of the machine hits them alike."""
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        started = {x: stack.enter_context(one) for x, one in systems(args, Path(scratch)).items()}
+        for rate in args.rates:
+            for name, server in list(started.items()):
+                uvloop.run(arrivals(server, sources, rate, min(_WARMING_SECONDS, args.seconds)))
+                found = uvloop.run(arrivals(server, sources, rate, args.seconds))
+                yield (row := {"system": name, "load": rate, **summary(found, references)})
+                if row["p95 ms"] > _HOPELESS * args.target:
+                    del started[name]
 
 
 def summary(outcomes: Sequence[Outcome], references: Sequence[str]) -> Row:

@@ -109,9 +109,10 @@ def main() -> int:
         put_first("PATH", site / "bin")
     put_first("PYTHONPATH", ROOT)
     put_first("LD_LIBRARY_PATH", *cublas_folders(work))
-    source = data and next(data.glob("train.*.idx")).name.split(".")[1].partition("-")[0]
+    pair = next(data.glob("train.*.idx")).name.split(".")[1] if data else "-"
     model, passed = work / "model", []
-    places = {"device": device, "out": args.out, "data": data, "model": model, "source": source}
+    places = {"device": device, "out": args.out, "data": data, "model": model}
+    places |= zip(("source", "target"), pair.split("-"), strict=True)
     for name in args.stages:
         if name == "iwslt15" and not (model / "unfinished").is_dir():
             shutil.rmtree(model, ignore_errors=True)

@@ -58,9 +58,16 @@ STAGES = {
     "iwslt15": [
         Command(
             "-m depthplug train {data} --out {model} --device {device} --tokenized",
-            "--minutes 5",
+            "--minutes 6.5",
             "--updates 2 --encoder-embed-dim 16 --encoder-layers 1 --decoder-layers 1",
-        )
+        ),
+        Command(  # The grid of `train` may have had no time for every line.
+            "-m depthplug grid {model} --source {data}/text/test.{source} --tokenized "
+            "--reference {data}/text/test.{target} --device {device} --other-beams none "
+            "--latency-lines 0 --out {out}/iwslt15-test",
+            "--cells 6+2",
+            "--max-len-b 3",
+        ),
     ],
     "text": [
         _benchmark(

@@ -18,12 +18,14 @@ from depthplug.search.plan import Plan
 from depthplug.search.policy import Policy
 from tests.devices import Waits
 from tests.helpers import (
+    LLAMA,
     PAD,
     block_model,
     design_model,
     exit_model,
     family_model,
     gated_model,
+    own_model,
     random_batch,
     random_shortlist,
     small_model,
@@ -77,8 +79,9 @@ def test_every_design_is_captured(as_gpu, residual):
     assert len(as_gpu.tapes) == 1
 
 
-def test_relative_positions_are_captured(as_gpu):
-    model, batch = family_model(), (random_batch(2).src_tokens, [9, 9])
+@pytest.mark.parametrize("build", [family_model, partial(own_model, **LLAMA)])
+def test_relative_and_rotary_positions_are_captured(as_gpu, build):
+    model, batch = build(), (random_batch(2).src_tokens, [9, 9])
     expected = outputs(model, *batch, beam=2)
     assert_same(outputs(as_gpu(model), *batch, beam=2), expected)
     assert len(as_gpu.tapes) == 1
