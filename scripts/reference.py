@@ -141,7 +141,7 @@ def flags_page() -> str:
         [
             f"# All flags\n\n{ORIGIN} See also [which options combine](combinations.md).\n",
             "## In fairseq's commands\n",
-            f"fairseq's own flags keep their meaning. Of its Transformer's, the models take {kept}. "
+            f"fairseq's own flags keep their meaning. Of a Transformer's, the models take {kept}. "
             "A model's defaults follow its [preset](../how-to/train.md#choose-a-size).\n",
             *registered("Task", TASK_DATACLASS_REGISTRY),
             *registered("Model", MODEL_DATACLASS_REGISTRY),

@@ -22,9 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _print_lines(args: argparse.Namespace) -> None:
+    from depthplug.corpus.readers.reader import file_kind
     from depthplug.evaluation.perplexity import by_line
 
-    if args.reference is None and args.source == STDIN:
+    if args.reference is None and (args.source == STDIN or file_kind(args.source) == "lines"):
         raise DepthplugError("--per-line scores a translation model: pass --source and --reference")
     if args.tokens_per_sample is not None:
         raise DepthplugError("--tokens-per-sample has no effect with --per-line")

@@ -101,6 +101,7 @@ class Engine(unittest.TestCase):
             {"recurrence": "lrt", "thought_tokens": 1},
             {"loops": 2},
             {"activation_fn": "gelu"},
+            {"rotary_base": 100.0, "key_heads": 2, "qk_norm": True, "no_bias": True},
         ]
         for options in kinds:
             with self.subTest(options):
