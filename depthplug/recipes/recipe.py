@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from depthplug.base.errors import DepthplugError, check_choice
-from depthplug.recipes.sizes import solve_width
+from depthplug.recipes.sizes import gated_width, solve_gated_width, solve_width
 from depthplug.text.vocabulary import parse_pairs
 
 LIBRARY = Path(__file__).with_name("library")
@@ -190,10 +190,10 @@ def _with_widths(values: dict[str, Any], task: str) -> dict[str, Any]:
     if not (0 < size < math.inf and depth > 0 and heads > 0):
         raise ValueError("size, depth and heads must be above 0")
     step = heads * int(values.get("head_step", 1))
-    width = int(values["width"]) or solve_width(
-        size, depth, depth * (task not in MONOLINGUAL), step
-    )
-    gated = 16 * math.ceil(8 * width / 3 / 16)  # Its three matrices are as large as two of 4 d.
+    layers = depth, depth * (task not in MONOLINGUAL)
+    given = int(values["width"])
+    width = given or solve_width(size, *layers, step)
+    gated = gated_width(width) if given else solve_gated_width(size, *layers, width)
     return {**values, "width": width, "ffn_width": 4 * width, "gated_ffn_width": gated}
 
 

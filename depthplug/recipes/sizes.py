@@ -20,6 +20,17 @@ def solve_width(size: float, plain_layers: int, crossing_layers: int, heads: int
     return max(round(width / heads), 1) * heads
 
 
+def gated_width(width: int) -> int:
+    """Of a gated FFN whose three matrices are as large as two of 4 d, as Llama rounds it."""
+    return 16 * math.ceil(8 * width / 3 / 16)
+
+
+def solve_gated_width(size: float, plain_layers: int, crossing_layers: int, width: int) -> int:
+    """Of a gated FFN that makes up for what the rounding of the `width` has done to the `size`."""
+    left = size - (4 * plain_layers + 8 * crossing_layers) * width**2
+    return 16 * max(round(left / (3 * width * (plain_layers + crossing_layers)) / 16), 1)
+
+
 def true_size(flags: list[str], task: str, vocabulary: Vocabulary | None) -> "Size":
     """Of the model that fairseq-train's `flags` describe. It takes no memory."""
     depthplug.register()

@@ -18,7 +18,7 @@ def stride_for(translator: Translator, lines: list[str], seconds: float, **searc
     if len(lines) <= _FEWEST_LINES:
         return 1
     begun, some = time.monotonic(), lines[:: max(len(lines) // _TIMED_LINES, 1)]
-    translator.translate(some[:1], bare=True, warn=False, **search)
+    translator.translate(some, bare=True, warn=False, **search)  # The first time is slow.
     started = time.monotonic()
     translator.translate(some, bare=True, warn=False, **search)
     each = (time.monotonic() - started) / len(some) * _MEAN_COST + _SCORING_SECONDS

@@ -63,9 +63,10 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
         if "fairseq-train" in command:
             flags = command[command.index("fairseq-train") + 1 :]
             args = options.parse_args_and_arch(options.get_training_parser(), flags)
-            assert args.fp16
+            assert args.fp16 or args.autocast == "bf16"
             batch = args.max_tokens * args.update_freq[0] * args.distributed_world_size
-            assert batch == pytest.approx(settings["batch"], rel=0.02)
+            pairs = len(args.lang_pairs.split(",")) if "ted8" in name else 1
+            assert batch == pytest.approx(settings["batch"] * pairs, rel=0.02)
         elif command[0] != "ln":
             scored += parser.parse_args(command[3:]).command in ("grid", "score")
     assert scored == RUNS[name]
@@ -155,7 +156,7 @@ def test_an_empty_recipe(cli_error, tmp_path):
 @pytest.mark.parametrize(
     ("name", "size", "widths"),
     [
-        ("language_model", 302e6, {16: 1248, 24: 1024, 70: 592}),
+        ("language_model", 302e6, {16: 1248, 24: 1024, 70: 608}),
         ("paper_400m", None, {16: 1216, 70: 640}),
         ("translation", 44e6, {6: 512, 12: 360, 24: 256}),
     ],

@@ -9,6 +9,7 @@ import pytest
 import depthplug
 from depthplug.search.beam import BeamSearch
 from depthplug.translator.lanes import Lane
+from depthplug.translator.scheduler import Scheduler
 
 
 @pytest.fixture
@@ -57,12 +58,13 @@ def test_async_calls_give_what_translate_gives(own, sources):
         assert found == expected
 
 
-def test_calls_share_their_steps(own, sources, steps):
+def test_calls_share_their_steps(own, sources, steps, monkeypatch):
+    run = Scheduler._run  # It begins when all have come.
+    monkeypatch.setattr(Scheduler, "_run", lambda x: steps.gate.wait() and run(x))
     futures = [submit(own, [one], min_len=3, max_len_b=3, bare=True) for one in sources[:8]]
     steps.gate.set()
     assert all(one.result() for one in futures)
-    assert max(steps) == 8
-    assert len(steps) <= 5
+    assert steps == [8] * 4
 
 
 def test_threads_join_the_running_batch(own, sources, steps):
