@@ -60,10 +60,11 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def checkout_files() -> list[Path]:
-    """The code and its tests, with the compiled kernels."""
+    """The code and its tests, with the compiled kernels. No stage opens the stored formats."""
     build_all()
     folders = "depthplug", "data_prep", "requirements", "scripts", "tests"
-    found = [one for name in folders for one in files_in(ROOT / name) if one.suffix != ".pyc"]
+    found = [one for name in folders for one in files_in(ROOT / name)]
+    found = [one for one in found if one.suffix not in (".pyc", ".xz")]
     return [*found, *ROOT.glob("pyproject.toml"), *ROOT.glob("LICENSE")]
 
 
