@@ -27,7 +27,9 @@ GUIDE = (
     *("stock-model", "exits", "corpora", "recipes", "multilingual", "quality", "speed"),
 )
 SHORT = "--max-tokens 200 --max-update 2"
-NARROW = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
+# The C kernels take a head of this width, and they save much time.
+NARROW_ENCODER = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --encoder-attention-heads 1"
+NARROW = f"{NARROW_ENCODER} --decoder-attention-heads 1"
 AT_ONCE = "--set 'search=--max-len-a 0 --max-len-b 2 --beam 1'"
 # Flags that are added to a command in the manual, to keep it short.
 SMALLER = {
@@ -117,7 +119,8 @@ def shell(tmp_path, warm):
         (folder / name).symlink_to(ROOT / name)
     shim = folder / "shims/fairseq-train"
     shim.write_text(  # A language model has no encoder, and a published one has its sizes.
-        f'#!/bin/sh\ncase "$*" in *_transformer_lm*|*t5-*) ;; *) set -- "$@" {NARROW} ;; esac\n'
+        '#!/bin/sh\ncase "$*" in *_transformer_lm*|*t5-*) ;;\n'
+        f'*_masked_lm*) set -- "$@" {NARROW_ENCODER} ;; *) set -- "$@" {NARROW} ;; esac\n'
         f'exec {shlex.quote(str(BIN / shim.name))} "$@" {SHORT}\n'
     )
     shim.chmod(0o755)

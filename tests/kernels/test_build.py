@@ -86,15 +86,19 @@ def printed_by(folder, compiler, flags, *runner):
     return torch.tensor(list(map(float, output.split())))
 
 
+@pytest.fixture(scope="module")
+def on_x86(tmp_path_factory):
+    return printed_by(tmp_path_factory.mktemp("x86"), "cc", f"{build.OWN_SETS['avx2']} -O0")
+
+
 @pytest.mark.script
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not all(map(shutil.which, ARM_TOOLS)),
     reason="needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user",
 )
 @pytest.mark.parametrize(("name", "core"), [("dotprod", "neoverse-n1"), ("neon", "cortex-a72")])
-def test_arm_under_emulation_gives_what_x86_gives(name, core, tmp_path):
-    expected = printed_by(tmp_path, "cc", f"{build.OWN_SETS['avx2']} -O0")
+def test_arm_under_emulation_gives_what_x86_gives(name, core, on_x86, tmp_path):
     emulator = shutil.which(ARM_TOOLS[1]), "-L", "/usr/aarch64-linux-gnu", "-cpu", core
     found = printed_by(tmp_path, ARM_TOOLS[0], build.INSTRUCTION_SETS["aarch64"][name], *emulator)
-    assert len(expected) > 5000
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-5)
+    assert len(on_x86) > 5000
+    torch.testing.assert_close(found, on_x86, atol=1e-4, rtol=1e-5)
