@@ -45,10 +45,12 @@ def _build_optimizer(original: Callable[..., Any], trainer: Trainer) -> None:
 
 def _load(original: Callable[..., Any], cfg: Any, trainer: Trainer, **kwargs: Any) -> Any:
     """Building our model has loaded the weights of one that fairseq cannot read."""
-    start = cfg.finetune_from_model
-    if start and isinstance(trainer.task, HookedTask) and is_foreign(Path(start)):
+    start = isinstance(trainer.task, HookedTask) and cfg.finetune_from_model
+    if start and is_foreign(Path(start)):
         cfg.finetune_from_model = None
     extra_state, trainer.epoch_itr = resuming.resume(original, cfg, trainer, **kwargs)
+    if start and not trainer.get_num_updates():
+        trainer._previous_training_time = 0  # The start's own time would use up a budget.
     return extra_state, trainer.epoch_itr
 
 

@@ -20,6 +20,7 @@ import torch
 import uvloop
 from load import Outcome, Server, arrivals, serving
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from timing import add_common_arguments, report
 
 import depthplug
@@ -140,6 +141,9 @@ def plot(rows: Sequence[Row], args: argparse.Namespace) -> None:
     latency.set(
         yscale="log", xlabel="Requests a second", ylabel="95th percentile of the latency, ms"
     )
+    latency.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    latency.yaxis.set_major_formatter("{x:,.0f}")
+    latency.yaxis.set_minor_formatter("")
     bleu.set(xlabel="Requests a second", ylabel="BLEU")
     figure.legend(*latency.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(args.plot, dpi=120)
