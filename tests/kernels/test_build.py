@@ -99,6 +99,7 @@ def on_x86(tmp_path_factory):
 @pytest.mark.parametrize(("name", "core"), [("dotprod", "neoverse-n1"), ("neon", "cortex-a72")])
 def test_arm_under_emulation_gives_what_x86_gives(name, core, on_x86, tmp_path):
     emulator = shutil.which(ARM_TOOLS[1]), "-L", "/usr/aarch64-linux-gnu", "-cpu", core
-    found = printed_by(tmp_path, ARM_TOOLS[0], build.INSTRUCTION_SETS["aarch64"][name], *emulator)
+    flags = f"{build.INSTRUCTION_SETS['aarch64'][name]} -O0"  # It compiles much sooner.
+    found = printed_by(tmp_path, ARM_TOOLS[0], flags, *emulator)
     assert len(on_x86) > 5000
     torch.testing.assert_close(found, on_x86, atol=1e-4, rtol=1e-5)
