@@ -58,7 +58,7 @@ def test_validation_is_exact_and_logs_every_cell():
 
 
 @pytest.mark.usefixtures("warm")
-def test_two_ranks_under_pytorchs_ddp_equal_one(tmp_path, warm):
+def test_two_ranks_under_pytorchs_ddp_equal_one(tmp_path):
     module = [sys.executable, "-m", "tests.criterions.ddp_rank"]
     run_ranks(lambda rank: [*module, str(rank), str(tmp_path / "store")], tmp_path / "log")
 

@@ -63,7 +63,8 @@ def test_the_full_scale_commands_parse(name, cli, tmp_path, monkeypatch):
         if "fairseq-train" in command:
             flags = command[command.index("fairseq-train") + 1 :]
             args = options.parse_args_and_arch(options.get_training_parser(), flags)
-            assert args.fp16 or args.autocast == "bf16"
+            is_depthbench = name in ("residuals/language_model", "residuals/paper_400m")
+            assert args.autocast == "bf16" if is_depthbench else args.fp16
             batch = args.max_tokens * args.update_freq[0] * args.distributed_world_size
             pairs = len(args.lang_pairs.split(",")) if "ted8" in name else 1
             assert batch == pytest.approx(settings["batch"] * pairs, rel=0.02)
